@@ -1,0 +1,3 @@
+from monte_core.cli import main
+
+main()

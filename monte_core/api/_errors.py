@@ -1,0 +1,75 @@
+"""The one error type, and its exit codes."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+Code = Literal[
+    "E_REFUSAL",
+    "E_NO_BASELINE",
+    "E_FROZEN_FIELD",
+    "E_NOT_COMPARABLE",
+    "E_PREFLIGHT",
+    "E_CONFIRM",
+    "E_EXPERIMENT_EXISTS",
+    "E_NOT_FOUND",
+    "E_NOT_RUNNING",
+    "E_CORRUPT_STATE",
+    "E_SERVING",
+    "E_VERIFICATION",
+    "E_STORAGE",
+    "E_BOX",
+    "E_REMOTE",
+    "E_ENVELOPE",
+    "E_IN_USE",
+]
+
+_EXITS: dict[Code, int] = {
+    "E_REFUSAL": 3,
+    "E_NO_BASELINE": 3,
+    "E_FROZEN_FIELD": 4,
+    "E_NOT_COMPARABLE": 5,
+    "E_PREFLIGHT": 6,
+    "E_CONFIRM": 7,
+    "E_EXPERIMENT_EXISTS": 8,
+    "E_NOT_FOUND": 9,
+    "E_NOT_RUNNING": 10,
+    "E_CORRUPT_STATE": 11,
+    "E_SERVING": 12,
+    "E_VERIFICATION": 13,
+    "E_STORAGE": 14,
+    "E_BOX": 15,
+    "E_REMOTE": 16,
+    "E_ENVELOPE": 17,
+    "E_IN_USE": 18,
+}
+
+
+class Refusal(Exception):
+    """Something monte will not or could not do. `fix` is a command wherever one exists."""
+
+    def __init__(self, code: Code, cause: str, fix: str) -> None:
+        super().__init__(code, cause, fix)
+        self.code: Code = code
+        self.cause = " ".join(cause.split())
+        self.fix = " ".join(fix.splitlines())
+
+    @property
+    def exit(self) -> int:
+        return _EXITS[self.code]
+
+    def as_json(self) -> Json:
+        return {"code": self.code, "exit": self.exit, "cause": self.cause, "fix": self.fix}
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.cause} ({self.fix})"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A fix for a mistyped name: the closest known ones, or all of them when none is close."""
+    names = sorted(set(known))
+    if close := difflib.get_close_matches(name, names, n=3):
+        return f"did you mean {' or '.join(close)}?"
+    return f"known: {', '.join(names[:20]) or 'none'}{', ...' if len(names) > 20 else ''}"

@@ -1,0 +1,87 @@
+"""Tasks, answers and graders."""
+
+from collections.abc import Awaitable
+from typing import Any, Protocol
+
+import attrs
+
+from monte_core.api._errors import Json
+
+
+@attrs.frozen(kw_only=True)
+class Task:
+    id: str
+    messages: list[Json]
+    """The prompt, as OpenAI chat messages."""
+    answer: str | None = None
+    cluster: str | None = None
+    tools: list[Json] | None = None
+    fields: Json = attrs.field(factory=dict)
+    """The row's other columns."""
+
+    @property
+    def prompt(self) -> str:
+        """The last user turn."""
+        return next((message["content"] for message in reversed(self.messages) if message["role"] == "user"), "")
+
+    def as_row(self) -> Json:
+        """The task as one flat object, as `tasks.jsonl` stores it."""
+        optional = {"answer": self.answer, "cluster": self.cluster, "tools": self.tools}
+        given = {key: value for key, value in optional.items() if value is not None}
+        return {**self.fields, "id": self.id, "messages": self.messages, **given}
+
+    @classmethod
+    def from_row(cls, row: Json) -> "Task":
+        fields: dict[str, Any] = dict(row)
+        own = {key: fields.pop(key) for key in ("id", "messages", "answer", "cluster", "tools") if key in fields}
+        return cls(**own, fields=fields)
+
+
+@attrs.frozen(kw_only=True)
+class Answer:
+    text: str
+    """The reply without its thinking text."""
+    thinking: str = ""
+    truncated: bool = False
+    tool_calls: list[Json] | None = None
+    transcript: Json | None = None
+    """Whatever else the environment's format needs to grade this answer again."""
+
+
+@attrs.frozen(kw_only=True)
+class Grade:
+    reward: float
+    note: str = ""
+
+
+@attrs.frozen(kw_only=True)
+class GraderInfo:
+    revision: str | None = None
+    """Change it whenever a grade could change. Without one, the grader is pinned by the hash of its module."""
+    range: tuple[float, float] | None = None
+    deterministic: bool = True
+    needs_answer: bool = False
+    """Rows with a blank `answer` are refused."""
+    closed_weight: bool = False
+    """A training environment refuses it."""
+    destination: str | None = None
+    """The URL that tasks and answers are sent to, which the plan then states."""
+    deadline: float = 60
+    """Seconds for one grade, waiting included."""
+
+
+class Grader(Protocol):
+    """Scores one answer. A failure is an exception, never a zero.
+
+    Two optional methods:
+
+    - `fit(answers: list[str]) -> dict` returns options to freeze, given the distinct reference answers of the
+      file being added. It raises a `Refusal` for references that it could never grade.
+    - `start(folder: Path, host: Host)` returns an async context manager that yields the grader to call, for one
+      that keeps a connection or a process. `folder` is the frozen environment.
+    """
+
+    @property
+    def info(self) -> GraderInfo: ...
+
+    def grade(self, task: Task, answer: Answer) -> Grade | Awaitable[Grade]: ...

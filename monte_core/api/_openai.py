@@ -1,0 +1,144 @@
+"""The client for OpenAI-compatible servers."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from monte_core.api._errors import Json, Refusal
+from monte_core.api._host import Host
+from monte_core.api._serving import Busy, Chat
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+
+def free_port() -> int:
+    import socket
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextlib.asynccontextmanager
+async def openai_chat(url: str, model: str, *, key_env: str | None = None) -> AsyncIterator[Chat]:
+    """A `Chat` on the base URL `url`, which usually ends in `/v1`. It tries once; see `with_retries`."""
+    import aiohttp
+
+    key = os.environ.get(key_env, "").strip() if key_env else ""
+    if key_env and not key:
+        raise Refusal("E_SERVING", f"{key_env} holds no key for {url}", f"export {key_env}=...")
+    endpoint = url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=15),
+        headers={"Authorization": f"Bearer {key}"} if key else None,
+        trust_env=urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1"),
+    ) as session:
+
+        async def chat(request: Json) -> Json:
+            try:
+                async with session.post(endpoint, json={**request, "model": model}) as response:
+                    body = await response.read()
+            except aiohttp.ClientError as error:
+                raise Busy(f"no reply: {type(error).__name__}") from error
+            if response.status == 200:
+                try:
+                    reply: Json = json.loads(body)
+                except ValueError as error:
+                    raise Busy("the reply is not JSON") from error
+                return reply
+            if response.status in (401, 403):
+                raise Refusal("E_SERVING", f"{url} answered HTTP {response.status}", "check the key and the model")
+            text = body.decode(errors="replace")
+            reason = f"HTTP {response.status}: {(text.replace(key, '[key]') if key else text)[:200]}"
+            if response.status in (408, 409, 429) or response.status >= 500:
+                raise Busy(reason, _seconds(response.headers.get("Retry-After")))
+            raise RuntimeError(reason)
+
+        yield chat
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    if retry_after:
+        with contextlib.suppress(ValueError):
+            return float(retry_after)
+        with contextlib.suppress(ValueError):
+            return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None
+
+
+def with_retries(chat: Chat) -> Chat:
+    """Retry `Busy`: four tries, or ten when the server says when to come back. Its wait holds for every caller."""
+    import asyncio
+
+    resume_at = 0.0
+
+    async def patient(request: Json) -> Json:
+        nonlocal resume_at
+        failures = 0
+        while True:
+            while (pause := resume_at - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+            try:
+                return await chat(request)
+            except Busy as busy:
+                failures += 1
+                if failures >= (4 if busy.retry_after is None else 10):
+                    raise
+                if busy.retry_after is None:
+                    await asyncio.sleep(0.1 * 3 ** (failures - 1))
+                else:
+                    resume_at = max(resume_at, time.monotonic() + busy.retry_after)
+
+    return patient
+
+
+@contextlib.asynccontextmanager
+async def child_chat(
+    server: "Popen[bytes]", port: int, model: str, host: Host, *, startup: float, must_list: bool = False
+) -> AsyncIterator[Chat]:
+    """A `Chat` on a spawned server, once `GET /v1/models` answers (and, with `must_list`, names `model`).
+
+    The server's death, during start-up or later, is `E_SERVING`.
+    """
+    import asyncio
+
+    import aiohttp
+
+    url = f"http://127.0.0.1:{port}/v1"
+
+    def check_alive() -> None:
+        if server.poll() is not None:
+            cause = f"the model server exited with code {server.returncode}: {host.tail()}"
+            raise Refusal("E_SERVING", cause, "correct the server's command or options, then launch again")
+
+    deadline = time.monotonic() + startup
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
+        while True:
+            check_alive()
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
+                async with session.get(f"{url}/models") as response:
+                    listing = await response.read()
+                if response.ok and (not must_list or model in [row["id"] for row in json.loads(listing)["data"]]):
+                    break
+            if time.monotonic() > deadline:
+                cause = f"the model server was not ready after {startup:g} s: {host.tail()}"
+                raise Refusal("E_SERVING", cause, "raise --serving-set startup_timeout=SECONDS if it needs longer")
+            await asyncio.sleep(0.03)
+
+    async with openai_chat(url, model) as chat:
+
+        async def watched(request: Json) -> Json:
+            try:
+                return await chat(request)
+            except Busy:
+                check_alive()
+                raise
+
+        yield watched

@@ -1,0 +1,71 @@
+"""Turning `K=V` options into an attrs class."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import attrs
+
+from monte_core.api._errors import Refusal, nearest
+
+T = TypeVar("T")
+
+
+def structure_options(cls: type[T], options: Mapping[str, Any], owner: str) -> T:
+    """Build `cls` from options given as text or as JSON values. An unknown key or a bad value is a refusal.
+
+    A `tuple[str, ...]` field takes `a,b` or a JSON list, and a `dict` field a JSON object.
+    """
+    fields = attrs.fields(attrs.resolve_types(cls)) if attrs.has(cls) else ()
+    known = {field.alias: field for field in fields if field.init}
+    values = {}
+    for key, value in options.items():
+        if key not in known:
+            raise Refusal("E_REFUSAL", f"{owner} has no option {key!r}", nearest(key, known))
+        kind = known[key].type
+        try:
+            values[key] = _convert(value, kind)
+        except (ValueError, TypeError, ExceptionGroup) as error:
+            raise Refusal("E_REFUSAL", f"{owner} cannot take {key}={value}", f"give {_describe(kind)}") from error
+    for key, field in known.items():
+        if field.default is attrs.NOTHING and key not in values:
+            raise Refusal("E_REFUSAL", f"{owner} needs the option {key!r}", f"set {key}=VALUE")
+    try:
+        return cls(**values)
+    except ValueError as error:
+        raise Refusal("E_REFUSAL", f"{owner}: {error.args[0]}", "correct the option") from error
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    import cattrs
+
+    converter = cattrs.Converter()
+    converter.register_structure_hook(bool, lambda value, _: attrs.converters.to_bool(str(value).lower()))
+    converter.register_structure_hook(int, lambda value, _: _whole(value))
+    converter.register_structure_hook(float, lambda value, _: _finite(value))
+    origins = {get_origin(part) or part for part in (kind, *get_args(kind))}
+    if isinstance(value, str) and origins & {tuple, list, dict}:
+        value = json.loads(value) if value.lstrip()[:1] in ("[", "{") else [part.strip() for part in value.split(",")]
+    return converter.structure(value, kind)
+
+
+def _finite(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(number := float(value)):
+        raise ValueError(value)
+    return number
+
+
+def _whole(value: Any) -> int:
+    number = _finite(value)
+    if not number.is_integer() or abs(number) >= 2**53:
+        raise ValueError(value)
+    return int(number)
+
+
+def _describe(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(map(str, get_args(kind)))
+    words = {int: "a whole number", float: "a number", bool: "true or false", dict: "a JSON object", tuple: "a list"}
+    parts = (get_origin(part) or part for part in (kind, *get_args(kind)))
+    return next((words[part] for part in parts if part in words), "a valid value")

@@ -1,0 +1,65 @@
+"""Serving one model."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import attrs
+
+from monte_core.api._errors import Json
+from monte_core.api._grading import Answer, Task
+
+if TYPE_CHECKING:
+    from monte_core.api._host import Host
+
+Chat = Callable[[Json], Awaitable[Json]]
+"""One OpenAI chat completion.
+
+The request has no `model`. It always has `messages`, `max_tokens`, `temperature`, `top_p` and `seed`, and may have
+`tools`, `stop`, `top_k`, `min_p`, the penalties and `chat_template_kwargs`. Raising `Refusal` ends the run, as when
+the server has died; `Busy` is retried; any other exception fails that one rollout.
+"""
+
+
+class Busy(Exception):
+    """A failure that another try may cure, such as HTTP 429 or 500."""
+
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+@attrs.frozen(kw_only=True)
+class StackInfo:
+    cohort: Json
+    """Everything observed that can move a score. No host name, port or path of the data root."""
+    tools: bool = True
+    mock: bool = False
+    """A simulation: it gets no real weights, and each request carries the task's answer as `reference`."""
+    gpus: int = 0
+    """How many of this machine's visible GPUs it takes."""
+    concurrency: int = 32
+    deadline: float = 120
+    """Seconds for one completion, waiting included."""
+
+
+class ServingStack(Protocol):
+    def describe(self, host: "Host") -> StackInfo:
+        """Observe this machine without starting a server or reading a model."""
+
+    def serve(self, model: Path, host: "Host") -> AbstractAsyncContextManager[Chat]:
+        """Enter once the model can answer; leave nothing running on exit."""
+
+
+class Policy(Protocol):
+    """The model under test, with the frozen sampling, deadlines and retries applied. The core implements it."""
+
+    async def answer(self, task: Task, seed: int) -> Answer: ...
+
+    async def url(self) -> str:
+        """A loopback base URL, ending in `/v1`, that serves `/chat/completions` for any model name and key.
+
+        A request's `seed` is kept and its other sampling values are replaced. Thinking text comes back as
+        `reasoning_content`. Every failure is HTTP 502, so that no client mistakes it for an empty answer.
+        """

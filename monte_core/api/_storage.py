@@ -1,0 +1,40 @@
+"""Where a Vault keeps its objects."""
+
+from pathlib import Path
+from typing import Protocol
+
+from monte_core.api._errors import Refusal
+
+
+class NoCredentials(Refusal):
+    """None are configured at all, so a missing object cannot be told from a forbidden one."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__("E_STORAGE", cause, fix)
+
+
+class Storage(Protocol):
+    """Immutable objects under `/`-separated keys, called from several threads.
+
+    An object appears whole or not at all and is never replaced. A missing object is `FileNotFoundError`; every
+    other failure, a missing bucket included, is `Refusal("E_STORAGE", ...)` within 30 seconds.
+    """
+
+    def create(self, key: str, data: bytes) -> bool:
+        """False, and no change, when the key exists. Of racing writers exactly one gets True."""
+
+    def read(self, key: str) -> bytes: ...
+
+    def upload(self, key: str, file: Path, *, link: bool = False) -> bool:
+        """`create` from a file of any size. With `link`, the object may share the file's disk blocks."""
+
+    def download(self, key: str, file: Path) -> None: ...
+
+    def size(self, key: str) -> int | None:
+        """None when the object is missing."""
+
+    def list(self, prefix: str) -> dict[str, int]:
+        """The full key and size of every object, at any depth, under a prefix that ends in `/`."""
+
+    def delete(self, key: str) -> None:
+        """Harmless when the object is missing."""

@@ -1,0 +1,110 @@
+"""Training one chunk."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import attrs
+
+from monte_core.api._environments import Environment
+from monte_core.api._errors import Json
+from monte_core.api._launchers import LauncherInfo
+
+if TYPE_CHECKING:
+    from monte_core.api._host import Host
+
+Algorithm = Literal["sft", "dpo", "grpo", "distill"]
+
+
+@attrs.frozen(kw_only=True)
+class Recipe:
+    algorithm: Algorithm
+    settings: Json
+    """What the user set, as JSON values.
+
+    These are checked by the core and mean the same everywhere: `lr`, `batch_size` (rows or prompts in a step,
+    over all devices), `max_length`, `lora_rank` (0 trains all weights), `group_size`, `kl`, `seed`, `teacher`.
+    """
+
+
+@attrs.frozen(kw_only=True)
+class SourceInfo:
+    name: str
+    kind: Literal["sft", "preference", "prompts", "training"]
+    rows: int
+    environment: Environment | None = None
+    one_turn: bool = True
+
+
+@attrs.frozen(kw_only=True)
+class Chunk:
+    """What is known before a launch.
+
+    Each line of `rows` has `id` and `messages`, and may have `tools`. For `sft` the messages end with an assistant
+    turn. For the others they are the prompt; `dpo` adds the texts `chosen` and `rejected`, and `grpo` rows are
+    `Task.as_row()`.
+    """
+
+    algorithm: Algorithm
+    settings: Json
+    """As `resolve` returned them."""
+    source: SourceInfo
+    rows: Path
+    start_step: int
+    end_step: int
+    """Steps are counted from the base model."""
+    stage_start: int
+    """The step at which this optimizer started: 0, or that of the `--weights-from` checkpoint."""
+    resume: bool
+    """Restore the optimizer and the data position from the parent's `state/`."""
+    seed: int
+    sampling: Json
+    """The deciding exam's frozen sampling, whose `chat_template_kwargs` also shape training prompts."""
+    launcher: LauncherInfo
+
+
+@attrs.frozen(kw_only=True)
+class Job(Chunk):
+    base_model: Path
+    parent: Path | None
+    """The checkpoint to start from."""
+    reference: Path
+    """The weights at `stage_start`: the KL or DPO reference of every chunk in the stage."""
+    teacher: Path | None
+    output: Path
+    """An empty folder. Leave a servable model here, and what resuming needs in `state/`."""
+    metrics: Path
+    """Append JSON lines holding the absolute `step` and numbers such as `loss`. They drive the progress bar."""
+    grader_url: str | None
+    """For `grpo`: POST `{"task_id", "text"}` to get `{"reward"}`. Send the raw reply, thinking text included."""
+
+
+@attrs.frozen(kw_only=True)
+class TrainerInfo:
+    mock: bool = False
+    uses_gpus: bool = True
+    """It takes this machine's visible GPUs, if there are any."""
+    code_settings: tuple[str, ...] = ()
+    """Settings (as fnmatch patterns) that name a program, image or path. An agent may never set them over MCP."""
+
+
+TokenizerFolder = Callable[[], Path | None]
+
+
+class Trainer(Protocol):
+    """Optional: `preview(chunk: Chunk, tokenizer: TokenizerFolder) -> dict` adds facts to the plan, such as a native
+    config or how many rows the length limit empties. It needs no GPU or weights, returns no real path, and gives the
+    same result on every machine. A list under `warnings` is printed as such. It may raise a `Refusal`.
+    """
+
+    @property
+    def info(self) -> TrainerInfo: ...
+
+    def resolve(self, recipe: Recipe, source: SourceInfo | None) -> Json:
+        """Every setting with its value, or a `Refusal`. Resolving the result again changes nothing.
+
+        `source` is None for `recipe show`, when a required setting may be left null.
+        """
+
+    def train(self, job: Job, host: "Host") -> None:
+        """Raise `E_VERIFICATION` when the chunk learned from nothing or did not reach `end_step`."""

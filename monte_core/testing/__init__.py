@@ -1,0 +1,5 @@
+"""For plugin authors. Put `pytest_plugins = ["monte_core.testing"]` in your `conftest.py`."""
+
+from monte_core.testing._cli import Monte, Result, monte
+
+__all__ = ["Monte", "Result", "monte"]

@@ -1,0 +1,1 @@
+"""A bundled monte plugin."""

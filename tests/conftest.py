@@ -1,0 +1,45 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Set before any dependency is imported: tests talk to loopback only.
+os.environ.update(
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    DO_NOT_TRACK="1",
+    FETCH_RAW_TOKEN_EXPIRY="false",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    GCSFS_NO_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_UPDATE_CHECK="1",
+    HF_HUB_OFFLINE="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    NO_GCE_CHECK="true",
+    OMP_NUM_THREADS="1",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_MODE="offline",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return fail_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_skips_in_ci((yield))
+
+
+def fail_skips_in_ci(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report
