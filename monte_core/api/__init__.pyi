@@ -1,3 +1,4 @@
+from ._console import Console as Console
 from ._environments import EnvInfo as EnvInfo
 from ._environments import Environment as Environment
 from ._environments import EnvironmentFormat as EnvironmentFormat
@@ -29,6 +30,14 @@ from ._openai import with_retries as with_retries
 from ._options import structure_options as structure_options
 from ._processes import ProcessGroup as ProcessGroup
 from ._processes import public_environment as public_environment
+from ._requests import Choice as Choice
+from ._requests import EvalRequest as EvalRequest
+from ._requests import InitRequest as InitRequest
+from ._requests import LaunchRequest as LaunchRequest
+from ._requests import LoopRequest as LoopRequest
+from ._requests import Measure as Measure
+from ._requests import Rows as Rows
+from ._requests import TrainRequest as TrainRequest
 from ._serving import Busy as Busy
 from ._serving import Chat as Chat
 from ._serving import Policy as Policy

@@ -1,1 +1,37 @@
-"""A bundled monte plugin."""
+"""What monte needs before any model: plain environments, graders, folders, SSH boxes, command and mock stacks."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Plugin, hookimpl
+
+
+@hookimpl
+def monte_storage_backends() -> Iterator[Plugin]:
+    yield Plugin(name="file", summary="A folder on this machine or a shared disk", load=f"{__name__}.folder:Folder")
+
+
+@hookimpl
+def monte_environment_formats() -> Iterator[Plugin]:
+    yield Plugin(name="plain", summary="One reply to each row of a file", load=f"{__name__}.plain:PlainFormat")
+
+
+@hookimpl
+def monte_serving_stacks() -> Iterator[Plugin]:
+    yield Plugin(name="command", summary="Your own OpenAI-compatible server", load=f"{__name__}.command:CommandStack")
+    yield Plugin(name="mock", summary="A simulated model, for rehearsal", load=f"{__name__}.mock:MockStack")
+
+
+@hookimpl
+def monte_trainers() -> Iterator[Plugin]:
+    yield Plugin(name="command", summary="Your own training program", load=f"{__name__}.command:CommandTrainer")
+    yield Plugin(name="mock", summary="A simulated learner, for rehearsal", load=f"{__name__}.mock:MockTrainer")
+
+
+@hookimpl
+def monte_launchers() -> Iterator[Plugin]:
+    yield Plugin(
+        name="process",
+        summary="A process on this machine",
+        load=f"{__name__}.process:ProcessLauncher",
+        preference=lambda: 1,
+    )

@@ -1,0 +1,96 @@
+"""What `Workspace` is asked to do. The fields are the command line's flags."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Rows:
+    """How to read a file's columns."""
+
+    prompt_column: str | None = None
+    answer_column: str | None = None
+    id_column: str | None = None
+    cluster_column: str | None = None
+    system: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Choice:
+    """A plugin and its `K=V` options. Without a name, the options apply to the default plugin."""
+
+    name: str | None = None
+    options: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Measure:
+    max_tokens: int | None = None
+    temperature: float | None = None
+    sampling: Mapping[str, Any] = attrs.field(factory=dict)
+    """Keys are `K` or `ENV:K`."""
+    repeats: int | None = None
+    seed: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class InitRequest:
+    name: str
+    model: str
+    visible: Sequence[str]
+    sealed: Sequence[str]
+    guards: Mapping[str, float] = attrs.field(factory=dict)
+    rivals: Mapping[str, Mapping[str, str]] = attrs.field(factory=dict)
+    must_beat: Sequence[str] = ()
+    allow_other_grader: bool = False
+    measure: Measure = attrs.field(factory=Measure)
+    serving: Choice = attrs.field(factory=Choice)
+
+
+@attrs.frozen(kw_only=True)
+class LaunchRequest:
+    experiment: str
+    smoke: bool = False
+    push: bool = False
+    remote: bool = False
+    label: str | None = None
+    track: Sequence[str] = ()
+    expect_hash: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class EvalRequest(LaunchRequest):
+    checkpoint: str | None = None
+    step: int | None = None
+    exams: Sequence[str] = ()
+    claim: bool = False
+    restart: bool = False
+    rebaseline: bool = False
+    failures_as_wrong: bool = False
+    concurrency: int | None = None
+    model: str | None = None
+    measure: Measure = attrs.field(factory=Measure)
+    serving: Choice = attrs.field(factory=Choice)
+
+
+@attrs.frozen(kw_only=True)
+class TrainRequest(LaunchRequest):
+    recipe: str
+    source: str
+    steps: int
+    from_base: bool = False
+    parent: str | None = None
+    weights_from: str | None = None
+    trainer: str | None = None
+    settings: Mapping[str, Any] = attrs.field(factory=dict)
+    launcher: Choice = attrs.field(factory=Choice)
+    drop_overlap: bool = False
+
+
+@attrs.frozen(kw_only=True)
+class LoopRequest(TrainRequest):
+    cycles: int
+    concurrency: int | None = None
+    serving: Choice = attrs.field(factory=Choice)
