@@ -1,0 +1,67 @@
+"""A tiny random chat model, built without a download.
+
+It has the awkward traits of real ones: both the tokenizer and the template add BOS, a turn ends with a token that is
+not EOS, and the generation config asks for sampling.
+"""
+
+BOS, EOS, PAD, END_OF_TURN = "<s>", "</s>", "<pad>", "<|end|>"
+
+TEMPLATE = (
+    "{{ bos_token }}"
+    "{% if tools %}<|system|>Tools: {{ tools | tojson }}<|end|>\n{% endif %}"
+    "{% for message in messages %}"
+    "<|{{ message.role }}|>{{ message.content or '' }}"
+    "{% for call in message.tool_calls or [] %}"
+    '<tool_call>{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}</tool_call>'
+    "{% endfor %}"
+    "<|end|>{{ '\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+)
+
+
+def build_tiny_tokenizer(template=TEMPLATE):
+    """One token a byte, so any text survives, plus a few merges."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+    from transformers import PreTrainedTokenizerFast
+
+    special = [BOS, EOS, PAD, END_OF_TURN, "<|system|>", "<|user|>", "<|assistant|>", "<|tool|>"]
+    merges = [("y", "e"), ("ye", "s"), ("n", "o"), ("Ċ", "Ċ"), ("Ġ", "t"), ("Ġt", "h"), ("Ġth", "e")]
+    pieces = [*special, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    backend = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.post_processor = processors.TemplateProcessing(single=f"{BOS} $A", special_tokens=[(BOS, 0)])
+    backend.add_special_tokens(special)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token=BOS, eos_token=EOS, pad_token=PAD, chat_template=template
+    )
+
+
+def build_tiny_model(folder, *, seed=0, template=TEMPLATE, context=1024):
+    """Write a servable two-layer Llama to `folder` and return `folder`. One seed gives one set of weights."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    tokenizer = build_tiny_tokenizer(template)
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        max_position_embeddings=context,
+        # Large enough that the answer depends on the prompt, and that LoRA can learn through the frozen output layer.
+        initializer_range=0.15,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        model = LlamaForCausalLM(config)
+    model.generation_config.update(do_sample=True, temperature=1.5, top_k=5, repetition_penalty=1.5)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
