@@ -1,1 +1,16 @@
-"""A bundled monte plugin."""
+"""gs:// storage."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Plugin, hookimpl
+
+
+@hookimpl
+def monte_storage_backends() -> Iterator[Plugin]:
+    yield Plugin(
+        name="gs",
+        summary="Google Cloud Storage",
+        load=f"{__name__}.storage:Gcs",
+        requires=("gcsfs",),
+        install="pip install gcsfs",
+    )

@@ -11,6 +11,7 @@ from ._errors import Code as Code
 from ._errors import Json as Json
 from ._errors import Refusal as Refusal
 from ._errors import nearest as nearest
+from ._fsspec import FsspecStorage as FsspecStorage
 from ._grading import Answer as Answer
 from ._grading import Grade as Grade
 from ._grading import Grader as Grader

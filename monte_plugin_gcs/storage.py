@@ -1,0 +1,65 @@
+"""Credentials are Google's application defaults. With `STORAGE_EMULATOR_HOST`, none are looked up or sent."""
+
+import functools
+import logging
+import os
+from typing import TYPE_CHECKING, Any
+
+from monte_core.api import FsspecStorage, Json, NoCredentials
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+_PART = 16 * 2**20
+_SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
+
+
+class Gcs(FsspecStorage):
+    def connect(self) -> Any:
+        # Both are read at import: one stops usage tags and a metadata probe, the other a gRPC lookup per bucket.
+        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+        from gcsfs.core import GCSFileSystem
+
+        # gcsfs logs a traceback for each error that it also raises.
+        logging.getLogger("gcsfs").addHandler(logging.NullHandler())
+        emulated = os.environ.get("STORAGE_EMULATOR_HOST", "") not in ("", "default")
+        return GCSFileSystem(
+            token="anon" if emulated else _credentials(),
+            use_listings_cache=False,
+            skip_instance_cache=True,
+            session_kwargs={"raise_for_status": _stop_when_rejected, "trust_env": not emulated},
+        )
+
+    def upload_options(self, size: int) -> Json:
+        return {"chunksize": _PART}
+
+    def download_options(self) -> Json:
+        return {"chunk_size": _PART // 2, "concurrency": 4}
+
+
+def _credentials() -> Any:
+    """Found and tried here, because gcsfs silently falls back to anonymous access and retries a revoked key."""
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError, RefreshError
+    from google.auth.transport.requests import Request
+
+    try:
+        credentials, _ = google.auth.default(scopes=[_SCOPE])
+        credentials.refresh(functools.partial(Request(), timeout=10))
+    except DefaultCredentialsError as error:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            # Google's message repeats the variable, and people put the key itself there.
+            raise PermissionError("GOOGLE_APPLICATION_CREDENTIALS is not the path of a valid key file") from error
+        fix = "gcloud auth application-default login, or export GOOGLE_APPLICATION_CREDENTIALS=KEY.json"
+        raise NoCredentials("no Google credentials are configured", fix) from error
+    except RefreshError as error:
+        raise PermissionError(error.args[0]) from error
+    return credentials
+
+
+async def _stop_when_rejected(response: "ClientResponse") -> None:
+    """gcsfs would retry a 401 for over 30 seconds."""
+    if response.status in (401, 403):
+        response.release()
+        raise PermissionError(f"HTTP {response.status}")
