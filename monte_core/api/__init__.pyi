@@ -1,3 +1,9 @@
+from ._boxes import Address as Address
+from ._boxes import BoxProvider as BoxProvider
+from ._boxes import CloudProvider as CloudProvider
+from ._boxes import Machine as Machine
+from ._boxes import Offer as Offer
+from ._boxes import Order as Order
 from ._console import Console as Console
 from ._environments import EnvInfo as EnvInfo
 from ._environments import Environment as Environment

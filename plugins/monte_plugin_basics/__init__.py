@@ -35,3 +35,14 @@ def monte_launchers() -> Iterator[Plugin]:
         load=f"{__name__}.process:ProcessLauncher",
         preference=lambda: 1,
     )
+
+
+@hookimpl
+def monte_box_providers() -> Iterator[Plugin]:
+    yield Plugin(
+        name="ssh",
+        summary="A machine that you already have",
+        load=f"{__name__}.ssh:SshMachine",
+        requires=("paramiko",),
+        install="pip install 'monte[box]'",
+    )

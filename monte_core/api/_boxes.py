@@ -1,0 +1,96 @@
+"""Machines that monte reaches over SSH."""
+
+from pathlib import Path
+from typing import Literal, Protocol, runtime_checkable
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Address:
+    host: str
+    user: str
+    port: int = 22
+    key_files: tuple[Path, ...] = ()
+    """Tried in order, after monte's own key on a machine that monte launched."""
+    agent: str | None = None
+    """The socket of an SSH agent to ask as well."""
+    proxy: tuple[str, ...] = ()
+    """A command whose stdin and stdout lead to the machine."""
+    host_keys: tuple[str, ...] = ()
+    """`TYPE BASE64` lines that are already trusted. With none, the key seen on first contact is pinned."""
+
+
+@attrs.frozen(kw_only=True)
+class Machine:
+    id: str
+    state: Literal["booting", "active", "unhealthy", "ending", "ended"]
+    address: Address | None = None
+    tag: str | None = None
+    """`Order.tag`, on a machine that monte launched."""
+
+
+@attrs.frozen(kw_only=True)
+class Offer:
+    name: str
+    description: str
+    gpus: int
+    price: float
+    """US dollars an hour."""
+    regions: tuple[str, ...]
+    """Where one is free now."""
+
+
+@attrs.frozen(kw_only=True)
+class Order:
+    tag: str
+    """Unique to this box, and on record before the launch. It is the only proof that the machine is monte's."""
+    name: str
+    offer: str
+    region: str
+    public_key: str
+    boot_script: str = attrs.field(repr=False)
+    """Must run once as root when the machine first boots. It starts the watchdog, and holds the provider's key."""
+
+
+class BoxProvider(Protocol):
+    """Its options are kept in the box's record, so none may be a secret. A failure is `E_BOX`."""
+
+    def machines(self) -> list[Machine]:
+        """Every machine that it can see. A provider that rents nothing gives the one that its options name."""
+
+
+@runtime_checkable
+class CloudProvider(BoxProvider, Protocol):
+    """A provider that rents machines by the hour."""
+
+    @property
+    def user(self) -> str:
+        """Who logs in to a new machine."""
+
+    @property
+    def port(self) -> int:
+        """Where a new machine's SSH server listens."""
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        """The environment variables that hold its credentials. They are never passed to a run."""
+
+    def offers(self) -> list[Offer]: ...
+
+    def launch(self, order: Order) -> str | None:
+        """Ask once, and return the machine's id.
+
+        Refuse only when it is certain that nothing was started. After a timeout or a server error return None:
+        the core then looks for the tag.
+        """
+
+    def terminate(self, machine: str) -> None:
+        """Ask for the end of the machine with this id. The core waits until `machines` confirms it."""
+
+    def terminator(self, tag: str) -> str:
+        """The text of a program, from its `#!` line, with which the watchdog ends the machine that has this tag.
+
+        It is stored for root alone, so it may hold a key. It exits 0 once the provider has agreed. With the
+        argument `check` it ends nothing, and exits 0 if it can see the machine.
+        """
