@@ -1,0 +1,1 @@
+"""The data root: write-once records, locks and the index."""

@@ -1,0 +1,117 @@
+"""What may be done next. Each gate returns what it found, or refuses."""
+
+from collections.abc import Iterable
+
+import attrs
+
+from monte_core.api import Json, Refusal
+from monte_core.evidence.history import Checkpoint, History, Run, cohort_differences
+from monte_core.evidence.records import Usage
+from monte_core.evidence.standing import Standing
+
+
+def require_one_kind(history: History, *, mock: bool, plugin: str) -> None:
+    if history.mock is not None and history.mock != mock:
+        kind, other = ("mock", "real") if history.mock else ("real", "mock")
+        cause = f"{history.experiment.name} is a {kind} experiment and {plugin} is {other}"
+        raise Refusal("E_REFUSAL", cause, f"start a {other} one with monte experiment init")
+
+
+def require_no_ticket(history: History, what: str) -> None:
+    if history.tickets:
+        cause = f"{history.experiment.name} has spent its claim, and takes no more {what}"
+        raise Refusal("E_REFUSAL", cause, "start a new one with monte experiment init")
+
+
+def require_baseline(history: History) -> None:
+    name = history.experiment.name
+    if not history.has_baseline:
+        exams = history.unscored(history.baselines[-1].cohort) if history.baselines else history.experiment.exams
+        missing = ", ".join(exam.name for exam in exams)
+        raise Refusal("E_NO_BASELINE", f"{name} has no baseline on {missing}", f"monte eval {name}")
+
+
+def require_comparable(history: History, cohort: Json) -> None:
+    if history.cohorts and cohort not in history.cohorts:
+        changed = min((cohort_differences(known, cohort) for known in reversed(history.cohorts)), key=len)
+        raise Refusal(
+            "E_NOT_COMPARABLE",
+            f"this setup differs from the baseline's in {'; '.join(changed)}",
+            f"restore it, or score the base model again: monte eval {history.experiment.name} --rebaseline",
+        )
+
+
+def require_unclaimed(history: History) -> None:
+    if history.claim:
+        name = history.experiment.name
+        raise Refusal("E_REFUSAL", f"{name} has made its one claim, run {history.claim.id}", f"monte show {name}/claim")
+
+
+def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool) -> int:
+    """1 for a claim or its resumption, 2 for the one restart."""
+    name = history.experiment.name
+    require_unclaimed(history)
+    if not history.tickets:
+        if restart:
+            raise Refusal("E_REFUSAL", f"{name} has no interrupted claim to restart", f"monte eval {name} --claim")
+        require_comparable(history, cohort)
+        return 1
+    ticket = history.tickets[-1]
+    here, same = ticket.machine == machine, ticket.cohort == cohort
+    if restart and ticket.attempt > 1:
+        fix = f"monte eval {name} --claim, on the machine that restarted it"
+        raise Refusal("E_REFUSAL", f"the claim of {name} has had its one restart", fix)
+    if restart and here and same:
+        raise Refusal("E_REFUSAL", "this claim can resume here, so it may not restart", f"monte eval {name} --claim")
+    if restart:
+        return 2
+    last_resort = f"; if that is gone, monte eval {name} --claim --restart" if ticket.attempt == 1 else ""
+    if not here:
+        raise Refusal("E_REFUSAL", f"another machine holds the claim's ticket for {name}", f"resume there{last_resort}")
+    if not same:
+        changed = "; ".join(cohort_differences(ticket.cohort, cohort))
+        raise Refusal("E_NOT_COMPARABLE", f"this setup differs from the ticket's in {changed}", f"restore it{last_resort}")
+    return ticket.attempt
+
+
+def claimable(standing: Standing, cohort: Json) -> Checkpoint:
+    name = standing.history.experiment.name
+    if selected := standing.selection(cohort):
+        return selected
+    if standing.candidates(cohort):
+        cause = "nothing to select: every scored checkpoint is lost or has not passed every guard"
+        raise Refusal("E_REFUSAL", cause, f"monte status {name}")
+    raise Refusal("E_REFUSAL", "nothing to select: no checkpoint has a dev eval in this cohort", f"monte status {name}")
+
+
+def promotable(standing: Standing) -> Run:
+    """The claim, if it earns a promotion."""
+    history, delta = standing.history, standing.claim_delta
+    name = history.experiment.name
+    if history.claim is None or delta is None:
+        raise Refusal("E_REFUSAL", f"{name} has no claim to promote on", f"monte eval {name} --claim")
+    if delta.method == "unpaired":
+        raise Refusal("E_REFUSAL", "the claim is unpaired, because its per-task files are missing", f"monte sync {name}")
+    if not delta.improved:
+        cause = f"{name} is an honest null: the claim's interval does not lie above zero"
+        raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")
+    if standing.unbeaten:
+        cause = f"the claim beats the base model but not the rival {', '.join(standing.unbeaten)}"
+        raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")
+    return history.claim
+
+
+@attrs.frozen(kw_only=True)
+class Reuse:
+    other_claims: int = 0
+    visible_uses: int = 0
+
+
+def sealed_reuse(own: Usage, others: Iterable[tuple[Usage, bool]]) -> Reuse:
+    """How often other experiments, given with whether they claimed, have drawn on these sealed prompts."""
+    sealed = set(own.sealed.split())
+    claims = uses = 0
+    for other, claimed in others:
+        claims += claimed and not sealed.isdisjoint(other.sealed.split())
+        uses += not sealed.isdisjoint(other.visible.split())
+    return Reuse(other_claims=claims, visible_uses=uses)

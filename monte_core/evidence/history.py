@@ -1,0 +1,231 @@
+"""An experiment's records, and what follows from them without looking at a score."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import attrs
+
+from monte_core.api import Json
+from monte_core.evidence.records import (
+    BASE,
+    TARGET,
+    Ending,
+    EvalPlan,
+    Exam,
+    Experiment,
+    Files,
+    Outcome,
+    Plan,
+    Result,
+    Selected,
+    Started,
+    Ticket,
+    TrainPlan,
+    hash_files,
+)
+
+Status = Ending | Literal["running"]
+STATE = "state/"
+
+
+def cohort_key(cohort: Json) -> str:
+    return json.dumps(cohort, sort_keys=True)
+
+
+def cohort_differences(one: Json, other: Json) -> list[str]:
+    return [
+        f"{field}: {one.get(field)} -> {other.get(field)}"
+        for field in sorted(one.keys() | other.keys())
+        if one.get(field) != other.get(field)
+    ]
+
+
+@attrs.frozen(kw_only=True)
+class Run:
+    plan: Plan
+    started: Started
+    outcome: Outcome | None
+    status: Status
+
+    @property
+    def id(self) -> str:
+        return self.started.id
+
+    @property
+    def name(self) -> str:
+        return f"{self.plan.experiment}/{self.id}"
+
+    @property
+    def admissible(self) -> bool:
+        return self.status == "succeeded" and not self.plan.smoke
+
+    @property
+    def is_claim(self) -> bool:
+        return isinstance(self.plan, EvalPlan) and self.plan.claim is not None
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        return self.outcome.results if self.outcome else ()
+
+    def result(self, exam: str, subject: str = TARGET) -> Result | None:
+        return next((result for result in self.results if (result.exam, result.subject) == (exam, subject)), None)
+
+
+@attrs.frozen(kw_only=True)
+class Checkpoint:
+    run: Run
+    plan: TrainPlan
+    files: Files
+
+    @property
+    def name(self) -> str:
+        return f"{self.run.id}/{self.plan.step}"
+
+    @property
+    def servable(self) -> Files:
+        return {path: file for path, file in self.files.items() if not path.startswith(STATE)}
+
+    @property
+    def weights(self) -> str:
+        return hash_files(self.servable)
+
+
+class Scored(NamedTuple):
+    run: Run
+    result: Result
+
+
+@attrs.frozen(kw_only=True, slots=False)
+class History:
+    experiment: Experiment
+    experiment_hash: str
+    runs: tuple[Run, ...]
+    """Oldest first."""
+    tickets: tuple[Ticket, ...] = ()
+    lost: frozenset[str] = frozenset()
+
+    @cached_property
+    def by_id(self) -> dict[str, Run]:
+        return {run.id: run for run in self.runs}
+
+    @cached_property
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """Smoke checkpoints included."""
+        written = (
+            Checkpoint(run=run, plan=run.plan, files=run.outcome.checkpoint)
+            for run in self.runs
+            if isinstance(run.plan, TrainPlan) and run.outcome and run.status == "succeeded"
+        )
+        return {checkpoint.name: checkpoint for checkpoint in written}
+
+    def lineage(self, name: str | None) -> Iterator[Checkpoint]:
+        """The checkpoint, then its ancestors."""
+        while name in self.checkpoints:
+            yield self.checkpoints[name]
+            name = self.checkpoints[name].plan.parent
+
+    @cached_property
+    def tips(self) -> list[Checkpoint]:
+        usable = [one for one in self.checkpoints.values() if one.run.admissible and one.name not in self.lost]
+        ancestors: set[str] = set()
+        for checkpoint in usable:
+            self.mark_lineage(checkpoint.plan.parent, ancestors)
+        return [checkpoint for checkpoint in usable if checkpoint.name not in ancestors]
+
+    def mark_lineage(self, name: str | None, marked: set[str]) -> None:
+        for checkpoint in self.lineage(name):
+            if checkpoint.name in marked:
+                return
+            marked.add(checkpoint.name)
+
+    @cached_property
+    def evals(self) -> list[tuple[Run, EvalPlan]]:
+        """The admissible ones, apart from the claim."""
+        return [
+            (run, run.plan) for run in self.runs if isinstance(run.plan, EvalPlan) and run.admissible and not run.is_claim
+        ]
+
+    @cached_property
+    def _firsts(self) -> dict[tuple[str, str | None, str, str], Scored]:
+        firsts: dict[tuple[str, str | None, str, str], Scored] = {}
+        for run, plan in self.evals:
+            for result in run.results:
+                key = (cohort_key(plan.cohort), plan.checkpoint, result.exam, result.subject)
+                firsts.setdefault(key, Scored(run, result))
+        return firsts
+
+    def first(self, cohort: Json, checkpoint: str | None, exam: str, subject: str = TARGET) -> Scored | None:
+        """The only eval of this target that counts; None as `checkpoint` is the base model."""
+        return self._firsts.get((cohort_key(cohort), checkpoint, exam, subject))
+
+    def counts(self, run: Run, exam: str) -> bool:
+        if not isinstance(run.plan, EvalPlan):
+            return False
+        first = self.first(run.plan.cohort, run.plan.checkpoint, exam)
+        return run is self.claim or (first is not None and first.run is run)
+
+    def other_side(self, run: Run, exam: str, subject: str = BASE) -> Scored | None:
+        """What a checkpoint's eval is paired with: the base model's answers, or a rival's."""
+        plan = run.plan
+        if not isinstance(plan, EvalPlan) or plan.checkpoint is None or not run.admissible:
+            return None
+        if own := run.result(exam, subject):
+            return Scored(run, own)
+        subject = TARGET if subject == BASE else subject
+        pinned = self.by_id.get(next(planned.baseline for planned in plan.exams if planned.name == exam) or "")
+        if pinned and (result := pinned.result(exam, subject)):
+            return Scored(pinned, result)
+        return self.first(plan.cohort, None, exam, subject)
+
+    @cached_property
+    def baselines(self) -> list[EvalPlan]:
+        """The plans of base-model evals that count, oldest first."""
+        return [
+            plan
+            for run, plan in self.evals
+            if plan.checkpoint is None and any(self.counts(run, exam.name) for exam in plan.exams)
+        ]
+
+    @cached_property
+    def cohorts(self) -> list[Json]:
+        return list({cohort_key(plan.cohort): plan.cohort for plan in self.baselines}.values())
+
+    def unscored(self, cohort: Json) -> list[Exam]:
+        """The exams that lack a baseline in this cohort."""
+        return [exam for exam in self.experiment.exams if not self.first(cohort, None, exam.name)]
+
+    @property
+    def has_baseline(self) -> bool:
+        return any(not self.unscored(cohort) for cohort in self.cohorts)
+
+    @cached_property
+    def shown(self) -> EvalPlan | None:
+        """The eval whose cohort `status` shows."""
+        of_checkpoints = [plan for _, plan in self.evals if plan.checkpoint]
+        return next(reversed(of_checkpoints or self.baselines), None)
+
+    @property
+    def default_serving(self) -> Selected | None:
+        return self.baselines[-1].serving if self.baselines else self.experiment.serving
+
+    @cached_property
+    def claim(self) -> Run | None:
+        """Should both attempts finish, the first stands: a restart is no second draw."""
+        claims = [
+            (run.plan.claim.attempt, run.id, run)
+            for run in self.runs
+            if isinstance(run.plan, EvalPlan) and run.plan.claim and run.admissible
+        ]
+        return min(claims)[2] if claims else None
+
+    def is_blind(self, exam: str) -> bool:
+        return self.claim is None and self.experiment.exam(exam).role == "sealed"
+
+    @cached_property
+    def mock(self) -> bool | None:
+        """None until a run settles it."""
+        if not self.experiment.model.files and not self.experiment.model.revision:
+            return True
+        return next((run.plan.mock for run in self.runs if run.status in ("succeeded", "running")), None)

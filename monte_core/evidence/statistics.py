@@ -1,0 +1,175 @@
+"""Paired deltas and their intervals. docs/statistics.md gives the method and its limits.
+
+The task is the unit, intervals are two-sided 95%, and nothing is random. No correction is made for looking at
+several checkpoints: that is the sealed exam's job.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import attrs
+
+from monte_core.api import Refusal
+
+Z = 1.959963984540054
+Range = tuple[float, float] | None
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+class TaskScore(NamedTuple):
+    reward: float
+    """The mean over the task's repeats."""
+    cluster: str | None = None
+    truncated: bool = False
+
+
+Scores = Mapping[str, TaskScore]
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float | None
+    high: float | None
+
+
+@attrs.frozen(kw_only=True)
+class Delta:
+    value: float
+    low: float | None
+    high: float | None
+    p_value: float | None
+    method: Literal["tango", "t", "unpaired"]
+    improved: bool = attrs.field()
+    won: int | None = None
+    lost: int | None = None
+    truncated_flips: int | None = None
+
+    @improved.default
+    def _lies_above_zero(self) -> bool:
+        return self.low is not None and self.low > 0
+
+
+def paired(baseline: Scores, candidate: Scores, *, repeats: int = 1, declared: Range = None) -> Delta:
+    if baseline.keys() != candidate.keys():
+        odd = len(baseline.keys() ^ candidate.keys())
+        raise Refusal("E_CORRUPT_STATE", f"the two evals' task sets differ by {odd} tasks", "monte fsck")
+    pairs = [(baseline[task], candidate[task]) for task in baseline]
+    rewards = _checked([side.reward for pair in pairs for side in pair])
+    differences = [after.reward - before.reward for before, after in pairs]
+    won, lost = sum(change > 0 for change in differences), sum(change < 0 for change in differences)
+    clusters = _clusters(baseline)
+    if _binary(rewards, clusters, repeats):
+        delta = tango(only_baseline=lost, only_candidate=won, tasks=len(pairs))
+    else:
+        (value, low, high), p_value = _t_interval(differences, clusters, _width(rewards, declared))
+        if declared and low is not None and high is not None:
+            low, high = max(low, declared[0] - declared[1]), min(high, declared[1] - declared[0])
+        delta = Delta(value=value, low=low, high=high, p_value=p_value, method="t")
+    cut = sum(before.reward != after.reward and (before.truncated or after.truncated) for before, after in pairs)
+    return attrs.evolve(delta, won=won, lost=lost, truncated_flips=cut)
+
+
+def tango(*, only_baseline: int, only_candidate: int, tasks: int) -> Delta:
+    """Tango's score interval, with McNemar's uncorrected p-value, which always agrees with it."""
+    b, c, n = only_baseline, only_candidate, tasks
+    value = (c - b) / n
+
+    def statistic(x: float) -> float:
+        linear = (2 * n - c + b) * x - b - c
+        q = (math.sqrt(max(0, linear**2 + 8 * n * b * x * (1 - x))) - linear) / (4 * n)
+        excess, spread = c - b - n * x, math.sqrt(max(0, n * (2 * q + x * (1 - x))))
+        return excess / spread if spread else math.copysign(math.inf, excess) if excess else 0
+
+    def solve(target: float, left: float, right: float) -> float:
+        for _ in range(60):
+            middle = (left + right) / 2
+            left, right = (middle, right) if statistic(middle) > target else (left, middle)
+        return (left + right) / 2
+
+    p_value = _normal_p((c - b) / math.sqrt(b + c)) if b + c else 1.0
+    return Delta(value=value, low=solve(Z, -1, value), high=solve(-Z, value, 1), p_value=p_value, method="tango")
+
+
+def single(scores: Scores, *, repeats: int = 1, declared: Range = None) -> Estimate:
+    rewards = _checked([score.reward for score in scores.values()])
+    clusters = _clusters(scores)
+    if _binary(rewards, clusters, repeats):
+        n = len(rewards)
+        share = sum(rewards) / n
+        centre, half = share + Z**2 / (2 * n), Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2))
+        return Estimate(share, max(0, (centre - half) / (1 + Z**2 / n)), min(1, (centre + half) / (1 + Z**2 / n)))
+    (value, low, high), _ = _t_interval(rewards, clusters, _width(rewards, declared))
+    if declared and low is not None and high is not None:
+        low, high = max(low, declared[0]), min(high, declared[1])
+    return Estimate(value, low, high)
+
+
+def unpaired(baseline: Estimate, candidate: Estimate) -> Delta:
+    """Newcombe's square-and-add, for when the per-task files cannot be reached."""
+    value = candidate.value - baseline.value
+    if baseline.low is None or baseline.high is None or candidate.low is None or candidate.high is None:
+        return Delta(value=value, low=None, high=None, p_value=None, method="unpaired")
+    low = value - math.hypot(candidate.value - candidate.low, baseline.high - baseline.value)
+    high = value + math.hypot(candidate.high - candidate.value, baseline.value - baseline.low)
+    return Delta(value=value, low=low, high=high, p_value=None, method="unpaired")
+
+
+def guard_verdict(delta: Delta, margin: float) -> Verdict:
+    if delta.low is not None and delta.low > -margin:
+        return "pass"
+    return "fail" if delta.high is not None and delta.high < -margin else "inconclusive"
+
+
+def detectable_effect(tasks: int, *, width: float = 1, discordance: float = 0.2) -> float:
+    """At 80% power, if that share of tasks changes between the two models."""
+    return width * max(2.80 * math.sqrt(discordance / tasks), 7.85 / tasks)
+
+
+def tasks_for_guard(margin: float, *, width: float = 1, binary: bool = True) -> int:
+    """The fewest tasks on which unchanged results pass the guard."""
+    return math.floor(Z**2 * (1 - margin) / margin) + 1 if binary else max(5, math.floor(width * Z**2 / margin) + 1)
+
+
+def _t_interval(values: Sequence[float], clusters: Sequence[Hashable], width: float) -> tuple[Estimate, float]:
+    from scipy.special import stdtr, stdtrit
+
+    n = len(values)
+    mean = math.fsum(values) / n
+    groups = defaultdict(list)
+    for value, cluster in zip(values, clusters, strict=True):
+        groups[cluster].append(value - mean)
+    freedom = n**2 / sum(len(group) ** 2 for group in groups.values()) - 1
+    if freedom < 4:
+        return Estimate(mean, None, None), 1.0
+    squares = math.fsum((math.fsum(group) / (n - len(group))) ** 2 for group in groups.values())
+    error = math.sqrt((len(groups) - 1) / len(groups) * squares)
+    # The floor demands a net gain of z² whole tasks, as McNemar does; without it rare losses fool small exams.
+    half, p_value = width * Z**2 / n, _normal_p(math.sqrt(n * abs(mean) / width))
+    if error:
+        half = max(half, float(stdtrit(freedom, 0.975)) * error)
+        p_value = max(p_value, 2 * float(stdtr(freedom, -abs(mean) / error)))
+    return Estimate(mean, mean - half, mean + half), p_value
+
+
+def _checked(rewards: list[float]) -> list[float]:
+    if not rewards or not all(map(math.isfinite, rewards)):
+        raise Refusal("E_CORRUPT_STATE", "a score needs at least one task and finite rewards", "monte fsck")
+    return rewards
+
+
+def _clusters(scores: Scores) -> list[Hashable]:
+    return [index if score.cluster is None else score.cluster for index, score in enumerate(scores.values())]
+
+
+def _binary(rewards: list[float], clusters: list[Hashable], repeats: int) -> bool:
+    return repeats == 1 and set(rewards) <= {0, 1} and len(set(clusters)) == len(clusters)
+
+
+def _width(rewards: list[float], declared: Range) -> float:
+    return declared[1] - declared[0] if declared else max(1, max(rewards) - min(rewards))
+
+
+def _normal_p(statistic: float) -> float:
+    return math.erfc(abs(statistic) / math.sqrt(2))

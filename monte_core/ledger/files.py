@@ -1,0 +1,97 @@
+"""Files and folders that appear whole or not at all."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def temporary_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+
+
+@contextlib.contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that then replaces `path`."""
+    temporary = temporary_beside(path)
+    try:
+        yield temporary
+        flush(temporary)
+        temporary.replace(path)
+        flush(path.parent)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_once(path: Path, data: bytes) -> bool:
+    """False, and no change, when the file exists."""
+    temporary = temporary_beside(path)
+    try:
+        temporary.write_bytes(data)
+        flush(temporary)
+        os.link(temporary, path)
+    except FileExistsError:
+        return False
+    finally:
+        temporary.unlink(missing_ok=True)
+    flush(path.parent)
+    return True
+
+
+@contextlib.contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    folder = temporary_beside(beside)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def place_folder(folder: Path, path: Path) -> None:
+    """Move a finished folder to `path`, which must be absent or empty."""
+    flush_tree(folder)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder.rename(path)
+    flush(path.parent)
+
+
+def remove_folder(path: Path) -> None:
+    if path.is_symlink():
+        path.unlink()
+    elif path.exists():
+        doomed = path.rename(temporary_beside(path))
+        shutil.rmtree(doomed, ignore_errors=True)
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def flush_tree(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder):
+        flush(path)
+
+
+def names_in(folder: Path) -> list[str]:
+    """Sorted, without hidden and temporary entries."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def files_under(folder: Path) -> list[str]:
+    """Relative paths, following links, without what tools leave behind: hidden files and Python's caches."""
+    found = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        found += [Path(parent, name).relative_to(folder).as_posix() for name in files if not name.startswith(".")]
+    return sorted(found)

@@ -1,0 +1,62 @@
+"""Hashing files, in parallel, and not again while they are unchanged."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from monte_core.evidence.records import File, Files
+from monte_core.ledger.files import files_under
+from monte_core.ledger.index import Index
+
+_WORTH_REMEMBERING = 2**20
+_CLOCK_TICK_NS = 20_000_000
+
+
+def hash_file(path: Path) -> File:
+    with path.open("rb") as file:
+        return File(hash=f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}", size=file.tell())
+
+
+def stamp(path: str | Path) -> str:
+    """Changes whenever the file does. Unlike mtime, ctime cannot be set back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return "absent"
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def hash_folder(folder: Path, index: Index | None, paths: Iterable[str] | None = None) -> Files:
+    """Without an index every byte is read."""
+    files: Files = {}
+    stamps: dict[str, str | None] = {}
+    for path in files_under(folder) if paths is None else paths:
+        status, before = (folder / path).stat(), stamp(folder / path)
+        large = status.st_size >= _WORTH_REMEMBERING
+        known = index.get(f"file:{folder / path}") if index and large else None
+        if known and known[0] == before:
+            files[path] = File(hash=known[1], size=status.st_size)
+        elif large:
+            # A file written this instant could change again without its stamp changing.
+            stamps[path] = before if time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS else None
+        else:
+            files[path] = hash_file(folder / path)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        for path, file in zip(stamps, pool.map(lambda path: hash_file(folder / path), stamps), strict=True):
+            files[path] = file
+            if index and stamps[path]:
+                index.put(f"file:{folder / path}", [stamps[path], file.hash])
+    return dict(sorted(files.items()))
+
+
+def differences(folder: Path, expected: Files, index: Index | None, *, ignore: str | None = None) -> list[str]:
+    """How a folder departs from its pinned files. Paths that start with `ignore` are not looked at."""
+    found = hash_folder(folder, index, [path for path in files_under(folder) if not (ignore and path.startswith(ignore))])
+    return [
+        f"{path} {'is missing' if path not in found else 'has changed' if path in expected else 'was added'}"
+        for path in sorted(found.keys() | expected.keys())
+        if found.get(path) != expected.get(path)
+    ]

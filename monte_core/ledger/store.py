@@ -1,0 +1,132 @@
+"""Where each record lives in the data root, and reading an experiment's history."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Refusal, nearest
+from monte_core.evidence.gates import Reuse, sealed_reuse
+from monte_core.evidence.history import Checkpoint, History, Run, Status
+from monte_core.evidence.records import Experiment, Lost, Outcome, Started, Ticket, Usage, hash_bytes
+from monte_core.ledger.files import names_in
+from monte_core.ledger.index import Index
+from monte_core.ledger.locks import is_held
+from monte_core.ledger.records import damaged, decode, decode_plan, new_id, read_bytes, read_record, write_record
+
+NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
+EXPERIMENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+@attrs.frozen(kw_only=True)
+class _Machine:
+    id: str
+
+
+class Ledger:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.index = Index(root / "index.sqlite")
+
+    @cached_property
+    def machine(self) -> str:
+        """The data root's identity. Only its own runs can be judged abandoned here."""
+        path = self.root / "machine.json"
+        if not path.exists():
+            write_record(path, _Machine(id=new_id()))
+        return read_record(path, _Machine).id
+
+    def folder(self, experiment: str) -> Path:
+        return self.root / "experiments" / experiment
+
+    def run_folder(self, run: Run) -> Path:
+        return self.folder(run.plan.experiment) / "runs" / run.id
+
+    def checkpoint_folder(self, checkpoint: Checkpoint) -> Path:
+        return self.run_folder(checkpoint.run) / "checkpoints" / str(checkpoint.plan.step)
+
+    def claims_folder(self, experiment_id: str) -> Path:
+        return self.root / "claims" / experiment_id
+
+    def lock(self, experiment: str) -> Path:
+        return self.root / "locks" / experiment
+
+    def has(self, experiment: str) -> bool:
+        return bool(EXPERIMENT_NAME.fullmatch(experiment)) and (self.folder(experiment) / "experiment.json").exists()
+
+    def names(self) -> list[str]:
+        return [name for name in names_in(self.root / "experiments") if self.has(name)]
+
+    def experiment(self, name: str) -> Experiment:
+        if not self.has(name):
+            fix = nearest(name, self.names()) if self.names() else "monte experiment init --help"
+            raise Refusal("E_NOT_FOUND", f"no experiment is named {name!r}", fix)
+        path = self.folder(name) / "experiment.json"
+        experiment = read_record(path, Experiment)
+        if experiment.name != name:
+            raise damaged(path, f"belongs to {experiment.name}, and a folder cannot be renamed")
+        return experiment
+
+    def history(self, name: str) -> History:
+        experiment, folder = self.experiment(name), self.folder(name)
+        experiment_hash = hash_bytes(read_bytes(folder / "experiment.json"))
+        runs = (self.read_run(folder / "runs" / run, experiment_hash) for run in names_in(folder / "runs"))
+        return History(
+            experiment=experiment,
+            experiment_hash=experiment_hash,
+            runs=tuple(run for run in runs if run),
+            tickets=self.tickets(experiment.id),
+            lost=frozenset(read_record(folder / "lost" / name, Lost).checkpoint for name in names_in(folder / "lost")),
+        )
+
+    def read_run(self, folder: Path, experiment_hash: str) -> Run | None:
+        """None for a folder whose launch died before it began."""
+        # Asked first: a run writes its outcome before it lets go of its lock.
+        live = not (folder / "outcome.json").exists() and is_held(folder / "lock")
+        records = {name: (folder / name).read_bytes() for name in names_in(folder) if name.endswith(".json")}
+        if not records.keys() & {"started.json", "outcome.json"}:
+            return None
+        run = check_run(records, experiment_hash, folder)
+        if run.outcome or run.started.machine != self.machine:
+            return run
+        status: Status = "running" if live or is_held(folder / "lock") else "abandoned"
+        return attrs.evolve(run, status=status)
+
+    def tickets(self, experiment_id: str) -> tuple[Ticket, ...]:
+        folder = self.claims_folder(experiment_id)
+        return tuple(read_record(folder / name, Ticket) for name in names_in(folder) if name.startswith("ticket-"))
+
+    def sealed_reuse(self, experiment_id: str) -> Reuse:
+        usages = {
+            name: (read_record(path, Usage), (path.parent / "ticket-1.json").exists())
+            for name in names_in(self.root / "claims")
+            if (path := self.claims_folder(name) / "usage.json").exists()
+        }
+        own = usages.pop(experiment_id, None)
+        return sealed_reuse(own[0], usages.values()) if own else Reuse()
+
+
+def check_run(records: dict[str, bytes], experiment_hash: str, folder: Path) -> Run:
+    """A run from its records by file name, once each is whole and pins the others."""
+    for name in ("plan.json", "started.json"):
+        if name not in records:
+            raise damaged(folder / name, "is missing")
+    plan = decode_plan(records["plan.json"], folder / "plan.json")
+    started = decode(records["started.json"], Started, folder / "started.json")
+    outcome = decode(records["outcome.json"], Outcome, folder / "outcome.json") if "outcome.json" in records else None
+    if hash_bytes(records["plan.json"]) != started.config_hash:
+        raise damaged(folder / "plan.json", "fails its hash")
+    if plan.experiment_hash != experiment_hash:
+        raise damaged(folder / "plan.json", "pins another experiment.json")
+    if started.id != folder.name or (outcome and (outcome.id, outcome.config_hash) != (started.id, started.config_hash)):
+        raise damaged(folder, "holds another run's records")
+    if outcome:
+        check_paths([*outcome.checkpoint, *(result.path for result in outcome.results)], folder / "outcome.json")
+    return Run(plan=plan, started=started, outcome=outcome, status=outcome.status if outcome else "running")
+
+
+def check_paths(paths: list[str], where: object) -> None:
+    for path in paths:
+        if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
+            raise damaged(where, f"names a path outside its folder: {path!r}")

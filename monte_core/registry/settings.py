@@ -1,0 +1,54 @@
+"""Settings come from flags, then `MONTE_*` variables, then `<root>/config.toml`."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+
+import attrs
+from attrs.validators import gt, optional
+
+from monte_core.api import Json, Refusal, structure_options
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    vault: str | None = None
+    serving: str | None = None
+    trainer: str | None = None
+    track: tuple[str, ...] = ()
+    request_timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    grade_timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    min_free_gb: float = 0.25
+    disable_plugins: tuple[str, ...] = ()
+
+
+def data_root(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("MONTE_LOCAL") or "~/monte-data").expanduser().resolve()
+
+
+def stored_settings(root: Path) -> Json:
+    path = root / "config.toml"
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+    except ValueError as error:
+        raise Refusal("E_REFUSAL", f"{path} is not valid TOML: {error}", "correct or delete the file") from error
+
+
+def environment_settings() -> dict[str, str]:
+    return {name: value for name in attrs.fields_dict(Settings) if (value := os.environ.get(f"MONTE_{name.upper()}"))}
+
+
+def load_settings(root: Path) -> Settings:
+    return check_settings({**stored_settings(root), **environment_settings()})
+
+
+def check_settings(values: Json) -> Settings:
+    refuse_credentials(values)
+    return structure_options(Settings, values, "monte's configuration")
+
+
+def refuse_credentials(value: object) -> None:
+    """Whatever a user types may be recorded, so a URL may not carry a password."""
+    if re.search(r"://[^/@\s]+:[^/@\s]+@", str(value)):
+        raise Refusal("E_REFUSAL", "a URL holds a password, which would be recorded", "put it in an environment variable")
