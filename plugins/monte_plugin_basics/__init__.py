@@ -46,3 +46,18 @@ def monte_box_providers() -> Iterator[Plugin]:
         requires=("paramiko",),
         install="pip install 'monte[box]'",
     )
+
+
+@hookimpl
+def monte_graders() -> Iterator[Plugin]:
+    for name, summary, load in (
+        ("exact", "The reply is the answer, ignoring case and outer spaces", "text:Exact"),
+        ("contains", "The reply contains the answer, ignoring case", "text:Contains"),
+        ("label", "The reply names the right label and no other", "text:Label"),
+        ("choice", "The reply picks the right letter", "text:Choice"),
+        ("number", "The reply's final number or formula equals the answer", "number:Number"),
+        ("json", "The reply holds the same JSON value as the answer", "structured:SameJson"),
+        ("judge", "A model behind an OpenAI-compatible endpoint decides", "judge:Judge"),
+        ("file", "Your own grade(task, answer), given as --grader FILE.py", "file:FileGrader"),
+    ):
+        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}")

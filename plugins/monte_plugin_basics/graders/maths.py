@@ -1,0 +1,77 @@
+"""Mathematical equivalence through math-verify, written as a grader file for the `number` grader's worker."""
+
+import re
+import signal
+from typing import Any
+
+_CPU_SECONDS = 5
+_PLAIN = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d+)?")
+_SCIENTIFIC = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d{1,2})(?![\w]|\.\d)")
+
+
+class _TooCostly(BaseException):
+    """Not an `Exception`, which math-verify would swallow."""
+
+
+def fault_in_reference(text: str) -> str | None:
+    text = _final(text)
+    if text and _PLAIN.fullmatch(text):
+        return None
+    if re.fullmatch(r"-?[\d.]+,\d+", text):
+        return "may hold a decimal comma or a list"
+    if not re.search(r"[\d\\$]", text) or not _parse_reference(text):
+        return "is not a number or a formula"
+    return None
+
+
+def grade(task: dict[str, Any], answer: str) -> float:
+    import math_verify
+
+    expected = _parse_reference(_final(task["answer"]))
+    if not expected:
+        raise ValueError("the task's answer is not a number or a formula")
+    # Counted in CPU time, so that a busy machine cannot change a grade.
+    signal.signal(signal.SIGVTALRM, _interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
+    try:
+        given = _parse(_final(answer))
+        return float(math_verify.verify(expected, given, float_rounding=_places(expected), timeout_seconds=None))
+    except _TooCostly:
+        return 0.0
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _interrupt(*_: object) -> None:
+    raise _TooCostly
+
+
+def _final(text: str) -> str:
+    """What follows `####`, as GSM8K marks its answers, with 1e3 and the minus sign spelled for math-verify."""
+    from decimal import Decimal
+
+    text = text.rpartition("\n#### ")[2].strip().replace("\u2212", "-")
+    return _SCIENTIFIC.sub(lambda number: f"{Decimal(number[0]):f}", text)
+
+
+def _parse_reference(text: str) -> list[Any]:
+    is_prose = "$" in text or "\\boxed" in text or re.search(r"(?<![\\\w])[A-Za-z]{3,} ", text + " ")
+    return _parse(text if is_prose or _PLAIN.fullmatch(text) else f"${text}$")
+
+
+def _parse(text: str) -> list[Any]:
+    import logging
+
+    import math_verify
+
+    logging.getLogger("math_verify").setLevel(logging.CRITICAL)
+    return list(math_verify.parse(text, fallback_mode="no_fallback", parsing_timeout=None))
+
+
+def _places(expected: list[Any]) -> int:
+    """math-verify's six decimal places would make all small numbers equal."""
+    import math
+
+    value = expected[0]
+    small = getattr(value, "is_Number", False) and 1e-300 < abs(value) < 0.1
+    return 5 - math.floor(math.log10(abs(value))) if small else 6

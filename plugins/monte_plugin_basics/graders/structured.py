@@ -1,0 +1,65 @@
+"""The `json` grader."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import attrs
+
+from monte_core.api import Answer, Grade, GraderInfo, Json, Refusal, Task
+from monte_plugin_basics.graders.text import reference
+
+_DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)
+_OPENER = re.compile(r'\{\s*["}]|\[\s*(?:[-\d"\[\]{]|true|false|null)')
+_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+@attrs.frozen
+class SameJson:
+    info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
+
+    def fit(self, answers: list[str]) -> Json:
+        for answer in answers:
+            try:
+                _DECODER.decode(answer)
+            except (ValueError, ArithmeticError, RecursionError) as error:
+                cause = f"the answer {answer[:80]!r} is not JSON"
+                raise Refusal("E_REFUSAL", cause, "correct it, or use --grader exact") from error
+        return {}
+
+    async def grade(self, task: Task, answer: Answer) -> Grade:
+        expected = _DECODER.decode(reference(task))
+        try:
+            given = list(_values(answer.text, type(expected)))
+        except (ValueError, ArithmeticError, RecursionError):
+            given = []
+        if not given:
+            return Grade(reward=0.0, note="no valid JSON")
+        return Grade(reward=float(all(_same(value, expected) for value in given)))
+
+
+def _values(text: str, kind: type) -> Iterator[Any]:
+    """The whole reply, or else each outermost value of the expected kind in it. A broken one raises."""
+    fenced = _FENCE.fullmatch(text.strip())
+    with contextlib.suppress(ValueError):
+        yield _DECODER.decode(fenced[1] if fenced else text)
+        return
+    position = 0
+    while opener := _OPENER.search(text, position):
+        value, position = _DECODER.raw_decode(text, opener.start())
+        if isinstance(value, kind):
+            yield value
+
+
+def _same(given: Any, expected: Any) -> bool:
+    """Equality in which `true` is not 1."""
+    if type(given) is not type(expected):
+        return False
+    if isinstance(given, dict):
+        return given.keys() == expected.keys() and all(_same(given[key], expected[key]) for key in given)
+    if isinstance(given, list):
+        return len(given) == len(expected) and all(map(_same, given, expected))
+    return bool(given == expected)

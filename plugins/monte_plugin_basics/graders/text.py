@@ -1,0 +1,121 @@
+"""Graders that compare text: `exact`, `contains`, `label` and `choice`."""
+
+import functools
+import re
+import unicodedata
+
+import attrs
+
+from monte_core.api import Answer, Grade, GraderInfo, Json, Refusal, Task, nearest
+
+MAX_LABELS = 2000
+
+# Chinese, Japanese, Korean and Thai attach words to each other, so their letters mark no word's edge.
+_WORD = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+
+_ONE_LETTER = re.compile(r"\W*([A-Za-z])\W*")
+_LETTER = r"(?<![\w'’-])(?<!\w\.)([A-Z])(?![\w'’-]|\.\w)(?!(?<=[AI]) (?!(?:or|and|is|because|since)\b)[a-z])"
+_STATED = re.compile(
+    rf"(?:(?i:answer|(?:correct|best|right) (?:option|choice))(?i:[\s*]+(?:is|would be))?|\\boxed)"
+    rf"[\s:*$({{\[]*(?i:option |choice |\\text{{)?\(?(?:{_LETTER}|([a-z])(?=[).*\]}}]*\s*$))"
+    rf"(?P<hedge>[)*\]]*\s*(?:,|/|or|and)\s*\(?{_LETTER})?"
+)
+_OPENING = re.compile(r"[\s*(\[]*([A-Za-z])\**(?:[)\]:\n]|\.\s)")
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip().casefold())
+
+
+def reference(task: Task) -> str:
+    if task.answer is None or not task.answer.strip():
+        raise ValueError("the task has no reference answer")
+    return task.answer
+
+
+@attrs.frozen
+class Exact:
+    info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
+
+    async def grade(self, task: Task, answer: Answer) -> Grade:
+        return Grade(reward=float(fold(answer.text) == fold(reference(task))))
+
+
+@attrs.frozen
+class Contains:
+    info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
+
+    async def grade(self, task: Task, answer: Answer) -> Grade:
+        return Grade(reward=float(fold(reference(task)) in fold(answer.text)))
+
+
+@attrs.frozen(kw_only=True)
+class Label:
+    labels: tuple[str, ...] = ()
+
+    info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
+
+    def fit(self, answers: list[str]) -> Json:
+        spellings = sorted({label.strip() for label in self.labels or answers} - {""}, reverse=True)
+        labels = {fold(label): label for label in spellings}
+        if len(labels) > MAX_LABELS:
+            cause = f"{len(labels):,} different answers are more than the label grader's limit of {MAX_LABELS:,}"
+            raise Refusal("E_REFUSAL", cause, "check --answer-column, or use --grader exact")
+        if strangers := sorted(answer for answer in answers if fold(answer) not in labels):
+            fix = f"correct it, or add it to --grader-set labels=...; {nearest(strangers[0], labels.values())}"
+            raise Refusal("E_REFUSAL", f"the answer {strangers[0][:80]!r} is not one of the labels", fix)
+        return {"labels": sorted(labels.values())}
+
+    @functools.cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_whole, sorted(map(fold, self.labels), key=len, reverse=True))))
+
+    async def grade(self, task: Task, answer: Answer) -> Grade:
+        right = fold(reference(task))
+        if not self.labels or not self._pattern.fullmatch(right):
+            raise ValueError("the task's answer is not one of the labels")
+        named = set(self._pattern.findall(fold(answer.text)))
+        if len(answer.text.split()) > 1:
+            # In a sentence, "a" and "I'm" are not the labels A and I.
+            named -= {"a", "i"} - {letter.lower() for letter in re.findall(_LETTER, answer.text)}
+        note = "names no label" if not named else "names several labels" if len(named) > 1 else ""
+        return Grade(reward=float(named == {right}), note=note)
+
+
+def _whole(label: str) -> str:
+    """A pattern for the label where it is not part of a longer word or number."""
+    before = rf"(?<!{_WORD})(?<!\w['’])" if re.match(_WORD, label[0]) else ""
+    after = f"(?!{_WORD})" if re.match(_WORD, label[-1]) else ""
+    if label[0].isdigit():
+        before += r"(?<!\d[.,])(?<!-)"
+    if label[-1].isdigit():
+        after += r"(?![.,]\d)"
+    return before + re.escape(label) + after
+
+
+@attrs.frozen
+class Choice:
+    info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
+
+    def fit(self, answers: list[str]) -> Json:
+        if strangers := sorted(answer for answer in answers if not _ONE_LETTER.fullmatch(answer)):
+            cause = f"the answer {strangers[0][:80]!r} is not the letter of a choice"
+            raise Refusal("E_REFUSAL", cause, "write answers such as B, or use --grader label")
+        return {}
+
+    async def grade(self, task: Task, answer: Answer) -> Grade:
+        chosen = _chosen(answer.text)
+        return Grade(reward=float(chosen == _chosen(reference(task)) != ""), note="" if chosen else "no single choice")
+
+
+def _chosen(text: str) -> str:
+    """The letter alone, else the last one stated as the answer, else the opening one, else the only one."""
+    if alone := _ONE_LETTER.fullmatch(text):
+        return alone[1].upper()
+    if stated := list(_STATED.finditer(text)):
+        return "" if stated[-1]["hedge"] else (stated[-1][1] or stated[-1][2]).upper()
+    letters = set(re.findall(_LETTER, text))
+    if opening := _OPENING.match(text):
+        listed = re.findall(r"(?<!\w)([A-Z])[).:](?:\s|$)", text[opening.end() :])
+        letters = {opening[1].upper(), *listed}
+    return letters.pop() if len(letters) == 1 else ""
