@@ -1,0 +1,1 @@
+"""Environments, datasets and models: reading, freezing, finding and comparing them."""

@@ -1,0 +1,83 @@
+"""Which tasks belong together, and which training rows repeat an exam's prompts."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from monte_core.api import Json, Task
+from monte_core.catalog.keys import prompt_key, system_key, text_key, user_text, user_texts
+
+_WORD = re.compile(r"\w+")
+# Shorter prompts that differ in a word are usually different questions; longer ones cost too much memory.
+_ONE_WORD_APART = range(8, 65)
+
+
+def clusters(tasks: Sequence[Task]) -> list[str | None]:
+    """For each task, the id of the first task joined to it by a prompt key or a named cluster; None if it is alone."""
+    leader = list(range(len(tasks)))
+
+    def find(index: int) -> int:
+        while leader[index] != index:
+            leader[index] = leader[leader[index]]
+            index = leader[index]
+        return index
+
+    first_with: dict[str, int] = {}
+    for index, task in enumerate(tasks):
+        for link in (prompt_key(task.messages), *([f"cluster {task.cluster}"] if task.cluster else [])):
+            earlier, later = sorted((find(first_with.setdefault(link, index)), find(index)))
+            leader[later] = earlier
+    leaders = [find(index) for index in range(len(tasks))]
+    sizes = Counter(leaders)
+    return [tasks[index].id if sizes[index] > 1 else None for index in leaders]
+
+
+@attrs.frozen(kw_only=True)
+class Overlap:
+    """Row numbers count from 1 in the frozen source."""
+
+    rows: dict[str, list[int]]
+    near: dict[str, list[int]]
+    other_system: bool
+
+    @property
+    def dropped(self) -> set[int]:
+        return {row for rows in self.rows.values() for row in rows}
+
+
+def find_overlap(source: Iterable[Json], exams: Mapping[str, Iterable[Task]], system_of: str) -> Overlap:
+    """One pass over the source. Its system prompts are compared with those of the exam `system_of`."""
+    exact: dict[str, set[str]] = {}
+    loose: dict[int, str] = {}
+    systems = set()
+    for exam, tasks in exams.items():
+        for task in tasks:
+            text = user_text(task.messages)
+            exact.setdefault(text_key(text), set()).add(exam)
+            loose |= dict.fromkeys(_loose_keys(text), exam)
+            if exam == system_of:
+                systems.add(system_key(task.messages))
+    rows: dict[str, list[int]] = {}
+    near: dict[str, list[int]] = {}
+    other_system = False
+    for number, row in enumerate(source, 1):
+        # Each earlier turn of a conversation is trained on too.
+        texts = list(user_texts(row["messages"]))
+        matched = {exam for text in texts for exam in exact.get(text_key(text), ())}
+        for exam in matched:
+            rows.setdefault(exam, []).append(number)
+        if not matched:
+            for exam in {loose[key] for text in texts for key in loose.keys() & _loose_keys(text)}:
+                near.setdefault(exam, []).append(number)
+        other_system = other_system or system_key(row["messages"]) not in systems
+    return Overlap(rows=rows, near=near, other_system=other_system)
+
+
+def _loose_keys(text: str) -> list[int]:
+    """Equal for texts with the same words in any order and punctuation, or that differ in one word."""
+    words = [zlib.crc32(word.encode()) ** 2 for word in _WORD.findall(text)]
+    whole = sum(words)
+    return [whole, *(whole - word for word in words)] if len(words) in _ONE_WORD_APART else [whole] if words else []

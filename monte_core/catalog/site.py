@@ -1,0 +1,39 @@
+"""One machine's view of monte, passed down to every layer that acts."""
+
+from functools import cached_property
+from pathlib import Path
+
+from monte_core.api import Console, Storage
+from monte_core.ledger.store import Ledger
+from monte_core.registry.plugins import Registry
+from monte_core.registry.settings import Settings, load_settings
+from monte_core.vault.objects import Vault, scheme_of
+
+
+class Site:
+    def __init__(self, root: Path, console: Console) -> None:
+        self.root = root
+        self.console = console
+        self.ledger = Ledger(root)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.root)
+
+    @cached_property
+    def registry(self) -> Registry:
+        return Registry(self.settings.disable_plugins)
+
+    @cached_property
+    def vault(self) -> Vault:
+        url = self.settings.vault or str(self.root / "vault")
+        if "://" not in url:
+            url = str(Path(url).expanduser().absolute())
+        return Vault(url, self.open_storage, self.ledger, self.console)
+
+    def open_storage(self, url: str) -> Storage:
+        storage: Storage = self.registry.load("storage", scheme_of(url))(url)
+        return storage
+
+    def stack_folder(self, name: str) -> Path:
+        return self.root / "stacks" / name

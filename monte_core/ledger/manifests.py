@@ -1,0 +1,114 @@
+"""Frozen environments and datasets on this data root. Both are "sources", and they share one namespace."""
+
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from monte_core.api import Environment, GraderPin, Json, Refusal
+from monte_core.evidence.records import Files, hash_json
+from monte_core.ledger.files import names_in
+from monte_core.ledger.records import damaged, decode, read_bytes
+from monte_core.ledger.store import NAME, check_paths
+
+Shelf = Literal["environments", "datasets"]
+SHELVES: tuple[Shelf, ...] = ("environments", "datasets")
+MANIFEST = "manifest.json"
+
+
+@attrs.frozen(order=True)
+class Ref:
+    shelf: Shelf
+    name: str
+    version: int
+
+    @property
+    def key(self) -> str:
+        """Its path in the data root, and its key in the Vault."""
+        return f"{self.shelf}/{self.name}/{self.version}"
+
+    @property
+    def command(self) -> str:
+        return "monte env" if self.shelf == "environments" else "monte dataset"
+
+    @classmethod
+    def parse(cls, key: str) -> "Ref | None":
+        match key.split("/"):
+            case ["environments" | "datasets" as shelf, name, version] if NAME.fullmatch(name) and version.isdecimal():
+                return cls("environments" if shelf == "environments" else "datasets", name, int(version))
+        return None
+
+    @classmethod
+    def exam(cls, pinned: str) -> "Ref":
+        name, _, version = pinned.partition("@")
+        return cls("environments", name, int(version))
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+def grader_identity(grader: GraderPin | None) -> Json | None:
+    return {"name": grader.name, "options": grader.options, "revision": grader.info.revision} if grader else None
+
+
+@attrs.frozen(kw_only=True)
+class Manifest:
+    name: str
+    version: int
+    kind: Literal["eval", "training", "sft", "preference", "prompts"]
+    created: str
+    rows: int
+    files: Files
+    environment_format: str | None = None
+    grader: GraderPin | None = None
+    details: Json = attrs.field(factory=dict)
+    fingerprint: str = attrs.field()
+
+    @fingerprint.default
+    def content_fingerprint(self) -> str:
+        files = {path: file.hash for path, file in self.files.items()}
+        content = {"files": files, "format": self.environment_format, "grader": grader_identity(self.grader)}
+        return hash_json(content).removeprefix("sha256:")[:16]
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("environments" if self.kind in ("eval", "training") else "datasets", self.name, self.version)
+
+    @property
+    def rows_file(self) -> str:
+        return "tasks.jsonl" if self.ref.shelf == "environments" else "rows.jsonl"
+
+    def environment(self, root: Path) -> Environment:
+        if self.grader is None or self.environment_format is None:
+            raise Refusal("E_REFUSAL", f"{self.ref} is a dataset, not an environment", "monte env list")
+        return Environment(
+            name=str(self.ref),
+            format=self.environment_format,
+            folder=root / self.ref.key,
+            grader=self.grader,
+            details=self.details,
+        )
+
+
+def decode_manifest(data: bytes, ref: Ref, where: object) -> Manifest:
+    manifest = decode(data, Manifest, where)
+    check_paths(list(manifest.files), where)
+    whole = manifest.rows_file in manifest.files and MANIFEST not in manifest.files
+    if manifest.ref != ref or manifest.fingerprint != manifest.content_fingerprint() or not whole:
+        raise damaged(where, f"is not a manifest of {ref}")
+    return manifest
+
+
+def read_manifest(root: Path, ref: Ref) -> Manifest:
+    path = root / ref.key / MANIFEST
+    return decode_manifest(read_bytes(path), ref, path)
+
+
+def local_refs(root: Path) -> list[Ref]:
+    keys = (
+        f"{shelf}/{name}/{version}"
+        for shelf in SHELVES
+        for name in names_in(root / shelf)
+        for version in names_in(root / shelf / name)
+    )
+    return sorted(ref for ref in map(Ref.parse, keys) if ref)

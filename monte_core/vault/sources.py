@@ -1,0 +1,101 @@
+"""Environments and datasets in the Vault: files first, then one create-only manifest that claims the number."""
+
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Refusal
+from monte_core.ledger.files import place_folder, remove_folder, scratch_folder
+from monte_core.ledger.hashing import differences
+from monte_core.ledger.manifests import MANIFEST, SHELVES, Manifest, Ref, decode_manifest, local_refs, read_manifest
+from monte_core.ledger.records import damaged, encode
+from monte_core.vault import tombstones
+from monte_core.vault.objects import Vault, absent, blob_key
+
+
+def files_prefix(name: str) -> str:
+    return f"files/{name}/"
+
+
+def _listed(vault: Vault, name: str | None) -> set[Ref]:
+    keys = (key for shelf in SHELVES for key in vault.storage.list(f"{shelf}/{name}/" if name else f"{shelf}/"))
+    return {ref for ref in map(Ref.parse, keys) if ref}
+
+
+def stored_refs(vault: Vault, name: str | None = None) -> list[Ref]:
+    return sorted(_listed(vault, name) - tombstones.buried_refs(tombstones.exchange(vault)))
+
+
+def stored_manifest(vault: Vault, ref: Ref) -> Manifest:
+    return decode_manifest(vault.read(ref.key), ref, vault.where(ref.key))
+
+
+def publish(vault: Vault, draft: Manifest, folder: Path) -> Manifest:
+    """Give a frozen folder the next free number, in the Vault and then here."""
+    # Listed before the tombstones are, because a deletion writes its tombstone first.
+    known = _listed(vault, draft.name) | {ref for ref in local_refs(vault.ledger.root) if ref.name == draft.name}
+    buried = {ref for ref in tombstones.buried_refs(tombstones.exchange(vault)) if ref.name == draft.name}
+    if other := next((ref for ref in known - buried if ref.shelf != draft.ref.shelf), None):
+        raise Refusal("E_REFUSAL", f"the name {draft.name} is taken by one of the {other.shelf}", "choose another --as")
+    prefix = files_prefix(draft.name)
+    vault.put_files(prefix, folder, draft.files, vault.storage.list(prefix))
+    manifest = attrs.evolve(draft, version=max((ref.version for ref in known | buried), default=0) + 1)
+    while not vault.create(manifest.ref.key, encode(manifest)):
+        manifest = attrs.evolve(manifest, version=manifest.version + 1)
+    (folder / MANIFEST).write_bytes(encode(manifest))
+    _place(vault, folder, manifest.ref)
+    return manifest
+
+
+def install(vault: Vault, ref: Ref) -> Manifest:
+    """Fetch a version, replacing any local copy only once the new one is verified."""
+    data = vault.read(ref.key)
+    manifest = decode_manifest(data, ref, vault.where(ref.key))
+    with scratch_folder(vault.ledger.root / ref.shelf / ref.name) as folder:
+        try:
+            vault.get_files(files_prefix(ref.name), manifest.files, folder)
+        except FileNotFoundError as error:
+            cause = f"the Vault lacks a file that the manifest of {ref} pins"
+            raise Refusal("E_CORRUPT_STATE", cause, "run monte sync on a machine that has it") from error
+        (folder / MANIFEST).write_bytes(data)
+        _place(vault, folder, ref)
+    return manifest
+
+
+def _place(vault: Vault, folder: Path, ref: Ref) -> None:
+    remove_folder(vault.ledger.root / ref.key)
+    place_folder(folder, vault.ledger.root / ref.key)
+
+
+def delete(vault: Vault, ref: Ref) -> None:
+    tombstones.bury(vault, ref.key)
+    remove_folder(vault.ledger.root / ref.key)
+    prefix = files_prefix(ref.name)
+    others = [stored_manifest(vault, other) for other in stored_refs(vault, ref.name)]
+    needed = {blob_key(prefix, file) for other in others for file in other.files.values()}
+    # Only this version's own files: others may belong to an add that has not written its manifest yet.
+    if vault.storage.size(ref.key) is not None:
+        for key in {blob_key(prefix, file) for file in stored_manifest(vault, ref).files.values()} - needed:
+            vault.storage.delete(key)
+        vault.storage.delete(ref.key)
+
+
+def sync(vault: Vault, buried: set[str], pinned: set[Ref]) -> int:
+    """Push the versions that the Vault lacks, and drop deleted ones that no experiment here pins."""
+    root, pushed = vault.ledger.root, 0
+    listed, stored = _listed(vault, None), vault.storage.list("files/")
+    for ref in local_refs(root):
+        if ref.key in buried:
+            if ref not in pinned:
+                remove_folder(root / ref.key)
+            continue
+        manifest, prefix = read_manifest(root, ref), files_prefix(ref.name)
+        if ref in listed and stored_manifest(vault, ref).fingerprint != manifest.fingerprint:
+            cause = f"{ref} here differs from {ref} in the Vault"
+            raise Refusal("E_CORRUPT_STATE", cause, f"use another Vault, or {ref.command} install {ref} --force")
+        if ref not in listed or absent(prefix, manifest.files, stored):
+            if changes := differences(root / ref.key, manifest.files, vault.ledger.index, ignore=MANIFEST):
+                raise damaged(ref, f"cannot be pushed: {changes[0]}")
+            pushed += vault.put_files(prefix, root / ref.key, manifest.files, stored)
+            pushed += vault.storage.create(ref.key, (root / ref.key / MANIFEST).read_bytes())
+    return pushed

@@ -1,0 +1,161 @@
+"""Sync is a set union. Within a run, files go first and the outcome last, so any interruption is safe."""
+
+import contextlib
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Refusal
+from monte_core.evidence.history import Run
+from monte_core.evidence.records import Experiment, Files, Lost, hash_bytes
+from monte_core.ledger.files import names_in, write_once
+from monte_core.ledger.hashing import hash_file
+from monte_core.ledger.manifests import Ref
+from monte_core.ledger.records import damaged, decode, read_record
+from monte_core.ledger.store import check_run
+from monte_core.vault import claims, experiments, sources, tombstones
+from monte_core.vault.objects import Vault, absent, in_parallel
+
+RECORDS = ("plan.json", "started.json", "outcome.json")
+LOG = "log.txt"
+
+
+@attrs.define
+class Moved:
+    pushed: int = 0
+    pulled: int = 0
+
+    def add(self, pushed: int, pulled: int) -> None:
+        self.pushed += pushed
+        self.pulled += pulled
+
+
+def run_files(run: Run) -> Files:
+    """What travels with a run's records: everything it pins but weights."""
+    files = {result.path: result.file for result in run.results}
+    return {**files, "metrics.jsonl": run.outcome.metrics} if run.outcome and run.outcome.metrics else files
+
+
+def sync_experiment(vault: Vault, name: str, *, publish: bool = False) -> Moved:
+    """What a launch does before and after. The experiment may be here, in the Vault, or neither."""
+    moved = Moved()
+    _sync_records(vault, name, tombstones.exchange(vault), moved, publish=publish)
+    if vault.ledger.has(name):
+        moved.add(*claims.exchange(vault))
+    return moved
+
+
+def sync_all(vault: Vault, only: str | None) -> Moved:
+    moved, ledger = Moved(), vault.ledger
+    buried = tombstones.exchange(vault)
+    names = {only} if only else {*ledger.names(), *(one.name for one in experiments.stored(vault, buried))}
+    for name in ledger.names():
+        experiments.drop_if_deleted(vault, name, buried)
+    pinned = {Ref.exam(exam.name) for name in ledger.names() for exam in ledger.experiment(name).exams}
+    moved.pushed += sources.sync(vault, buried, pinned)
+    for name in sorted(names):
+        _sync_records(vault, name, buried, moved, publish=True)
+    moved.add(*claims.exchange(vault))
+    return moved
+
+
+def _sync_records(vault: Vault, name: str, buried: set[str], moved: Moved, *, publish: bool) -> None:
+    ledger = vault.ledger
+    experiments.drop_if_deleted(vault, name, buried)
+    if not ledger.has(name):
+        experiments.fetch(vault, name, buried)
+    if not ledger.has(name) or tombstones.experiment_target((experiment := ledger.experiment(name)).id) in buried:
+        return
+    experiments.require_same(vault, experiment, publish=publish)
+    exchange = _Exchange(vault, experiment, repair=publish)
+    for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *names_in(exchange.folder / "runs")})):
+        moved.add(*counts)
+    moved.add(*exchange.lost())
+
+
+class _Exchange:
+    """One experiment's records, against one listing of the Vault. `repair` also restores finished runs' files."""
+
+    def __init__(self, vault: Vault, experiment: Experiment, *, repair: bool) -> None:
+        self.vault, self.repair = vault, repair
+        self.folder = vault.ledger.folder(experiment.name)
+        self.experiment_hash = hash_bytes((self.folder / "experiment.json").read_bytes())
+        self.prefix, self.files = experiments.records_prefix(experiment), experiments.files_prefix(experiment)
+        self.stored = vault.storage.list(self.prefix)
+        self.stored_runs: dict[str, set[str]] = defaultdict(set)
+        self.stored_lost = set()
+        for key in self.stored:
+            if match := re.fullmatch(r"runs/(\w+)/([\w.]+)", key.removeprefix(self.prefix)):
+                self.stored_runs[match[1]].add(match[2])
+            elif match := re.fullmatch(r"lost/(\w+\.json)", key.removeprefix(self.prefix)):
+                self.stored_lost.add(match[1])
+
+    def run(self, run_id: str) -> tuple[int, int]:
+        folder, prefix = self.folder / "runs" / run_id, f"{self.prefix}runs/{run_id}/"
+        there = self.stored_runs.get(run_id, set()).intersection(RECORDS)
+        here = set(names_in(folder)).intersection(RECORDS)
+        if "started.json" not in here | there or (here == there and not self.repair):
+            return 0, 0
+        records = {name: (folder / name).read_bytes() for name in here}
+        if here >= {"plan.json", "started.json"}:
+            check_run(records, self.experiment_hash, folder)
+        records |= {name: self.vault.read(prefix + name) for name in there - here}
+        run = check_run(records, self.experiment_hash, Path(self.vault.where(prefix)))
+        pushed, pulled = self._files(run, folder)
+        if "outcome.json" in here - there and (folder / LOG).exists():
+            self.vault.storage.upload(prefix + LOG, folder / LOG)
+        for name in RECORDS:
+            if name in here - there:
+                pushed += self.vault.storage.create(prefix + name, records[name])
+            elif name in there - here:
+                pulled += write_once(folder / name, records[name])
+        return pushed, pulled
+
+    def _files(self, run: Run, folder: Path) -> tuple[int, int]:
+        files = run_files(run)
+        not_there = set(absent(self.files, files, self.stored))
+        not_here = {path for path in files if not (folder / path).exists()}
+        to_push = {path: files[path] for path in not_there - not_here}
+        for path, file in to_push.items():
+            if hash_file(folder / path) != file:
+                raise damaged(folder / path, "fails its hash")
+        pushed = self.vault.put_files(self.files, folder, to_push, self.stored) if to_push else 0
+        return pushed, sum(_fetch_file(self.vault, self.files, {path: files[path]}, folder) for path in not_here)
+
+    def lost(self) -> tuple[int, int]:
+        folder, prefix = self.folder / "lost", f"{self.prefix}lost/"
+        here = set(names_in(folder))
+        for name in here - self.stored_lost:
+            read_record(folder / name, Lost)
+            self.vault.storage.create(prefix + name, (folder / name).read_bytes())
+        for name in self.stored_lost - here:
+            data = self.vault.read(prefix + name)
+            decode(data, Lost, self.vault.where(prefix + name))
+            write_once(folder / name, data)
+        return len(here - self.stored_lost), len(self.stored_lost - here)
+
+
+def _fetch_file(vault: Vault, prefix: str, files: Files, folder: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        vault.get_files(prefix, files, folder)
+        return True
+    return False
+
+
+def restore_file(vault: Vault, experiment: Experiment, run: Run, path: str) -> bool:
+    """Fetch one of a run's pinned files, if the Vault can be reached and has it."""
+    try:
+        folder = vault.ledger.run_folder(run)
+        return _fetch_file(vault, experiments.files_prefix(experiment), {path: run_files(run)[path]}, folder)
+    except Refusal as refusal:
+        if refusal.code != "E_STORAGE":
+            raise
+        return False
+
+
+def stored_log(vault: Vault, experiment: Experiment, run: Run) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError):
+        return vault.storage.read(f"{experiments.records_prefix(experiment)}runs/{run.id}/{LOG}")
+    return None

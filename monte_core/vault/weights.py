@@ -1,0 +1,79 @@
+"""Checkpoints and model folders, which move only when asked for."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from monte_core.api import Code, NoCredentials, Refusal
+from monte_core.evidence.history import STATE, Checkpoint
+from monte_core.evidence.records import Experiment, Files, ModelPin
+from monte_core.ledger.files import place_folder, scratch_folder
+from monte_core.ledger.hashing import differences
+from monte_core.ledger.records import damaged
+from monte_core.ledger.store import check_paths
+from monte_core.vault.experiments import files_prefix
+from monte_core.vault.objects import Vault, absent
+
+
+@contextlib.contextmanager
+def fetching(what: str) -> Iterator[None]:
+    """Without credentials, a fetch cannot tell a missing object from a forbidden one."""
+    try:
+        yield
+    except NoCredentials as error:
+        cause = f"{what} is not here, and either the Vault lacks it or it takes credentials to read: {error.cause}"
+        raise Refusal("E_NOT_FOUND", cause, error.fix) from error
+
+
+def listing(vault: Vault, experiment: Experiment) -> dict[str, int]:
+    return vault.storage.list(files_prefix(experiment))
+
+
+def is_stored(experiment: Experiment, files: Files, stored: dict[str, int]) -> bool:
+    return not absent(files_prefix(experiment), files, stored)
+
+
+def push(vault: Vault, experiment: Experiment, folder: Path, files: Files, *, link: bool) -> int:
+    """Upload what is missing, then check that every object is there. Returns how many were sent."""
+    prefix, stored = files_prefix(experiment), listing(vault, experiment)
+    if not (missing := absent(prefix, files, stored)):
+        return 0
+    for change in differences(folder, files, vault.ledger.index):
+        if any(change.startswith(f"{path} ") for path in missing):
+            raise damaged(folder, f"cannot be pushed: {change}")
+    sent = vault.put_files(prefix, folder, files, stored, link=link)
+    if missing := absent(prefix, files, listing(vault, experiment)):
+        raise Refusal("E_STORAGE", f"the Vault did not keep {', '.join(missing)}", f"monte push {experiment.name}")
+    return sent
+
+
+def ensure_checkpoint(
+    vault: Vault, experiment: Experiment, checkpoint: Checkpoint, *, state: bool, code: Code = "E_CORRUPT_STATE"
+) -> Path:
+    """The checkpoint's folder, fetched if need be and holding exactly the bytes that its run recorded."""
+    folder = vault.ledger.checkpoint_folder(checkpoint)
+    files = checkpoint.files if state else checkpoint.servable
+    if missing := {path: file for path, file in files.items() if not (folder / path).exists()}:
+        try:
+            with fetching(checkpoint.name):
+                vault.get_files(files_prefix(experiment), missing, folder)
+        except FileNotFoundError as error:
+            if not folder.exists():
+                fix = f"on the machine that has it, monte push {experiment.name} --checkpoint {checkpoint.name}"
+                raise Refusal("E_NOT_FOUND", f"{checkpoint.name} is neither here nor in the Vault", fix) from error
+    if changes := differences(folder, files, vault.ledger.index, ignore=None if state else STATE):
+        fix = f"restore it, or delete {folder} if the Vault has a copy"
+        raise Refusal(code, f"{checkpoint.name} fails its checksum: {', '.join(changes[:3])}", fix)
+    return folder
+
+
+def fetched_model_folder(vault: Vault, model: ModelPin) -> Path:
+    return vault.ledger.root / "models" / model.weights.removeprefix("sha256:")
+
+
+def fetch_model(vault: Vault, experiment: Experiment, model: ModelPin) -> None:
+    """Bring a model folder that another machine pushed. A missing one is `FileNotFoundError`."""
+    check_paths(list(model.files), f"the model of {experiment.name}")
+    with scratch_folder(fetched_model_folder(vault, model)) as folder, fetching(model.source):
+        vault.get_files(files_prefix(experiment), model.files, folder)
+        place_folder(folder, fetched_model_folder(vault, model))
