@@ -1,1 +1,22 @@
-"""A bundled monte plugin."""
+"""NeMo Gym environments and vLLM serving."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Plugin, hookimpl
+from monte_plugin_gym import machine
+
+
+@hookimpl
+def monte_environment_formats() -> Iterator[Plugin]:
+    yield Plugin(name="gym", summary="NeMo Gym benchmarks and resources servers", load="monte_plugin_gym.format:Gym")
+
+
+@hookimpl
+def monte_serving_stacks() -> Iterator[Plugin]:
+    yield Plugin(
+        name="vllm",
+        summary="A vLLM server on this machine's GPUs",
+        load="monte_plugin_gym.vllm:Vllm",
+        missing=lambda: None if machine.vllm_program() else f"no vllm program; {machine.INSTALL_VLLM}",
+        preference=lambda: 2 if machine.vllm_program() and machine.gpu_names() else 0,
+    )

@@ -1,0 +1,36 @@
+"""A frozen environment's `gym.json` and `config.yaml`. docs/gym.md describes them for other readers."""
+
+import json
+from pathlib import Path
+
+import attrs
+import yaml
+
+from monte_plugin_gym.blocks import Server
+
+
+@attrs.frozen(kw_only=True)
+class Layout:
+    servers: dict[str, Server]
+    agent: str
+    grader: str
+    """The agent itself, when it has no resources server."""
+    entry: str
+    """The server whose `/run` makes a rollout."""
+    key_env: list[str]
+    tools: bool
+    one_turn: bool
+    """A rollout is one reply and one call to the grader, so it needs no agent."""
+    regradable: bool
+
+    def write(self, folder: Path) -> None:
+        blocks = {name: server.block for name, server in self.servers.items()}
+        (folder / "config.yaml").write_text(yaml.safe_dump(blocks))
+        roles = attrs.asdict(self, filter=attrs.filters.exclude("servers"))
+        (folder / "gym.json").write_text(json.dumps(roles, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Layout":
+        blocks = yaml.safe_load((folder / "config.yaml").read_text())
+        servers = {name: Server.of(block) for name, block in blocks.items()}
+        return cls(servers=servers, **json.loads((folder / "gym.json").read_text()))

@@ -1,0 +1,141 @@
+"""Gym's own interpreter: installing it, and running the scripts of `inside/` in it."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Host, Json, Refusal
+
+# The scripts use Gym's internal launch mechanism, so they hold for this version only.
+GYM_VERSION = "0.7.0"
+_OLDEST_PYTHON = (3, 13, 14)
+_PYTHON_RANGE = ">=3.13.14,<3.14"
+_GIVE_PYTHON = "monte stack install gym --python PATH, with Python 3.13.14 or later"
+_SWITCHES = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "NEMO_GYM_EXTRA_ROOTS": "",
+    "NEMO_GYM_OTEL_ENABLED": "0",
+    # Compiling Gym's imports each time would more than double a start.
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONHOME": "",
+    "PYTHONPATH": "",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+
+@attrs.frozen
+class Runtime:
+    folder: Path
+
+    @classmethod
+    def find(cls, host: Host) -> "Runtime":
+        runtime = cls(host.stack_folder("gym"))
+        if not runtime.complete:
+            raise Refusal("E_REFUSAL", f"NeMo Gym {GYM_VERSION} is not installed here", "monte stack install gym")
+        return runtime
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "venv/bin/python"
+
+    @property
+    def marker(self) -> Path:
+        """Written last."""
+        return self.folder / f"nemo-gym-{GYM_VERSION}.installed"
+
+    @property
+    def complete(self) -> bool:
+        return self.marker.exists() and self.python.exists()
+
+    @property
+    def builtins(self) -> Path:
+        """site-packages, where Gym's wheel puts its benchmarks and servers."""
+        return next(self.folder.glob("venv/lib/python*/site-packages"))
+
+    def spawn(
+        self, script: str, job: Json, host: Host, *, cwd: Path, env: Mapping[str, str]
+    ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
+        """Run a script in the Gym root `cwd`. It reads `job` from its argument."""
+        path = host.scratch() / "job.json"
+        path.write_text(json.dumps(job))
+        argv = [str(self.python), "-P", str(Path(__file__).parent / "inside" / script), str(path)]
+        search = os.pathsep.join([str(self.python.parent), *os.get_exec_path()])
+        # Gym would move an unset HF_HOME into the working folder, and download everything again each time.
+        hub = os.environ.get("HF_HOME") or str(Path.home() / ".cache/huggingface")
+        return host.spawn(argv, cwd=cwd, env={**_SWITCHES, "PATH": search, "HF_HOME": hub, **env})
+
+
+def install(python: str | None, host: Host) -> None:
+    runtime = Runtime(host.stack_folder("gym"))
+    if python:
+        python = _checked(python)
+    if runtime.complete:
+        host.say(f"NeMo Gym {GYM_VERSION} is already installed; `monte stack remove gym` makes way for another")
+        return
+    # A virtual environment cannot be moved, so it is built in place.
+    shutil.rmtree(runtime.folder, ignore_errors=True)
+    runtime.folder.mkdir(parents=True)
+    try:
+        _install(runtime, python, host)
+    except BaseException:
+        shutil.rmtree(runtime.folder, ignore_errors=True)
+        raise
+
+
+def _install(runtime: Runtime, python: str | None, host: Host) -> None:
+    def succeeds(argv: Sequence[object]) -> bool:
+        # A private index's address may hold a password, which is otherwise kept from a child.
+        installer = {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "UV_", "CONDA_"))}
+        env = {**installer, **_SWITCHES, "UV_PYTHON_INSTALL_DIR": str(runtime.folder / "python")}
+        with host.spawn([str(word) for word in argv], env=env, cwd=runtime.folder) as process:
+            return process.wait() == 0
+
+    recipes = list(_venv_recipes(runtime.folder, python))
+    if not recipes:
+        raise Refusal("E_REFUSAL", "none of uv, micromamba and conda is on PATH to fetch a Python", _GIVE_PYTHON)
+    host.say("creating Gym's interpreter")
+    if not any(all(map(succeeds, recipe)) for recipe in recipes):
+        raise Refusal("E_REFUSAL", f"no interpreter could be made for Gym: {host.tail()}", _GIVE_PYTHON)
+    host.say(f"installing nemo-gym {GYM_VERSION} (about 1.2 GB)")
+    uv = shutil.which("uv")
+    pip = [uv, "pip", "install", "--python", runtime.python] if uv else [runtime.python, "-m", "pip", "install"]
+    imports = "import nemo_gym.cli.eval, nemo_gym.train_data_utils, responses_api_models.vllm_model.app"
+    if not (succeeds([*pip, f"nemo-gym=={GYM_VERSION}", "pip"]) and succeeds([runtime.python, "-c", imports])):
+        raise Refusal("E_REFUSAL", f"installing Gym failed: {host.tail()}", "monte stack install gym")
+    runtime.marker.touch()
+
+
+def _venv_recipes(folder: Path, python: str | None) -> Iterator[list[list[object]]]:
+    """Ways to make the virtual environment, best first. uv may be unable to download a Python where conda can."""
+    venv, prefix = folder / "venv", folder / "python"
+    if uv := shutil.which("uv"):
+        yield [[uv, "venv", "--no-project", "--clear", "--python", python or _PYTHON_RANGE, venv]]
+    if python:
+        yield [[python, "-m", "venv", "--clear", venv]]
+        return
+    for conda in filter(None, map(shutil.which, ("micromamba", "conda"))):
+        yield [
+            [conda, "create", "-y", "-p", prefix, "--override-channels", "-c", "conda-forge", f"python{_PYTHON_RANGE}"],
+            [prefix / "bin/python", "-m", "venv", "--clear", venv],
+        ]
+
+
+def _checked(python: str) -> str:
+    path = str(Path(shutil.which(python) or python).absolute())
+    try:
+        argv = [path, "-c", "import sys; print(*sys.version_info[:3])"]
+        version = tuple(map(int, subprocess.run(argv, capture_output=True, timeout=60, check=True).stdout.split()))
+    except (OSError, subprocess.SubprocessError, ValueError) as error:
+        raise Refusal("E_REFUSAL", f"{python} is not a Python that runs", _GIVE_PYTHON) from error
+    if version < _OLDEST_PYTHON:
+        raise Refusal("E_REFUSAL", f"Gym cannot run on Python {'.'.join(map(str, version))}", _GIVE_PYTHON)
+    return path
