@@ -38,8 +38,10 @@ def too_deep() -> BadRow:
 
 def check_utf8(text: str) -> str:
     """Files are decoded with `surrogateescape`, so that a bad byte is found at its row."""
-    if "\0" in text or (not text.isascii() and _SURROGATE.search(text)):
+    if not text.isascii() and _SURROGATE.search(text):
         raise BadRow("the file is not UTF-8 text", "save it as UTF-8; in Excel, Save As and then CSV UTF-8")
+    if "\0" in text:
+        raise BadRow("there is a NUL character, as in a file that is not UTF-8", "remove it, or save the file as UTF-8")
     return text
 
 

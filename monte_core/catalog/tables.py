@@ -1,5 +1,6 @@
 """Reading a file of any supported format as numbered rows of named cells."""
 
+import contextlib
 import csv
 import functools
 import itertools
@@ -37,8 +38,7 @@ def read_table(path: Path, known: Collection[str]) -> Numbered:
         raise Refusal("E_REFUSAL", f"monte cannot read {path}", f"save it as one of {', '.join(SUFFIXES)}")
     try:
         if suffix in (".csv", ".tsv"):
-            readings = [functools.partial(_delimited, path, separator) for separator in _SEPARATORS]
-            rows = _grid_rows(path, max(readings, key=lambda grid: _find_header(grid, known)[0]), known)
+            rows = _grid_rows(path, _best_reading(path, known), known)
         elif suffix == ".xlsx":
             rows = _workbook_rows(path, known)
         elif suffix in (".parquet", ".arrow"):
@@ -64,10 +64,21 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield cells.check_utf8(line)
 
 
-def _delimited(path: Path, separator: str) -> Iterator[list[str]]:
+def _best_reading(path: Path, known: Collection[str]) -> Grid:
+    readings = [functools.partial(_delimited, path, separator) for separator in _SEPARATORS]
+    grid = max(readings, key=lambda reading: _find_header(reading, known)[0])
+    # Spaces after a separator are padding only where both the header and the first row have them.
+    with contextlib.suppress(BadRow):
+        top = itertools.islice(filter(any, itertools.islice(grid(), _find_header(grid, known)[1] - 1, None)), 2)
+        if all(len(record) > 1 and record[1].startswith(" ") for record in top):
+            return functools.partial(grid, padded=True)
+    return grid
+
+
+def _delimited(path: Path, separator: str, *, padded: bool = False) -> Iterator[list[str]]:
     csv.field_size_limit(cells.MAX_ROW)
     with _open(path) as file:
-        reader = csv.reader(_lines(file), delimiter=separator, strict=True)
+        reader = csv.reader(_lines(file), delimiter=separator, skipinitialspace=padded, strict=True)
         line = 1
         try:
             for record in reader:

@@ -1,7 +1,10 @@
 """Mathematical equivalence through math-verify, written as a grader file for the `number` grader's worker."""
 
+import logging
+import math
 import re
 import signal
+from decimal import Decimal
 from typing import Any
 
 _CPU_SECONDS = 5
@@ -19,6 +22,8 @@ def fault_in_reference(text: str) -> str | None:
         return None
     if re.fullmatch(r"-?[\d.]+,\d+", text):
         return "may hold a decimal comma or a list"
+    if re.fullmatch(r"\d+([-/.])\d+\1\d+", text):
+        return "looks like a date"
     if not re.search(r"[\d\\$]", text) or not _parse_reference(text):
         return "is not a number or a formula"
     return None
@@ -34,7 +39,8 @@ def grade(task: dict[str, Any], answer: str) -> float:
     signal.signal(signal.SIGVTALRM, _interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     try:
-        given = _parse(_final(answer))
+        reply = _final(answer)
+        given = _parse(f"${reply}$" if _is_formula(reply) and re.search(r"[\\^a-z(]", reply) else reply)
         return float(math_verify.verify(expected, given, float_rounding=_places(expected), timeout_seconds=None))
     except _TooCostly:
         return 0.0
@@ -47,21 +53,22 @@ def _interrupt(*_: object) -> None:
 
 
 def _final(text: str) -> str:
-    """What follows `####`, as GSM8K marks its answers, with 1e3 and the minus sign spelled for math-verify."""
-    from decimal import Decimal
-
-    text = text.rpartition("\n#### ")[2].strip().replace("\u2212", "-")
+    """What follows `####`, as GSM8K marks its answers, with 1e3, +1, .5 and the minus sign spelled for math-verify."""
+    text = text.rpartition("\n#### ")[2].strip().replace("\u2212", "-").removeprefix("+")
+    text = re.sub(r"(?<![^\s$=-])\.(?=\d)", "0.", text)
     return _SCIENTIFIC.sub(lambda number: f"{Decimal(number[0]):f}", text)
 
 
 def _parse_reference(text: str) -> list[Any]:
-    is_prose = "$" in text or "\\boxed" in text or re.search(r"(?<![\\\w])[A-Za-z]{3,} ", text + " ")
-    return _parse(text if is_prose or _PLAIN.fullmatch(text) else f"${text}$")
+    return _parse(f"${text}$" if _is_formula(text) and not _PLAIN.fullmatch(text) else text)
+
+
+def _is_formula(text: str) -> bool:
+    """LaTeX with neither words around it nor the delimiters that math-verify looks for."""
+    return not re.search(r"[$\n]|\\boxed|\\[(\[]|(?<!\S)[A-Za-z]{2,}(?=[\s:.,]|$)", text)
 
 
 def _parse(text: str) -> list[Any]:
-    import logging
-
     import math_verify
 
     logging.getLogger("math_verify").setLevel(logging.CRITICAL)
@@ -70,8 +77,6 @@ def _parse(text: str) -> list[Any]:
 
 def _places(expected: list[Any]) -> int:
     """math-verify's six decimal places would make all small numbers equal."""
-    import math
-
     value = expected[0]
     small = getattr(value, "is_Number", False) and 1e-300 < abs(value) < 0.1
     return 5 - math.floor(math.log10(abs(value))) if small else 6

@@ -18,7 +18,7 @@ _LETTER = r"(?<![\w'’-])(?<!\w\.)([A-Z])(?![\w'’-]|\.\w)(?!(?<=[AI]) (?!(?:o
 _STATED = re.compile(
     rf"(?:(?i:answer|(?:correct|best|right) (?:option|choice))(?i:[\s*]+(?:is|would be))?|\\boxed)"
     rf"[\s:*$({{\[]*(?i:option |choice |\\text{{)?\(?(?:{_LETTER}|([a-z])(?=[).*\]}}]*\s*$))"
-    rf"(?P<hedge>[)*\]]*\s*(?:,|/|or|and)\s*\(?{_LETTER})?"
+    rf"(?P<hedge>[)*\]]*\s*(?:,|/|or|and)\s*\(?{_LETTER}(?! is))?"
 )
 _OPENING = re.compile(r"[\s*(\[]*([A-Za-z])\**(?:[)\]:\n]|\.\s)")
 
@@ -114,7 +114,7 @@ def _chosen(text: str) -> str:
         return alone[1].upper()
     if stated := list(_STATED.finditer(text)):
         return "" if stated[-1]["hedge"] else (stated[-1][1] or stated[-1][2]).upper()
-    letters = set(re.findall(_LETTER, text))
+    letters = set(re.findall(rf"(?<!not )(?<!n't ){_LETTER}", text))
     if opening := _OPENING.match(text):
         listed = re.findall(r"(?<!\w)([A-Z])[).:](?:\s|$)", text[opening.end() :])
         letters = {opening[1].upper(), *listed}
