@@ -1,1 +1,44 @@
-"""A bundled monte plugin."""
+"""Models in monte's own process: transformers serving, TRL training, and the demo that shows both."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Plugin, hookimpl
+
+_INSTALL = "pip install 'monte[local]'"
+_SERVING = ("torch", "transformers", "trl")
+_TRAINING = (*_SERVING, "accelerate", "datasets", "peft")
+
+
+@hookimpl
+def monte_serving_stacks() -> Iterator[Plugin]:
+    yield Plugin(
+        name="local",
+        summary="transformers, in this process, on a CPU, CUDA or MPS",
+        load=f"{__name__}.serving:LocalStack",
+        requires=_SERVING,
+        install=_INSTALL,
+        preference=lambda: 1,
+    )
+
+
+@hookimpl
+def monte_trainers() -> Iterator[Plugin]:
+    yield Plugin(
+        name="local",
+        summary="SFT, DPO, GRPO and distillation through TRL",
+        load=f"{__name__}.trainer:LocalTrainer",
+        requires=_TRAINING,
+        install=_INSTALL,
+        preference=lambda: 1,
+    )
+
+
+@hookimpl
+def monte_commands() -> Iterator[Plugin]:
+    yield Plugin(
+        name="demo",
+        summary="Post-train a small model on support tickets, from baseline to promotion",
+        load=f"{__name__}.demo:app",
+        requires=_TRAINING,
+        install=_INSTALL,
+    )

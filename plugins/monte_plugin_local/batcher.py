@@ -1,0 +1,135 @@
+"""Gathers concurrent chat calls into batches, and runs them on a thread so that the event loop stays free."""
+
+import asyncio
+import contextlib
+import gc
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from monte_core.api import Json, Refusal
+from monte_plugin_local.chat_format import Prompt
+from monte_plugin_local.devices import Device
+from monte_plugin_local.generation import Reply, generate
+from monte_plugin_local.models import context_length, describe_error, load_format, load_weights
+from monte_plugin_local.sampling import Sampling
+
+_MAX_PROMPT_TOKENS_A_BATCH = 16_384
+_QUIET_SECONDS = 0.01
+
+
+class Batcher:
+    def __init__(self, folder: Path, device: Device, batch_size: int) -> None:
+        try:
+            self._model = load_weights(folder, device.dtype).to(device.name)
+            self._format = load_format(folder, self._model)
+        except Exception as error:
+            cause = f"the model in {folder} cannot be loaded: {describe_error(error)}"
+            fix = "use a chat model that transformers can load, or serve it yourself with --serving command"
+            raise Refusal("E_SERVING", cause, fix) from error
+        self._batch_size = batch_size
+        self._waiting: dict[Reply, asyncio.Future[None]] = {}
+        self._arrived = asyncio.Event()
+        self._closed = threading.Event()
+        # A thread cannot be interrupted, and a whole batch can take minutes. One layer does not.
+        for layer in self._model.modules():
+            if isinstance(layer, GradientCheckpointingLayer):
+                layer.register_forward_pre_hook(self._stop_if_closed)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        thread = ThreadPoolExecutor(1, "monte-local")
+        work = asyncio.create_task(self._work(thread))
+        try:
+            yield
+        finally:
+            self._closed.set()
+            work.cancel()
+            thread.shutdown()
+            # Training may come next in this process, and needs the memory.
+            del self._model
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    async def chat(self, request: Json) -> Json:
+        prompt = Prompt.of(request, request)
+        reply = Reply(self._format.prompt_ids(prompt), Sampling.of(request))
+        if len(reply.prompt) >= (context := context_length(self._model)):
+            raise ValueError(f"the prompt has {len(reply.prompt)} tokens, and the model's context holds {context}")
+        done = self._waiting[reply] = asyncio.get_running_loop().create_future()
+        self._arrived.set()
+        try:
+            await done
+        finally:
+            self._waiting.pop(reply, None)
+        return self._completion(prompt, reply)
+
+    def _completion(self, prompt: Prompt, reply: Reply) -> Json:
+        choice = {"message": {"role": "assistant", "content": reply.text}, "finish_reason": reply.finish_reason}
+        if prompt.tools:
+            from monte_plugin_local.tool_calls import read_tool_calls
+
+            if message := read_tool_calls(self._format, reply.prompt, reply.ids, prompt.tools):
+                choice = {
+                    "message": message,
+                    "finish_reason": "tool_calls" if reply.finish_reason == "stop" else "length",
+                }
+        usage = {"prompt_tokens": len(reply.prompt), "completion_tokens": len(reply.ids)}
+        return {
+            "object": "chat.completion",
+            "choices": [{"index": 0, **choice}],
+            "usage": {**usage, "total_tokens": sum(usage.values())},
+        }
+
+    async def _work(self, thread: ThreadPoolExecutor) -> None:
+        while True:
+            if not self._waiting:
+                await self._arrived.wait()
+            # Let a burst of calls finish arriving.
+            while self._arrived.is_set():
+                self._arrived.clear()
+                await asyncio.sleep(_QUIET_SECONDS)
+            if batch := self._take_batch():
+                await asyncio.get_running_loop().run_in_executor(thread, self._answer, batch)
+
+    def _take_batch(self) -> dict[Reply, asyncio.Future[None]]:
+        """The oldest call, so that none starves, with its neighbours in order of length."""
+        oldest = next(iter(self._waiting), None)
+        batch: list[Reply] = []
+        for reply in sorted(self._waiting, key=lambda reply: len(reply.prompt)):
+            size = len(batch) + 1
+            if size > self._batch_size or size * len(reply.prompt) > _MAX_PROMPT_TOKENS_A_BATCH:
+                if oldest in batch:
+                    break
+                batch = []
+            batch.append(reply)
+        return {reply: self._waiting.pop(reply) for reply in batch}
+
+    def _answer(self, batch: dict[Reply, asyncio.Future[None]]) -> None:
+        try:
+            for reply in generate(self._model, self._format, list(batch)):
+                _settle(batch.pop(reply), None)
+        except Exception as error:
+            fix = "if memory ran out, add --serving-set batch_size=N with a smaller N, and --rebaseline"
+            for done in batch.values():
+                _settle(done, Refusal("E_SERVING", f"the model failed: {describe_error(error)}", fix))
+
+    def _stop_if_closed(self, *_: object) -> None:
+        if self._closed.is_set():
+            raise InterruptedError("serving has ended")
+
+
+def _settle(done: asyncio.Future[None], error: Exception | None) -> None:
+    def on_the_loop() -> None:
+        if done.cancelled():
+            return
+        if error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    done.get_loop().call_soon_threadsafe(on_the_loop)

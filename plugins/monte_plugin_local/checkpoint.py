@@ -1,0 +1,87 @@
+"""A checkpoint: a merged, servable folder, and in `state/` what the next chunk needs to continue exactly.
+
+transformers' own resuming is not used. It goes on silently without an optimizer file, lets stored settings
+override given ones, and can train a step too many. Here each chunk is a new Trainer that is handed three things:
+the trained weights, the optimizer's moments and the position in the rows.
+"""
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+import attrs
+import peft
+import safetensors.torch
+import torch
+
+from monte_core.api import Job, Refusal
+from monte_plugin_local.models import load_format, load_weights
+
+_ADAPTER, _OPTIMIZER, _POSITION = "adapter.safetensors", "optimizer.pt", "position.json"
+
+
+@attrs.frozen
+class Parent:
+    folder: Path
+    position: int
+
+    @classmethod
+    def of(cls, job: Job, *, lora: bool) -> "Parent | None":
+        """The checkpoint that the job continues, once it is known to be whole."""
+        if not (job.resume and job.parent):
+            return None
+        state = job.parent / "state"
+        fix = "start a new stage from its weights with --weights-from"
+        for name in (_OPTIMIZER, _POSITION, *[_ADAPTER] * lora):
+            if not (state / name).is_file():
+                raise Refusal("E_VERIFICATION", f"the parent checkpoint has no state/{name} to continue from", fix)
+        saved = json.loads((state / _POSITION).read_text())
+        if saved["step"] != job.start_step:
+            raise Refusal("E_VERIFICATION", f"the parent's state is of step {saved['step']}, not {job.start_step}", fix)
+        return cls(job.parent, saved["rows"])
+
+    def restore_weights(self, model: Any) -> None:
+        if isinstance(model, peft.PeftModel):
+            saved = safetensors.torch.load_file(self.folder / "state" / _ADAPTER)
+            for name, weight in _trained(model).items():
+                weight.copy_(saved[name])
+        else:
+            model.load_state_dict(load_weights(self.folder, "float32").state_dict())
+
+    def restore_optimizer(self, optimizer: Any) -> None:
+        moments = torch.load(self.folder / "state" / _OPTIMIZER, map_location="cpu", weights_only=True)
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+
+
+class Output:
+    """Made before training, since TRL edits the model's configs and tokenizer as it goes."""
+
+    def __init__(self, job: Job, model: Any) -> None:
+        self._job = job
+        self._chat = load_format(job.reference, model)
+        self._config, self._generation = copy.deepcopy((model.config, model.generation_config))
+
+    def write(self, model: Any, optimizer: Any, position: int) -> None:
+        state = self._job.output / "state"
+        state.mkdir(exist_ok=True)
+        torch.save(optimizer.state_dict()["state"], state / _OPTIMIZER)
+        if isinstance(model, peft.PeftModel):
+            safetensors.torch.save_file(_trained(model), state / _ADAPTER)
+            model = model.merge_and_unload()
+        if not all(weight.isfinite().all() for weight in model.parameters()):
+            raise Refusal("E_VERIFICATION", "training left weights that are not finite", "lower --set lr=RATE")
+
+        # Its own generation config is only checked, strictly, when saved; published ones often fail that check.
+        model.config, model.generation_config = self._config, type(self._generation)()
+        model.save_pretrained(self._job.output)
+        # So that whatever serves the folder stops where monte's eval did.
+        self._generation.eos_token_id = self._chat.stop_ids
+        self._generation._from_model_config = False
+        self._generation.to_json_file(self._job.output / "generation_config.json")
+        self._chat.tokenizer.save_pretrained(self._job.output)
+        (state / _POSITION).write_text(json.dumps({"step": self._job.end_step, "rows": position}))
+
+
+def _trained(model: Any) -> dict[str, torch.Tensor]:
+    return {name: weight.detach() for name, weight in model.named_parameters() if weight.requires_grad}

@@ -1,0 +1,164 @@
+"""Training one chunk, in this process or as one of accelerate's."""
+
+import gc
+import json
+import math
+import zlib
+from pathlib import Path
+from typing import Any
+
+import datasets
+import peft
+import torch
+import transformers
+
+from monte_core.api import Job, Json, Refusal
+from monte_plugin_local.checkpoint import Output, Parent
+from monte_plugin_local.devices import Device, find_device
+from monte_plugin_local.examples import Encoder
+from monte_plugin_local.lean_passes import logits_only_for_the_loss, share_prefixes
+from monte_plugin_local.methods import Method
+from monte_plugin_local.models import context_length, describe_error, load_format, load_weights
+from monte_plugin_local.rows import take_rows
+from monte_plugin_local.settings import Settings, read_settings
+
+# TRL's names for what is worth keeping, and ours.
+_METRICS = {
+    "loss": "loss",
+    "grad_norm": "grad_norm",
+    "entropy": "entropy",
+    "mean_token_accuracy": "token_accuracy",
+    "rewards/accuracies": "pair_accuracy",
+    "rewards/margins": "margin",
+    "reward": "reward",
+    "frac_reward_zero_std": "tied_groups",
+    "kl": "kl",
+    "completions/mean_length": "reply_tokens",
+}
+
+
+def train_chunk(job: Job, scratch: Path) -> None:
+    try:
+        with logits_only_for_the_loss():
+            _train(job, read_settings(job.algorithm, job.settings), scratch)
+    except Refusal:
+        raise
+    except Exception as error:
+        fix = "check that transformers can load the model; if memory ran out, lower --set micro_batch_size=N"
+        raise Refusal("E_VERIFICATION", f"training failed: {describe_error(error)}", fix) from error
+    finally:
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _train(job: Job, settings: Settings, scratch: Path) -> None:
+    steps = job.end_step - job.start_step
+    if steps < 1:
+        raise Refusal("E_VERIFICATION", f"step {job.end_step} has already been reached", "ask for --steps 1 or more")
+    seed = job.seed if settings.seed is None else settings.seed
+    device = find_device(settings.device, settings.dtype)
+    parent = Parent.of(job, lora=bool(settings.lora_rank))
+
+    # Every chunk builds its trainer on the stage's first weights, because TRL takes its reference from those.
+    # Weights that are trained stay in float32, where small updates are not rounded away.
+    model = load_weights(job.reference, device.dtype if settings.lora_rank else "float32")
+    output = Output(job, model)
+    chat = load_format(job.reference, model)
+    max_length = min(settings.max_length, context_length(model))
+    encoder = Encoder(chat=chat, algorithm=job.algorithm, max_length=max_length, sampling=job.sampling)
+    offsets, position = take_rows(
+        job.rows, encoder, seed=seed, position=parent.position if parent else 0, count=steps * settings.batch_size
+    )
+    share_prefixes(model)
+
+    watcher = _Watcher(job, settings, seed, parent)
+    rank = settings.lora_rank
+    trainer = Method(job=job, settings=settings, encoder=encoder, dtype=device.dtype).trainer(
+        {**_config(settings, device), "output_dir": str(scratch), "max_steps": steps, "seed": seed % 2**32},
+        model=model,
+        processing_class=chat.tokenizer,
+        train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, offsets))}),
+        peft_config=peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+        if rank
+        else None,
+        callbacks=[watcher],
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    if reference := getattr(trainer, "ref_model", None):
+        share_prefixes(reference)
+    if parent:
+        parent.restore_weights(trainer.model)
+    trainer.train()
+
+    watcher.check_outcome()
+    if trainer.is_world_process_zero():
+        output.write(trainer.model, trainer.optimizer, position)
+    trainer.accelerator.end_training()
+
+
+def _config(settings: Settings, device: Device) -> Json:
+    common = {"use_cpu": device.name == "cpu", "bf16": device.dtype == "bfloat16", "report_to": "none"}
+    share = settings.share(transformers.TrainingArguments(**common).world_size)
+    at_once = max(size for size in range(1, min(share, settings.micro_batch_size) + 1) if share % size == 0)
+    return {
+        **common,
+        "per_device_train_batch_size": at_once,
+        "gradient_accumulation_steps": share // at_once,
+        "learning_rate": settings.lr,
+        "lr_scheduler_type": "constant",
+        "train_sampling_strategy": "sequential",
+        "remove_unused_columns": False,
+        "activation_checkpointing": False,
+        "ddp_find_unused_parameters": False,
+        "dataloader_pin_memory": False,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+    }
+
+
+class _Watcher(transformers.TrainerCallback):  # type: ignore[misc]
+    """Makes each step depend on its absolute number alone, records it, and judges the chunk."""
+
+    def __init__(self, job: Job, settings: Settings, seed: int, parent: Parent | None) -> None:
+        self._job, self._settings, self._seed, self._parent = job, settings, seed, parent
+        self._step = job.start_step
+        self._learned = False
+
+    def on_train_begin(self, *_: Any, optimizer: Any, **__: Any) -> None:
+        if self._parent:
+            self._parent.restore_optimizer(optimizer)
+
+    def on_step_begin(self, args: Any, *_: Any, optimizer: Any, **__: Any) -> None:
+        self._step += 1
+        torch.manual_seed(zlib.crc32(f"{self._seed} {self._step} {args.process_index}".encode()))
+        warmth = min(1, (self._step - self._job.stage_start) / (self._settings.warmup_steps or 1))
+        self._rate = self._settings.lr * warmth
+        for group in optimizer.param_groups:
+            group["lr"] = self._rate
+
+    def on_log(self, args: Any, *_: Any, logs: Json, **__: Any) -> None:
+        if "loss" not in logs:
+            return
+        if not (math.isfinite(logs["loss"]) and math.isfinite(logs["grad_norm"])):
+            cause = f"the loss or its gradient is not finite at step {self._step}"
+            raise Refusal("E_VERIFICATION", cause, "lower --set lr=RATE")
+        self._learned |= logs["grad_norm"] > 0 and logs.get("frac_reward_zero_std") != 1
+        if args.process_index == 0:
+            values = {ours: logs.get(theirs) for theirs, ours in _METRICS.items()} | {"lr": self._rate}
+            line = {key: value for key, value in values.items() if value is not None and math.isfinite(value)}
+            with self._job.metrics.open("a") as metrics:
+                metrics.write(json.dumps({"step": self._step, **line}) + "\n")
+
+    def check_outcome(self) -> None:
+        if self._step != self._job.end_step:
+            raise Refusal(
+                "E_VERIFICATION", f"training ended at step {self._step}, not {self._job.end_step}", "launch again"
+            )
+        if not self._learned and self._job.algorithm == "grpo":
+            cause = "the chunk learned from nothing: in every group, all the replies got the same reward"
+            fix = "train more steps at once, raise group_size or temperature, or teach the format with sft first"
+            raise Refusal("E_VERIFICATION", cause, fix)
+        if not self._learned:
+            raise Refusal("E_VERIFICATION", "the chunk learned from nothing: every gradient was zero", "check the rows")

@@ -1,0 +1,74 @@
+"""`monte demo`: the whole loop, as the ordinary commands that a user would type."""
+
+import contextlib
+import itertools
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TICKETS = Path(__file__).with_name("banking77")
+QUEUES = "delivery,pin,refund,exchange,close,cancel,identity,duplicate"
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: monte demo")
+def demo(
+    context: typer.Context,
+    model: Annotated[str, typer.Option(help="A chat model: REPO[@REV] or a folder.")] = MODEL,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Teach a small model to route bank support tickets, claim the gain on a sealed test, and promote it."""
+    from monte_core import Workspace
+
+    root = Workspace().root
+    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
+    name = next(
+        name for name in names if not any((root / kind / name).exists() for kind in ("experiments", "promoted"))
+    )
+    promoted = root / "promoted" / name
+
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        for comment, commands in _script(name, model, promoted).items():
+            print(f"\n# {comment}")
+            for command in commands:
+                print(f"$ {shlex.join(['monte', *command])}", flush=True)
+                context.find_root().command.main(command, standalone_mode=False)
+        print(
+            "\nMuch of this gain is the model learning the answer format: the base model chats, and the exams allow"
+            f" four tokens.\nThe promoted model is in {promoted}\nTo try your own data: monte quickstart --help"
+        )
+    if as_json:
+        print(json.dumps({**Workspace().status(name), "promoted": str(promoted)}, indent=2))
+
+
+def _script(name: str, model: str, promoted: Path) -> dict[str, list[list[str]]]:
+    system = ["--system-file", str(TICKETS / "system.txt")]
+    grader = ["--grader", "label", "--grader-set", f"labels={QUEUES}"]
+    train, dev, test = (str(TICKETS / f"{split}.csv") for split in ("train", "dev", "test"))
+    exams = ["--visible", "demo-dev", "--sealed", "demo-test"]
+    recipe = ["--recipe", "sft", "--trainer", "local", "--source", "demo-train", "--from-base"]
+    return {
+        "Freeze the training rows and two exams. The tickets are a cut of PolyAI's Banking77 (CC BY 4.0).": [
+            ["dataset", "add", "--from-file", train, "--as", "demo-train", *system],
+            ["env", "add", "--eval", dev, "--as", "demo-dev", *system, *grader],
+            ["env", "add", "--eval", test, "--as", "demo-test", *system, *grader],
+        ],
+        "Fix what is measured: the model, a visible exam to steer by, a sealed one to claim on, and the sampling.": [
+            ["experiment", "init", name, "--model", model, *exams, "--max-tokens", "4", "--serving", "local"],
+        ],
+        "Score the base model. Its sealed score stays hidden until the claim.": [["eval", name, "--yes"]],
+        "Train two chunks of ten steps, and compare each checkpoint with the baseline on the visible exam.": [
+            ["loop", name, "--cycles", "2", "--steps", "10", *recipe, "--yes"],
+        ],
+        "Spend the experiment's one claim on the best checkpoint.": [["eval", name, "--claim", "--yes"]],
+        "Copy out the bytes that were evaluated, with their evidence. A claim that showed no gain is refused here.": [
+            ["promote", name, "--confirm", name, "--dest", str(promoted)],
+        ],
+        "The record stays in the data root.": [["status", name]],
+    }

@@ -1,0 +1,55 @@
+"""Makes TRL's training passes cheaper without changing what they compute."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from monte_core.api import Json
+from monte_plugin_local.prefix_tree import pack
+
+_ACTIVATION_BUDGET = 2 * 2**30
+_BYTES_A_HIDDEN_UNIT = 130
+"""Roughly what one float32 layer keeps for the backward pass, for each token."""
+
+
+@contextlib.contextmanager
+def logits_only_for_the_loss() -> Iterator[None]:
+    """TRL skips the positions that carry no loss only where Triton runs. The skipping itself works anywhere."""
+    with mock.patch("trl.trainer.utils._use_triton", lambda device: True, create=True):
+        yield
+
+
+def share_prefixes(model: Any) -> None:
+    """Run each padded batch as a prefix tree, and recompute activations only in a pass too large to keep them."""
+    backbone = model.base_model
+    padded_forward = backbone.forward
+    config = model.config.get_text_config()
+    layers = [layer for layer in backbone.modules() if isinstance(layer, GradientCheckpointingLayer)]
+    if model.supports_gradient_checkpointing:
+        model.activation_checkpointing_enable()
+
+    def run(inputs: Json) -> Any:
+        size = inputs["input_ids"].numel() * config.hidden_size * len(layers) * _BYTES_A_HIDDEN_UNIT
+        for layer in layers:
+            layer.gradient_checkpointing = model.supports_gradient_checkpointing and size > _ACTIVATION_BUDGET
+        return padded_forward(**inputs)
+
+    def forward(*args: Any, **inputs: Any) -> Any:
+        if args or inputs.get("use_cache"):
+            return padded_forward(*args, **inputs)
+        tokens, real = inputs["input_ids"], inputs["attention_mask"].bool()
+        tree = pack([row[keep].tolist() for row, keep in zip(tokens, real, strict=True)], model)
+        if tree is None:
+            return run(inputs)
+        output = run({**inputs, **tree.inputs})
+        places = torch.zeros_like(tokens)
+        places[real] = tokens.new_tensor([place for path in tree.places for place in path])
+        # Unlike indexing, this sums the gradients of a shared token in a fixed order, so that runs repeat exactly.
+        output.last_hidden_state = torch.nn.functional.embedding(places, output.last_hidden_state[0])
+        return output
+
+    backbone.forward = forward

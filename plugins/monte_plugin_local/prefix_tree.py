@@ -1,0 +1,56 @@
+"""A batch as one row of tokens: no padding, and whatever several sequences begin with is computed once.
+
+A mask lets each token see only its own sequence, so the results are those of the padded batch, up to rounding.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import torch
+
+from monte_core.api import Json
+
+# In these, one token reaches another only through attention that obeys a custom mask and position ids.
+ARCHITECTURES = ("gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+_MAX_TOKENS = 8192
+
+
+@attrs.frozen
+class PrefixTree:
+    inputs: Json
+    """The model's arguments."""
+    places: list[list[int]]
+    """For each sequence, where each of its tokens is in the row."""
+
+
+def pack(sequences: Sequence[Sequence[int]], model: Any) -> PrefixTree | None:
+    """None where the model cannot take a tree, or a padded batch would be cheaper."""
+    config = model.config
+    longest = max(map(len, sequences))
+    if config.model_type not in ARCHITECTURES or config._attn_implementation != "sdpa":
+        return None
+    if longest > (getattr(config, "sliding_window", None) or longest):
+        return None
+
+    nodes: dict[tuple[int, int, int], int] = {}
+    places = []
+    for sequence in sequences:
+        path = [-1]
+        for position, token in enumerate(sequence):
+            path.append(nodes.setdefault((path[-1], position, token), len(nodes)))
+        places.append(path[1:])
+
+    # A token costs about as much in the linear layers as attending to six times the hidden size does.
+    size, linear = len(nodes), 6 * config.hidden_size
+    if size > _MAX_TOKENS or size * (linear + size) > len(sequences) * longest * (linear + longest):
+        return None
+
+    visible = torch.zeros(size, size, dtype=torch.bool)
+    for path in places:
+        index = torch.tensor(path)
+        visible[index[:, None], index] = True
+    _, positions, tokens = torch.tensor(list(nodes), device=model.device).T
+    # A token comes after its ancestors in the row, so the lower triangle is what makes the mask causal.
+    mask = visible.tril_().to(model.device)[None, None]
+    return PrefixTree({"input_ids": tokens[None], "position_ids": positions[None], "attention_mask": mask}, places)

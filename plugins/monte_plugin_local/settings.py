@@ -1,0 +1,82 @@
+"""The `local` trainer's settings. The defaults suit a small model on a laptop."""
+
+import attrs
+from attrs.validators import ge, gt, optional
+
+from monte_core.api import Algorithm, Json, Refusal, structure_options
+from monte_plugin_local.devices import DeviceName, DtypeName
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    lr: float = attrs.field(validator=gt(0))
+    batch_size: int = attrs.field(default=8, validator=ge(1))
+    max_length: int = attrs.field(default=2048, validator=ge(1))
+    lora_rank: int = attrs.field(default=8, validator=ge(0))
+    seed: int | None = None
+    """None takes the experiment's."""
+    warmup_steps: int = attrs.field(default=0, validator=ge(0))
+    micro_batch_size: int = attrs.field(default=16, validator=ge(1))
+    """The most that one process takes in one pass. It changes memory use, and not what a step learns."""
+    device: DeviceName = "auto"
+    dtype: DtypeName = "auto"
+    processes: int | None = attrs.field(default=None, validator=optional(ge(1)))
+    """On each node. None is one for each GPU."""
+    python: str | None = None
+    """The interpreter of a launched job. None is monte's own."""
+
+    @property
+    def samples_a_row(self) -> int:
+        return 1
+
+    def share(self, processes: int) -> int:
+        """How many samples each process takes in a step."""
+        share, left_over = divmod(self.batch_size * self.samples_a_row, processes)
+        if left_over:
+            cause = f"batch_size={self.batch_size} cannot be shared evenly among {processes} processes"
+            raise Refusal("E_REFUSAL", cause, f"--set batch_size={(self.batch_size // processes + 1) * processes}")
+        return share
+
+
+@attrs.frozen(kw_only=True)
+class DpoSettings(Settings):
+    kl: float = attrs.field(default=0.1, validator=gt(0))
+
+
+@attrs.frozen(kw_only=True)
+class RolloutSettings(Settings):
+    temperature: float = attrs.field(default=1.0, validator=gt(0))
+    max_tokens: int | None = attrs.field(default=None, validator=optional(ge(1)))
+    """None takes the deciding exam's."""
+
+
+@attrs.frozen(kw_only=True)
+class GrpoSettings(RolloutSettings):
+    batch_size: int = attrs.field(default=4, validator=ge(1))
+    group_size: int = attrs.field(default=8, validator=ge(2))
+    kl: float = attrs.field(default=0.0, validator=ge(0))
+
+    @property
+    def samples_a_row(self) -> int:
+        return self.group_size
+
+
+@attrs.frozen(kw_only=True)
+class DistillSettings(RolloutSettings):
+    teacher: str | None = None
+
+
+# The class, and the learning rates with and without LoRA.
+_METHODS: dict[Algorithm, tuple[type[Settings], float, float]] = {
+    "sft": (Settings, 1e-3, 5e-5),
+    "dpo": (DpoSettings, 2e-4, 5e-6),
+    "grpo": (GrpoSettings, 2e-4, 5e-6),
+    "distill": (DistillSettings, 3e-4, 2e-5),
+}
+
+
+def read_settings(algorithm: Algorithm, given: Json) -> Settings:
+    cls, lora_rate, full_rate = _METHODS[algorithm]
+    owner = f"the local trainer's {algorithm}"
+    settings = structure_options(cls, {"lr": lora_rate, **given}, owner)
+    return settings if settings.lora_rank or "lr" in given else attrs.evolve(settings, lr=full_rate)

@@ -1,0 +1,139 @@
+"""The batching tricks, against plain transformers on one sequence at a time."""
+
+import pytest
+
+from monte_plugin_local.chat_format import ChatFormat
+from support.tiny_model import build_tiny_tokenizer
+
+pytestmark = pytest.mark.heavy
+
+SHARED = list(range(20, 50))
+PROMPTS = [[*SHARED, *tail] for tail in ([60, 61, 62, 63], [60, 70], [80, 61, 62, 90, 91, 92, 93], [60, 70], [60])]
+PACKED = ["gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3"]
+# The window is shorter than a prompt, or is outgrown while generating; positions are learned; a layer is a convolution.
+AWKWARD = [
+    ("mistral", {"sliding_window": 8}),
+    ("gemma3_text", {"sliding_window": 38, "layer_types": ["sliding_attention", "full_attention"]}),
+    ("gpt2", {}),
+    ("lfm2", {"layer_types": ["conv", "full_attention"]}),
+]
+
+
+def random_model(kind, **changes):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "head_dim": 16, "vocab_size": 271}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    tokens = {"pad_token_id": 2, "bos_token_id": 0, "eos_token_id": 1}
+    config = AutoConfig.for_model(kind, **sizes, **heads, **tokens, initializer_range=0.5, **changes)
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+def replies(model, samplings, prompts=PROMPTS):
+    from monte_plugin_local.generation import Reply, generate
+    from monte_plugin_local.sampling import Sampling
+
+    batch = [Reply(prompt, Sampling(**sampling)) for prompt, sampling in zip(prompts, samplings, strict=True)]
+    assert len(list(generate(model, ChatFormat(build_tiny_tokenizer()), batch))) == len(batch)
+    return [reply.ids for reply in batch]
+
+
+def plain(model, prompt, limit, **options):
+    import torch
+
+    output = model.generate(torch.tensor([prompt]), max_new_tokens=limit, eos_token_id=[1, 3], **options)
+    return output[0, len(prompt) :].tolist()
+
+
+def test_every_packed_architecture_is_checked_here():
+    from monte_plugin_local.prefix_tree import ARCHITECTURES
+
+    assert list(ARCHITECTURES) == PACKED
+
+
+@pytest.mark.parametrize(("kind", "changes"), [*((kind, {}) for kind in PACKED), *AWKWARD])
+def test_a_batch_gives_the_tokens_of_plain_generation(kind, changes):
+    model, limits = random_model(kind, **changes), [9, 2, 9, 5, 1]
+
+    batched = replies(model, [{"max_tokens": limit} for limit in limits])
+
+    assert batched == [plain(model, prompt, limit) for prompt, limit in zip(PROMPTS, limits, strict=True)]
+
+
+@pytest.mark.parametrize("kind", PACKED)
+def test_a_prefix_tree_computes_each_token_once_and_gives_the_padded_batchs_gradients(kind):
+    import torch
+
+    from monte_plugin_local.lean_passes import share_prefixes
+
+    width = max(map(len, PROMPTS))
+    tokens = torch.tensor([prompt + [2] * (width - len(prompt)) for prompt in PROMPTS])
+    batch = {
+        "input_ids": tokens,
+        "attention_mask": (tokens != 2).long(),
+        "labels": tokens.masked_fill(tokens == 2, -100),
+    }
+    padded, packed, embedded = random_model(kind), random_model(kind), []
+    share_prefixes(packed)
+    packed.get_input_embeddings().register_forward_pre_hook(lambda _, args: embedded.append(args[0].numel()))
+
+    for model in (padded, packed):
+        model(**batch, use_cache=False).loss.backward()
+
+    assert embedded == [len(SHARED) + 4 + 1 + 7]
+    for ours, theirs in zip(packed.parameters(), padded.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_a_large_pass_recomputes_its_activations_and_learns_the_same(monkeypatch):
+    import torch
+
+    from monte_plugin_local import lean_passes
+
+    def gradient_and_passes():
+        model, passes, tokens = random_model("llama").train(), [], torch.tensor(PROMPTS[:1])
+        lean_passes.share_prefixes(model)
+        model.model.layers[0].input_layernorm.register_forward_hook(lambda *_: passes.append(1))
+        model(input_ids=tokens, attention_mask=torch.ones_like(tokens), labels=tokens, use_cache=False).loss.backward()
+        return model.get_input_embeddings().weight.grad, len(passes)
+
+    kept, once = gradient_and_passes()
+    monkeypatch.setattr(lean_passes, "_ACTIVATION_BUDGET", 0)
+    recomputed, twice = gradient_and_passes()
+
+    assert (once, twice) == (1, 2)
+    assert torch.equal(kept, recomputed)
+
+
+def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_batch():
+    model = random_model("llama")
+    samplings = [{"max_tokens": 8, "temperature": 2, "seed": seed} for seed in range(5)]
+
+    together = replies(model, samplings)
+
+    assert together == [replies(model, [one], [prompt])[0] for one, prompt in zip(samplings, PROMPTS, strict=True)]
+    assert PROMPTS[1] == PROMPTS[3]
+    assert together[1] != together[3]
+
+
+@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1.0}])
+def test_the_narrowest_filter_makes_sampling_greedy(narrow):
+    model = random_model("llama")
+
+    assert replies(model, [{"max_tokens": 6, "temperature": 3, **narrow}] * 5) == replies(
+        model, [{"max_tokens": 6}] * 5
+    )
+
+
+def test_penalties():
+    model, prompt = random_model("llama"), PROMPTS[0]
+
+    def reply(**sampling):
+        return replies(model, [{"max_tokens": 60, **sampling}], [prompt])[0]
+
+    assert reply(repetition_penalty=1.7) == plain(model, prompt, 60, repetition_penalty=1.7) != reply()
+    assert len(set(reply())) < len(reply())
+    for penalised in (reply(presence_penalty=100), reply(frequency_penalty=100)):
+        assert len(set(penalised)) == len(penalised)

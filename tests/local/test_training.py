@@ -1,0 +1,240 @@
+"""The `local` trainer as the core sees it: one `Job` at a time."""
+
+import http.server
+import json
+import math
+import shutil
+import threading
+
+import attrs
+import pytest
+
+from monte_core.api import Job, LauncherInfo, Recipe, Refusal, SourceInfo
+from monte_plugin_local.trainer import LocalTrainer
+from support.tiny_model import build_tiny_model
+
+pytestmark = pytest.mark.heavy
+
+METHODS = ["sft", "dpo", "grpo", "distill"]
+ROWS = 10
+
+
+class Grader(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.asked.append(asked)
+        self.send_response(500 if self.path == "/broken" else 200)
+        self.end_headers()
+        self.wfile.write(
+            json.dumps({"reward": 0 if self.path == "/flat" else sum(asked["text"].encode()) % 7}).encode()
+        )
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def grader():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Grader) as server:
+        server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    return build_tiny_model(tmp_path_factory.mktemp("teacher"), seed=1)
+
+
+def row(algorithm, number, text="ticket"):
+    messages = [{"role": "system", "content": "Answer yes or no."}, {"role": "user", "content": f"{text} {7**number}"}]
+    answer = [{"role": "assistant", "content": "yes" * (1 + number % 3)}] if algorithm == "sft" else []
+    return {"id": f"row-{number}", "messages": messages + answer, "chosen": "yes", "rejected": "no"}
+
+
+@pytest.fixture
+def train(tiny, teacher, grader, tmp_path_factory):
+    """Runs a job and returns it. `after` is the job to continue, and other keywords are settings."""
+
+    class Host:
+        def scratch(self):
+            return tmp_path_factory.mktemp("scratch")
+
+    def run(algorithm, steps, *, after=None, rows=None, changes=None, **settings):
+        folder = tmp_path_factory.mktemp("job")
+        rows = rows or [row(algorithm, number) for number in range(ROWS)]
+        (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        (folder / "output").mkdir()
+        extra = {"grpo": {"group_size": 2, "kl": 0.1}, "distill": {"teacher": "teacher"}}.get(algorithm, {})
+        source = SourceInfo(name="rows@1", kind="sft", rows=len(rows))
+        recipe = Recipe(algorithm=algorithm, settings={"batch_size": 4, "lr": 1e-3, **extra, **settings})
+        start = after.end_step if after else 0
+        job = Job(
+            algorithm=algorithm,
+            settings=after.settings if after else LocalTrainer().resolve(recipe, source),
+            source=source,
+            rows=folder / "rows.jsonl",
+            start_step=start,
+            end_step=start + steps,
+            stage_start=0,
+            resume=bool(after),
+            seed=0,
+            sampling={"max_tokens": 3},
+            launcher=LauncherInfo(name="process", in_process=True),
+            base_model=tiny,
+            parent=after.output if after else None,
+            reference=tiny,
+            teacher=teacher,
+            output=folder / "output",
+            metrics=folder / "metrics.jsonl",
+            grader_url=grader.url,
+        )
+        job = attrs.evolve(job, **changes or {})
+        LocalTrainer().train(job, Host())
+        return job
+
+    return run
+
+
+def distance(one, other):
+    from safetensors.torch import load_file
+
+    ours, theirs = (load_file(folder / "model.safetensors") for folder in (one, other))
+    assert ours.keys() == theirs.keys()
+    return max((ours[name] - theirs[name]).abs().max().item() for name in ours)
+
+
+def metrics(*jobs):
+    return [json.loads(line) for job in jobs for line in job.metrics.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+@pytest.mark.parametrize("algorithm", METHODS)
+def test_three_steps_continued_to_seven_are_seven_unbroken_steps(train, tiny, algorithm, lora_rank, capfd):
+    # Seven steps of four rows pass twice over the end of the ten rows.
+    settings = {"lora_rank": lora_rank, "warmup_steps": 5, "micro_batch_size": 2 if lora_rank else 16}
+    unbroken = train(algorithm, 7, **settings)
+    first = train(algorithm, 3, **settings)
+    second = train(algorithm, 4, after=first)
+
+    assert distance(second.output, unbroken.output) == 0
+    assert distance(second.output, first.output) > 1e-4
+    assert distance(first.output, tiny) > 1e-4
+    assert metrics(first, second) == metrics(unbroken)
+    assert [line["step"] for line in metrics(unbroken)] == [1, 2, 3, 4, 5, 6, 7]
+    assert [line["lr"] for line in metrics(second)] == pytest.approx([8e-4, 1e-3, 1e-3, 1e-3])
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+def test_the_reference_is_the_start_of_the_stage_in_every_chunk(train, lora_rank):
+    """While the model equals its reference, DPO's loss is log 2 and the KL is 0."""
+    first = train("dpo", 3, lora_rank=lora_rank)
+    new_stage = {"parent": first.output, "reference": first.output, "start_step": 3, "end_step": 5, "stage_start": 3}
+
+    assert metrics(first)[0]["loss"] == pytest.approx(math.log(2), abs=1e-5)
+    assert metrics(train("dpo", 1, after=first))[0]["loss"] < math.log(2) - 0.01
+
+    grpo = train("grpo", 2, lora_rank=lora_rank, changes=new_stage)
+    continued = train("grpo", 1, after=grpo, changes={"reference": first.output, "stage_start": 3})
+
+    assert metrics(grpo)[0]["kl"] == pytest.approx(0, abs=1e-7)
+    assert metrics(continued)[0]["kl"] > 1e-5
+
+
+def test_a_step_is_the_same_however_it_is_divided(train):
+    whole, divided = (metrics(train("sft", 3, micro_batch_size=size)) for size in (4, 1))
+
+    for key in ("loss", "grad_norm"):
+        assert [line[key] for line in divided] == pytest.approx([line[key] for line in whole], rel=1e-4)
+
+
+def test_the_first_loss_is_plain_cross_entropy_on_the_answers(train, tiny):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(tiny), AutoTokenizer.from_pretrained(tiny)
+    rows, losses = [row("sft", number) for number in range(4)], []
+    for *prompt, answer in (one["messages"] for one in rows):
+        ids = tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"]
+        target = tokenizer.encode(answer["content"] + "<|end|>", add_special_tokens=False)
+        logits = model(torch.tensor([ids + target])).logits[0, len(ids) - 1 : -1]
+        losses += torch.nn.functional.cross_entropy(logits, torch.tensor(target), reduction="none").tolist()
+
+    assert metrics(train("sft", 1, rows=rows))[0]["loss"] == pytest.approx(sum(losses) / len(losses), rel=1e-5)
+
+
+def test_an_epoch_takes_each_usable_row_once_in_an_order_set_by_the_seed(train, grader):
+    rows = [row("grpo", number, "x" * 200 if number in (2, 5) else "ticket") for number in range(ROWS)]
+
+    def order(**settings):
+        grader.asked.clear()
+        train("grpo", 8, rows=rows, batch_size=1, max_length=100, **settings)
+        return [asked["task_id"] for asked in grader.asked[::2]]
+
+    usual, other = order(), order(seed=1)
+
+    assert sorted(usual) == sorted(other) == [f"row-{number}" for number in (0, 1, 3, 4, 6, 7, 8, 9)]
+    assert usual != other
+
+
+def test_distillation_moves_the_student_towards_the_teacher(train):
+    losses = [line["loss"] for line in metrics(train("distill", 20, lora_rank=0))]
+
+    assert sum(losses[-5:]) < 0.8 * sum(losses[:5])
+
+
+def test_a_teacher_with_another_tokenizer_is_refused(train, teacher, tmp_path):
+    file = shutil.copytree(teacher, tmp_path / "other") / "tokenizer.json"
+    tokenizer = json.loads(file.read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
+    file.write_text(json.dumps(tokenizer))
+
+    with pytest.raises(Refusal, match="teacher's tokenizer differs"):
+        train("distill", 1, changes={"teacher": file.parent})
+
+
+@pytest.mark.parametrize("algorithm", METHODS)
+def test_a_chunk_with_every_answer_cut_off_fails(train, algorithm):
+    with pytest.raises(Refusal, match="E_VERIFICATION: none of the 10 rows has anything to learn within 5 tokens"):
+        train(algorithm, 2, max_length=5)
+
+
+@pytest.mark.parametrize(("path", "cause"), [("/flat", "learned from nothing"), ("/broken", "gave no reward")])
+def test_grpo_fails_without_rewards_to_compare(train, grader, path, cause):
+    with pytest.raises(Refusal, match=f"E_VERIFICATION: .*{cause}"):
+        train("grpo", 2, changes={"grader_url": grader.url + path})
+
+
+def test_a_loss_that_is_not_finite_fails(train):
+    with pytest.raises(Refusal, match=r"E_VERIFICATION: .*not finite"):
+        train("sft", 4, lr=1e30)
+
+
+@pytest.mark.parametrize("name", ["optimizer.pt", "adapter.safetensors", "position.json"])
+def test_a_parent_with_missing_state_is_not_continued(train, name):
+    first = train("sft", 1)
+    (first.output / "state" / name).unlink()
+
+    with pytest.raises(Refusal, match=f"E_VERIFICATION: .*state/{name}"):
+        train("sft", 1, after=first)
+
+
+def test_no_step_is_added_to_a_target_already_reached(train):
+    with pytest.raises(Refusal, match="step 1 has already been reached"):
+        train("sft", 0, after=train("sft", 1))
+
+
+def test_the_output_differs_from_the_base_only_in_weights_and_where_it_stops(train, tiny):
+    output = train("sft", 1).output
+
+    def read(folder, name):
+        return json.loads((folder / name).read_text())
+
+    assert {path.name for path in output.iterdir()} == {path.name for path in tiny.iterdir()} | {"state"}
+    assert read(output, "config.json") == read(tiny, "config.json")
+    assert read(output, "tokenizer.json") == read(tiny, "tokenizer.json")
+    assert read(output, "generation_config.json")["eos_token_id"] == [1, 3]
+    assert read(output, "generation_config.json")["temperature"] == 1.5
