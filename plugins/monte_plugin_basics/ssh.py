@@ -41,7 +41,7 @@ class SshMachine:
             key_files=tuple(Path(expand(name)).expanduser() for name in found.get("identityfile", ())),
             agent=_agent(expand(first.get("identityagent", "SSH_AUTH_SOCK"))),
             proxy=proxy,
-            host_keys=_known_keys(known_as, f"{first['userknownhostsfile']} {first['globalknownhostsfile']}"),
+            host_keys=_known_keys(known_as, first["userknownhostsfile"], first["globalknownhostsfile"]),
         )
         return [Machine(id=self.host, state="active", address=address)]
 
@@ -69,9 +69,9 @@ def _agent(setting: str) -> str | None:
     return None if setting == "none" else str(Path(setting).expanduser())
 
 
-def _known_keys(name: str, files: str) -> tuple[str, ...]:
+def _known_keys(name: str, *settings: str) -> tuple[str, ...]:
     # `ssh -G` joins the files with spaces and quotes none.
-    paths = [Path(file).expanduser() for file in re.split(r" (?=[/~])", files)]
+    paths = [Path(file).expanduser() for files in settings for file in re.split(r" (?=[/~])", files)]
     found = [_run("ssh-keygen", "-F", name, "-f", str(path)).stdout for path in paths if path.is_file()]
     lines = [line for text in found for line in text.splitlines() if not line.startswith(("#", "@"))]
     return tuple(" ".join(line.split()[1:3]) for line in lines)

@@ -1,0 +1,189 @@
+"""Renting a box, finding it again and ending it. A machine is ours only if it carries a tag that is on record."""
+
+import contextlib
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import attrs
+
+from monte_core.api import Address, BoxProvider, CloudProvider, Json, Machine, Offer, Order, Refusal, nearest
+from monte_core.catalog.site import Site
+from monte_core.ledger.locks import hold, is_held
+from monte_core.ledger.records import now, write_record
+from monte_core.remote.boot import boot_script
+from monte_core.remote.boxes import Box, BoxRecord, Seen, State, known_boxes, open_boxes, read_box
+
+POLL = 3.0
+SETTLE = 90.0
+"""Seconds that a launch with an unknown result may take to show in the provider's listing."""
+BOOT = 1800.0
+END = 600.0
+
+
+def provider_of(site: Site, record: BoxRecord) -> BoxProvider:
+    provider: BoxProvider = site.registry.build("box", record.provider, record.options)
+    return provider
+
+
+def cloud_named(site: Site, name: str, options: Json) -> CloudProvider:
+    if not hasattr(site.registry.load("box", name), "launch"):
+        raise Refusal("E_BOX", f"the provider {name} rents no machines", "monte box add HOST")
+    provider: CloudProvider = site.registry.build("box", name, options)
+    return provider
+
+
+def choose_offer(offers: list[Offer], name: str | None, region: str | None) -> tuple[Offer, str]:
+    """Without a name, the cheapest machine with one GPU."""
+    if name and name not in (names := [offer.name for offer in offers]):
+        raise Refusal("E_BOX", f"no box type is named {name!r}", f"{nearest(name, names)}; monte box types")
+    for offer in sorted(offers, key=lambda offer: offer.price):
+        regions = [free for free in offer.regions if region in (None, free)]
+        if regions and (offer.name == name if name else offer.gpus == 1):
+            return offer, regions[0]
+    raise no_capacity(offers, f"{name or 'a box with one GPU'}{f' in {region}' if region else ''}")
+
+
+def no_capacity(offers: list[Offer], wanted: str) -> Refusal:
+    free = sorted((offer for offer in offers if offer.regions), key=lambda offer: offer.price)
+    listing = "; ".join(f"{offer.name} at ${offer.price:.2f}/h in {', '.join(offer.regions)}" for offer in free)
+    fix = f"monte box up --type {free[0].name}" if free else "try again later: monte box types"
+    return Refusal("E_BOX", f"there is no capacity for {wanted}. Available now: {listing or 'nothing'}", fix)
+
+
+@contextlib.contextmanager
+def recorded(site: Site, record: BoxRecord) -> Iterator[Box]:
+    """Put a new box on record. Until the block ends, nobody concludes that its launch came to nothing."""
+    home = site.root / "boxes" / record.tag
+    with contextlib.ExitStack() as launching:
+        with hold(site.root / "boxes" / "lock", patience=60):
+            if record.name in (box.name for box in open_boxes(site)):
+                raise Refusal("E_BOX", f"there is already a box named {record.name}", f"monte box up {record.name}")
+            launching.enter_context(hold(home / "lock"))
+            write_record(home / "box.json", record)
+        yield read_box(home)
+
+
+def launch(site: Site, provider: CloudProvider, box: Box) -> Box:
+    from monte_core.remote.connection import own_key
+
+    record, rental = box.record, box.record.rental
+    assert rental
+    try:
+        with hold(site.root / "boxes" / "lock", patience=60):
+            public_key = own_key(site.root / "boxes" / "key")
+        script = boot_script(
+            tag=record.tag,
+            terminator=provider.terminator(record.tag),
+            folder=record.folder,
+            port=provider.port,
+            idle=rental.idle_minutes * 60,
+            lifetime=rental.lifetime_hours * 3600,
+        )
+        instance = provider.launch(
+            Order(
+                tag=record.tag,
+                name=record.name,
+                offer=rental.offer,
+                region=rental.region,
+                public_key=public_key,
+                boot_script=script,
+            )
+        )
+    except Refusal:
+        shutil.rmtree(box.home)
+        # Capacity that was on offer a moment ago may have gone.
+        choose_offer(provider.offers(), rental.offer, rental.region)
+        raise
+    if not instance:
+        site.console.warn("the launch got no clear answer, so monte looks for its tag and does not ask again")
+    return box.note(Seen(state="requested", since=now(), instance=instance))
+
+
+def observe(box: Box, machines: list[Machine]) -> tuple[Box, Machine | None]:
+    """Bring the record into line with a listing."""
+    box = read_box(box.home)
+    if not box.record.rental:
+        return box, machines[0] if machines else None
+    mine = [machine for machine in machines if machine.tag == box.record.tag]
+    machine = min(mine, key=lambda machine: machine.state == "ended", default=None)
+    waited = (datetime.now(UTC) - datetime.fromisoformat(box.seen.since)).total_seconds()
+    state: State = "ended"
+    if machine:
+        state = machine.state
+    elif any(other.id == box.seen.instance and other.state != "ended" for other in machines):
+        state = "foreign"
+    elif box.state == "requested" and (waited < SETTLE or is_held(box.home / "lock")):
+        state = "requested"
+    if state != box.state:
+        box = box.note(Seen(state=state, since=now(), instance=machine.id if machine else box.seen.instance))
+    return box, machine
+
+
+def look(site: Site, box: Box) -> tuple[Box, Machine | None]:
+    return observe(box, provider_of(site, box.record).machines())
+
+
+def refresh(site: Site) -> dict[str, Machine | Refusal | None]:
+    """Ask after every box that may be billing, by tag. One that seemed to end may turn up within its lifetime."""
+    listings: dict[str, list[Machine] | Refusal] = {}
+    found: dict[str, Machine | Refusal | None] = {}
+    for box in known_boxes(site):
+        if box.state == "ended" and not (box.latest_end and datetime.now(UTC) < box.latest_end):
+            continue
+        key = json.dumps([box.record.provider, box.record.options], sort_keys=True)
+        if key not in listings:
+            try:
+                listings[key] = provider_of(site, box.record).machines()
+            except Refusal as refusal:
+                listings[key] = refusal
+        listing = listings[key]
+        found[box.record.tag] = listing if isinstance(listing, Refusal) else observe(box, listing)[1]
+    return found
+
+
+def address_of(site: Site, box: Box, machine: Machine | None) -> Address:
+    _refuse_foreign(box)
+    if not (machine and machine.address) or box.state in ("ending", "ended"):
+        raise Refusal("E_BOX", f"box {box.name} is {box.state}", f"monte box up {box.name}")
+    own = (site.root / "boxes" / "key",) if box.record.rental else ()
+    return attrs.evolve(machine.address, key_files=(*own, *machine.address.key_files))
+
+
+def wait_until_active(site: Site, box: Box) -> tuple[Box, Machine | None]:
+    deadline, told = time.monotonic() + BOOT, None
+    while True:
+        box, machine = look(site, box)
+        if box.state not in ("requested", "booting") and (box.state != "active" or (machine and machine.address)):
+            return box, machine
+        if time.monotonic() > deadline:
+            cause = f"box {box.name} is still {box.state} after {BOOT / 60:g} minutes, and may be billing"
+            raise Refusal("E_BOX", cause, f"monte box up {box.name} to wait longer, or monte box down {box.name}")
+        if told != box.state:
+            site.console.say(f"box {box.name} is {(told := box.state)}")
+        time.sleep(POLL)
+
+
+def terminate(site: Site, box: Box) -> Box:
+    """Return only when the provider lists it as ended, or no longer lists it."""
+    provider, deadline = provider_of(site, box.record), time.monotonic() + END
+    assert isinstance(provider, CloudProvider)
+    while True:
+        box, machine = observe(box, provider.machines())
+        _refuse_foreign(box)
+        if box.state == "ended":
+            return box
+        if time.monotonic() > deadline:
+            cause = f"{box.record.provider} has not confirmed the end of box {box.name}, so it may still be billing"
+            raise Refusal("E_BOX", cause, f"monte box down {box.name}")
+        if machine and box.state != "ending":
+            provider.terminate(machine.id)
+        time.sleep(POLL)
+
+
+def _refuse_foreign(box: Box) -> None:
+    if box.state == "foreign":
+        cause = f"instance {box.seen.instance} does not carry the tag of box {box.name}, so it is foreign to monte"
+        raise Refusal("E_BOX", cause, f"it is still billing: end it in {box.record.provider}'s console")

@@ -1,0 +1,93 @@
+"""Installs a release on a box. The box's own Python runs it, so it needs only the standard library of 3.8.
+
+    FOLDER/runtime/       the dependencies, unless a Python that has them was named
+    FOLDER/releases/ID/   a virtual environment that holds monte and its plugins, and borrows the dependencies
+
+A release never changes, so shipping a newer one does not disturb a running job.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+_DESCRIBE = """
+import importlib.metadata, json, site, sys, sysconfig
+sites = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
+versions = {found.metadata["Name"] or "": found.version for found in list(importlib.metadata.distributions())[::-1]}
+print(json.dumps({"python": sys.version_info[:2], "abi": sysconfig.get_config_var("SOABI"), "versions": versions,
+                  "sites": sites, "scripts": sysconfig.get_path("scripts")}))
+"""
+
+
+def _run(*argv: object, stdin: Any = subprocess.DEVNULL) -> str:
+    try:
+        done = subprocess.run([str(word) for word in argv], stdin=stdin, stdout=subprocess.PIPE, check=False)
+    except OSError as error:
+        sys.exit(f"cannot run {argv[0]}: {error.strerror}")
+    if done.returncode:
+        sys.exit(done.returncode)
+    return done.stdout.decode()
+
+
+def _runtime(folder: Path, order: dict[str, Any]) -> Path:
+    """uv supplies the Python as well, since the usual cloud image has one that is too old."""
+    python, done = folder / "runtime/bin/python", folder / "runtime/installed.json"
+    wanted = json.dumps([order["pinned"], order["required"]])
+    if done.exists() and done.read_text() == wanted:
+        return python
+    uv = shutil.which("uv", path=f"{folder}/uv/bin:{Path.home()}/.local/bin:{os.environ['PATH']}")
+    if not uv:
+        _run(sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", folder / "uv", "uv")
+        uv = str(folder / "uv/bin/uv")
+    if not done.exists():
+        shutil.rmtree(folder / "runtime", ignore_errors=True)
+        _run(uv, "venv", "--quiet", "--no-project", "--python", order["version"], folder / "runtime")
+    # In two steps the laptop's versions are kept, unless a stack needs others.
+    for requirements in (order["pinned"], order["required"]):
+        with tempfile.TemporaryFile() as listing:
+            listing.write("\n".join(requirements).encode())
+            listing.seek(0)
+            _run(uv, "pip", "install", "--python", python, "--requirement", "-", stdin=listing)
+    done.write_text(wanted)
+    return python
+
+
+def install(order: dict[str, Any], archive: Any) -> dict[str, Any]:
+    folder = Path(order["folder"]).expanduser()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (folder / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        python = Path(order["python"]).expanduser() if order["python"] else _runtime(folder, order)
+        found: dict[str, Any] = json.loads(_run(python, "-c", _DESCRIBE).splitlines()[-1])
+        if found["python"] < [3, 11]:
+            sys.exit(f"{python} is older than Python 3.11")
+        if order["abi"] not in (None, found["abi"]):
+            sys.exit(f"a plugin has files compiled for {order['abi']}, and this box needs {found['abi']}")
+        release = folder / "releases" / order["release"]
+        if not (release / "whole").exists():
+            shutil.rmtree(release, ignore_errors=True)
+            _run(python, "-m", "venv", "--without-pip", release)
+            packages = next(release.glob("lib/*/site-packages"))
+            subprocess.run(["tar", "-xzf", "-", "--no-same-owner"], stdin=archive, cwd=packages, check=True)
+            borrowed = "".join(f"import site; site.addsitedir({path!a})\n" for path in found["sites"])
+            (packages / "borrowed.pth").write_text(borrowed)
+            (release / "bin/monte").write_text('#!/bin/sh\nexec "${0%/*}/python" -P -m monte_core "$@"\n')
+            (release / "bin/monte").chmod(0o755)
+            (release / "whole").touch()
+    return {"folder": str(folder), "versions": found["versions"], "scripts": found["scripts"]}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryFile() as spool:
+        request = json.loads(sys.stdin.buffer.readline())
+        shutil.copyfileobj(sys.stdin.buffer, spool)
+        spool.seek(0)
+        print(json.dumps(install(request, spool)))

@@ -1,0 +1,60 @@
+"""Messages between the laptop and its agent on the box: a line of JSON, then the bytes of the files that it lists.
+
+Names, paths and secrets travel here, so that no shell reads them and no process listing shows them.
+"""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from monte_core.api import Json
+
+_MARK = b"\x00monte "
+"""Tells a message from a sign of life, and from whatever a login script prints."""
+_BLOCK = 1 << 20
+
+
+class Reader(Protocol):
+    def readline(self) -> bytes: ...
+
+    def read(self, size: int, /) -> bytes: ...
+
+
+class Writer(Protocol):
+    def write(self, data: bytes, /) -> int: ...
+
+    def flush(self) -> None: ...
+
+
+def send(stream: Writer, message: Json, files: Sequence[Path] = ()) -> None:
+    sizes = [file.stat().st_size for file in files]
+    stream.write(_MARK + json.dumps([message, sizes]).encode() + b"\n")
+    for file, size in zip(files, sizes, strict=True):
+        with file.open("rb") as source:
+            _copy(source, stream, size)
+    stream.flush()
+
+
+def receive(stream: Reader, spool: Path) -> tuple[Json, list[Path]]:
+    """The files arrive in `spool`. A stream that ends, even within a file, raises `EOFError`."""
+    while _MARK not in (line := stream.readline()) or not line.endswith(b"\n"):
+        if not line:
+            raise EOFError("it closed")
+    message, sizes = json.loads(line.partition(_MARK)[2])
+    files = []
+    for size in sizes:
+        with tempfile.NamedTemporaryFile(dir=spool, delete=False) as file:
+            _copy(stream, file, size)
+        files.append(Path(file.name))
+    return message, files
+
+
+def _copy(source: Reader, target: Writer, size: int) -> None:
+    while size:
+        block = source.read(min(size, _BLOCK))
+        if not block:
+            raise EOFError("it closed")
+        target.write(block)
+        size -= len(block)
