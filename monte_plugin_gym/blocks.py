@@ -14,7 +14,10 @@ POLICY = "policy_model"
 # What a run supplies, and what only describes a server.
 _NOT_FROZEN = ("datasets", "host", "port")
 _NO_EFFECT = ("description", "domain", "num_workers", "value", "verified", "verified_url")
-_CLOSED_MODEL = re.compile(r"(^|[/.:])(gpt-(?!oss|j|neo)|chatgpt|o\d\b|claude|gemini|grok)", re.IGNORECASE)
+_CLOSED_MODEL = re.compile(
+    r"(^|[/.:-])(gpt-?[3-9]|chatgpt|claude|gemini|grok|nova-|mistral-medium|qwen.*-(max|plus|turbo|flash))|(^|/)o\d\b",
+    re.IGNORECASE,
+)
 _CLOSED_HOST = re.compile(r"(^|\.)(openai\.com|openai\.azure\.com|anthropic\.com|x\.ai)$")
 
 

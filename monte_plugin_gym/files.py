@@ -28,7 +28,7 @@ class Finder:
         return cls(own=own, builtins=builtins, task_files=_declared_task_files(own))
 
     def is_builtin(self, server: Server) -> bool:
-        return not (self.own / server.kind / server.folder).exists()
+        return not self._has_code(Path(server.kind, server.folder))
 
     def needed_by(self, servers: Iterable[Server]) -> dict[Path, Path]:
         """From each file's path in a Gym root to the file."""
@@ -51,12 +51,18 @@ class Finder:
                     pending += _imported(path, file) if path.suffix == ".py" else []
         return dict(sorted(files.items()))
 
+    def _has_code(self, component: Path) -> bool:
+        """A user's folder that holds only rows or configs adds to Gym's server of that name, and does not hide it."""
+        return any((self.own / component).rglob("*.py"))
+
     def _locate(self, path: Path) -> Path | None:
         """Gym's own agents, model servers and libraries come with its version, and are not frozen."""
-        top = Path(*path.parts[:2])
-        own = (self.own / top).exists() or path.parts[0] not in ("resources_servers", "benchmarks")
-        found = (self.own if own else self.builtins) / path
-        return found if found.exists() and found.name not in COMPONENTS else None
+        frozen_builtin = path.parts[0] in ("resources_servers", "benchmarks") and not self._has_code(
+            Path(*path.parts[:2])
+        )
+        places = [self.own / path, self.builtins / path] if frozen_builtin else [self.own / path]
+        found = [place for place in places if place.exists() and place.name not in COMPONENTS]
+        return (found[0] if found[0].is_file() else found[-1]) if found else None
 
     def _contents(self, unit: Path, found: Path) -> Iterator[tuple[Path, Path]]:
         if found.is_file():

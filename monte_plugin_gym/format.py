@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monte_core.api import EnvInfo, Environment, Frozen, Host, Json, Policy, Session, Source
 from monte_plugin_gym import freeze, runtime, scaffold, sources
-from monte_plugin_gym.layout import Layout
+from monte_plugin_gym.layout import REQUIREMENTS, Layout
 
 # For the deadline of an agent that sets no `max_steps`.
 _USUAL_TURNS = 20
@@ -53,8 +53,7 @@ class Gym:
 
 def _requirements(env: Environment, gym: runtime.Runtime) -> Json:
     """The installed versions of the packages that the frozen servers ask for, which can move a score."""
-    texts = (file.read_text(errors="replace") for file in env.folder.glob("*/*/requirements.txt"))
-    names = {name.lower() for text in texts for name in re.findall(r"^\w[\w.-]*", text, re.MULTILINE)} - {"nemo-gym"}
+    names = {re.split(r"[^\w.-]", line)[0].lower() for line in runtime.requirements(env.folder.glob(REQUIREMENTS))}
     return {
         f"gym {name}": package.version
         for name in sorted(names)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from monte_core.api import Frozen, GraderInfo, GraderPin, Host, Json, Refusal, Source
 from monte_plugin_gym import sources
@@ -29,14 +30,8 @@ def freeze(source: Source, into: Path, host: Host) -> Frozen:
     agent, grader, declared = prepared["agent"], prepared["grader"], prepared["declared"]
     entry = _entry(servers, agent)
     servers = reachable(servers, entry, agent)
-    grading = reachable(servers, grader)
     _check(source.name, servers, agent, grader)
-    grader_files = finder.needed_by(grading.values())
-    info = _grader_info(servers, grader, grader_files, declared)
-    if info.closed_weight and source.kind == "training":
-        cause = f"{source.name} names a closed-weight judge, which a training environment may not use"
-        raise Refusal("E_REFUSAL", cause, "name an open-weight judge in its config")
-
+    grader_files = finder.needed_by(reachable(servers, grader).values())
     one_turn = (
         rows.plain
         and entry == agent != grader
@@ -63,7 +58,7 @@ def freeze(source: Source, into: Path, host: Host) -> Frozen:
     steps = ", ".join(dataset.get("prepare_script") or dataset["jsonl_fpath"] for dataset in prepared["datasets"])
     return Frozen(
         tasks=rows.tasks(),
-        grader=GraderPin(name=servers[grader].folder, info=info),
+        grader=GraderPin(name=servers[grader].folder, info=_grader_info(servers, grader, grader_files, declared)),
         details={
             "prepared": f"{steps} -> {rows.count} tasks",
             "domain": servers[grader].settings.get("domain", "other"),
@@ -105,7 +100,8 @@ def _prepare(config: sources.Config, finder: Finder, runtime: Runtime, host: Hos
         raise Refusal("E_REFUSAL", cause, "correct it, then add it again")
     result = json.loads((output / "result.json").read_text().replace(f"{root}/", ""))
     if "cause" in result:
-        raise Refusal("E_REFUSAL", f"cannot add {config.name}: {result['cause']}", result["fix"])
+        fix = result.get("fix") or runtime.pip_command([root / result["requirements"]])
+        raise Refusal("E_REFUSAL", f"cannot add {config.name}: {result['cause']}", fix)
     return result, Rows.read(output / "rows.jsonl")
 
 
@@ -125,6 +121,8 @@ def _check(name: str, servers: dict[str, Server], agent: str, grader: str) -> No
         if any(_POLICY_URL in text for _, text in server.texts):
             cause = f"in {name}, {instance} calls the model under test at policy_base_url"
             raise Refusal("E_REFUSAL", cause, f"give it a model of its own, or have the agent use {POLICY}")
+        if any(urlsplit(url).password for url in server.urls):
+            raise Refusal("E_REFUSAL", f"in {name}, a URL of {instance} holds a password", "pass it as an api_key")
     settings = servers[grader].settings
     if grader != agent and POLICY in servers[grader].references and settings.get("should_use_judge") is not False:
         cause = f"{name} is judged by the model under test, so each checkpoint would have another judge"

@@ -8,6 +8,8 @@ import yaml
 
 from monte_plugin_gym.blocks import Server
 
+REQUIREMENTS = "*/*/requirements.txt"
+
 
 @attrs.frozen(kw_only=True)
 class Layout:
@@ -25,7 +27,7 @@ class Layout:
 
     def write(self, folder: Path) -> None:
         blocks = {name: server.block for name, server in self.servers.items()}
-        (folder / "config.yaml").write_text(yaml.safe_dump(blocks))
+        (folder / "config.yaml").write_text(yaml.safe_dump(blocks, sort_keys=False))
         roles = attrs.asdict(self, filter=attrs.filters.exclude("servers"))
         (folder / "gym.json").write_text(json.dumps(roles, indent=2) + "\n")
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -61,6 +63,10 @@ class Runtime:
         """site-packages, where Gym's wheel puts its benchmarks and servers."""
         return next(self.folder.glob("venv/lib/python*/site-packages"))
 
+    def pip_command(self, requirement_files: Iterable[Path]) -> str:
+        """For a missing module. monte installs no grader's packages itself: a run never uses the network."""
+        return shlex.join([str(self.python), "-m", "pip", "install", *(requirements(requirement_files) or ["PACKAGE"])])
+
     def spawn(
         self, script: str, job: Json, host: Host, *, cwd: Path, env: Mapping[str, str]
     ) -> AbstractContextManager["subprocess.Popen[bytes]"]:
@@ -72,6 +78,12 @@ class Runtime:
         # Gym would move an unset HF_HOME into the working folder, and download everything again each time.
         hub = os.environ.get("HF_HOME") or str(Path.home() / ".cache/huggingface")
         return host.spawn(argv, cwd=cwd, env={**_SWITCHES, "PATH": search, "HF_HOME": hub, **env})
+
+
+def requirements(files: Iterable[Path]) -> list[str]:
+    """What servers' requirements.txt files ask for, besides Gym."""
+    texts = (file.read_text(errors="replace") for file in files if file.exists())
+    return sorted({line for text in texts for line in re.findall(r"(?m)^(?!nemo.gym)\w[^#\n]*(?<!\s)", text)})
 
 
 def install(python: str | None, host: Host) -> None:

@@ -20,7 +20,7 @@ import attrs
 from monte_core.api import Answer, Environment, Grade, Host, Json, Policy, Refusal, Rollout, Task
 from monte_plugin_gym import responses
 from monte_plugin_gym.blocks import POLICY, Server, reachable
-from monte_plugin_gym.layout import Layout
+from monte_plugin_gym.layout import REQUIREMENTS, Layout
 from monte_plugin_gym.runtime import Runtime
 
 _STARTUP_SECONDS = 600
@@ -31,6 +31,7 @@ class Servers:
     """The process of `inside/serve.py`, which reports through files in `state`."""
 
     env: Environment
+    runtime: Runtime
     process: Popen[bytes]
     state: Path
 
@@ -41,9 +42,8 @@ class Servers:
                 output = self.state / "output"
                 last = output.read_text(errors="replace").splitlines()[-3:] if output.exists() else []
                 cause = f"the Gym servers of {self.env.name} did not start: {' '.join(last)[-500:]}"
-                missing = "ModuleNotFoundError" in cause
-                python = self.process.args[0]  # type: ignore[index]
-                fix = f"{python!s} -m pip install PACKAGE" if missing else "correct the environment and add it again"
+                install = self.runtime.pip_command(self.env.folder.glob(REQUIREMENTS))
+                fix = install if "ModuleNotFoundError" in cause else "correct the environment and add it again"
                 raise Refusal("E_VERIFICATION", cause, fix)
             await asyncio.sleep(0.02)
         ports: dict[str, int] = json.loads((self.state / "ready").read_text())
@@ -157,7 +157,7 @@ async def open_session(env: Environment, policy: Policy | None, host: Host) -> A
         variables |= {"HOME": home, "RAY_TMPDIR": home}
         job = {"blocks": blocks, "start": start, "state": str(state)}
         with runtime.spawn("serve.py", job, host, cwd=root, env=variables) as process:
-            servers = Servers(env=env, process=process, state=state)
+            servers = Servers(env=env, runtime=runtime, process=process, state=state)
             ports = await servers.ports()
             async with aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),

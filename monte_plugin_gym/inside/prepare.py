@@ -94,6 +94,7 @@ def check_rows(path: Path, dataset: Json) -> None:
         for number, line in enumerate(lines, 1):
             try:
                 row = json.loads(line)
+                json.dumps(row, allow_nan=False, ensure_ascii=False).encode()
                 BaseRunRequest.model_validate(apply_prompt_to_row(row, prompt) if prompt else row)
             except Exception as error:
                 raise Unusable(f"{dataset['jsonl_fpath']} row {number}: {summary(error)}", "correct the row") from error
@@ -180,7 +181,8 @@ def main() -> None:
     except Unusable as error:
         result = {"cause": error.args[0], "fix": error.args[1]}
     except ModuleNotFoundError as error:
-        result = {"cause": summary(error), "fix": f"{sys.executable} -m pip install PACKAGE"}
+        # `inspect_grader` put the grader's folder first.
+        result = {"cause": summary(error), "requirements": str(Path(sys.path[0], "requirements.txt"))}
     except Exception as error:
         result = {"cause": summary(error), "fix": "correct it, then add it again"}
     (Path(job["output"]) / "result.json").write_text(json.dumps(result))
