@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from support.lab import Lab
+
 # Set before any dependency is imported: tests talk to loopback only.
 os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
@@ -26,6 +28,18 @@ os.environ.update(
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def lab(monte, tmp_path):
+    """Sources for the mock stacks."""
+    return Lab(monte, tmp_path)
+
+
+@pytest.fixture
+def own(monte, tmp_path):
+    """Sources for a user's own server and trainer, which run as real processes."""
+    return Lab(monte, tmp_path, own=True)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from monte_core.api._errors import Json, Refusal
 
@@ -31,7 +31,6 @@ class Console:
         """Return to go ahead, or raise `E_CONFIRM`."""
         raise Refusal("E_CONFIRM", f"nobody is here to answer {question!r}", "pass yes=True")
 
-    @contextlib.contextmanager
-    def progress(self, what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    def progress(self, what: str, total: int, unit: str) -> contextlib.AbstractContextManager[Callable[[int], None]]:
         """Yield a function that takes how much is done so far. Any thread may call it."""
-        yield lambda done: None
+        return contextlib.nullcontext(lambda done: None)

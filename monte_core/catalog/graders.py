@@ -1,7 +1,6 @@
 """Pinning a grader plugin, and loading the one that a pin names."""
 
 import inspect
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import attrs
 from monte_core.api import Answer, Choice, Grade, Grader, GraderInfo, GraderPin, Json, Refusal, Task
 from monte_core.catalog.site import Site
 from monte_core.ledger.hashing import hash_file
-from monte_core.ledger.records import as_json, canonical
+from monte_core.ledger.records import stored_form
 from monte_core.registry.settings import refuse_credentials
 
 GRADER_FILE = "grader.py"
@@ -74,15 +73,14 @@ def _revision(grader: Grader) -> str:
 
 def _options(grader: Grader) -> Json:
     """Without defaults, so that spelling one out, or a later release adding one, changes no fingerprint."""
-    if isinstance(grader, _FunctionGrader) or not attrs.has(type(grader)):
+    kind: Any = type(grader)
+    if kind is _FunctionGrader or not attrs.has(kind):
         return {}
-    given = {
-        field.alias: as_json(getattr(grader, field.name))
-        for field in attrs.fields(type(grader))  # type: ignore[misc]
+    return {
+        field.alias: stored_form(getattr(grader, field.name))
+        for field in attrs.fields(kind)
         if field.init and getattr(grader, field.name) != _default(field)
     }
-    options: Json = json.loads(canonical(given))
-    return options
 
 
 def _default(field: Any) -> Any:

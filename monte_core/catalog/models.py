@@ -21,7 +21,9 @@ def pin_model(site: Site, name: str, *, mock: bool = False) -> ModelPin:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if site.root.is_relative_to(folder.resolve()):
-            raise Refusal("E_REFUSAL", f"the model folder {name} holds monte's data root", "name the model's own folder")
+            raise Refusal(
+                "E_REFUSAL", f"the model folder {name} holds monte's data root", "name the model's own folder"
+            )
         if not (files := hash_folder(folder.resolve(), site.ledger.index)):
             raise Refusal("E_REFUSAL", f"the model folder {name} is empty", "name a folder that holds a model")
         return ModelPin(source=str(folder.resolve()), files=files, size=total_size(files))
@@ -51,7 +53,9 @@ def _pin_hub_model(name: str) -> ModelPin:
             size = sum(file.stat().st_size for file in snapshot.glob("*.safetensors"))
             return ModelPin(source=repo, revision=snapshot.name, size=size)
         cause = f"{name} is not a folder here, and the hub did not give such a model: {type(error).__name__}"
-        raise Refusal("E_NOT_FOUND", cause, "check the name and the connection; a gated model needs HF_TOKEN") from error
+        raise Refusal(
+            "E_NOT_FOUND", cause, "check the name and the connection; a gated model needs HF_TOKEN"
+        ) from error
     size = sum(file.size or 0 for file in info.siblings or () if file.rfilename.endswith(".safetensors"))
     return ModelPin(source=repo, revision=info.sha, size=size)
 
@@ -77,7 +81,9 @@ def model_folder(site: Site, experiment: Experiment, model: ModelPin) -> Path:
             fetch_model(site.vault, experiment, model)
         except FileNotFoundError as error:
             fix = f"restore it, or run monte push {experiment.name} on a machine that has it"
-            raise Refusal("E_PREFLIGHT", f"the model folder {model.source} is gone, and not in the Vault", fix) from error
+            raise Refusal(
+                "E_PREFLIGHT", f"the model folder {model.source} is gone, and not in the Vault", fix
+            ) from error
     require_unchanged(site, model)
     return local_folder(site, model) or Path(model.source)
 
@@ -113,6 +119,8 @@ def _download(site: Site, model: ModelPin, *, weights: bool) -> Path:
             folder = snapshot([*_SMALL_FILES, "pytorch_model*.bin"])
     except Exception as error:
         cause = f"no snapshot of {model.label} could be fetched: {type(error).__name__}"
-        raise Refusal("E_SERVING", cause, "check the connection and free space; a gated model needs HF_TOKEN") from error
+        raise Refusal(
+            "E_SERVING", cause, "check the connection and free space; a gated model needs HF_TOKEN"
+        ) from error
     site.ledger.index.put(key, [str(path) for path in (folder, *folder.iterdir())])
     return folder

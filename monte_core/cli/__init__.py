@@ -1,9 +1,5 @@
 """The command line: parse, call the workspace, render."""
 
+from monte_core.cli._main import main, run
 
-def run(argv: list[str]) -> int:
-    raise NotImplementedError
-
-
-def main() -> None:
-    raise NotImplementedError
+__all__ = ["main", "run"]

@@ -70,7 +70,9 @@ def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool
         raise Refusal("E_REFUSAL", f"another machine holds the claim's ticket for {name}", f"resume there{last_resort}")
     if not same:
         changed = "; ".join(cohort_differences(ticket.cohort, cohort))
-        raise Refusal("E_NOT_COMPARABLE", f"this setup differs from the ticket's in {changed}", f"restore it{last_resort}")
+        raise Refusal(
+            "E_NOT_COMPARABLE", f"this setup differs from the ticket's in {changed}", f"restore it{last_resort}"
+        )
     return ticket.attempt
 
 
@@ -91,7 +93,9 @@ def promotable(standing: Standing) -> Run:
     if history.claim is None or delta is None:
         raise Refusal("E_REFUSAL", f"{name} has no claim to promote on", f"monte eval {name} --claim")
     if delta.method == "unpaired":
-        raise Refusal("E_REFUSAL", "the claim is unpaired, because its per-task files are missing", f"monte sync {name}")
+        raise Refusal(
+            "E_REFUSAL", "the claim is unpaired, because its per-task files are missing", f"monte sync {name}"
+        )
     if not delta.improved:
         cause = f"{name} is an honest null: the claim's interval does not lie above zero"
         raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")

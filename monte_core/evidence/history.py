@@ -144,7 +144,9 @@ class History:
     def evals(self) -> list[tuple[Run, EvalPlan]]:
         """The admissible ones, apart from the claim."""
         return [
-            (run, run.plan) for run in self.runs if isinstance(run.plan, EvalPlan) and run.admissible and not run.is_claim
+            (run, run.plan)
+            for run in self.runs
+            if isinstance(run.plan, EvalPlan) and run.admissible and not run.is_claim
         ]
 
     @cached_property

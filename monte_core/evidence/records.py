@@ -266,3 +266,9 @@ class Usage:
 class Lost:
     checkpoint: str
     time: str
+
+
+@attrs.frozen(kw_only=True)
+class Promotion:
+    dest: str
+    time: str

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,10 +20,10 @@ def hash_file(path: Path) -> File:
         return File(hash=f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}", size=file.tell())
 
 
-def stamp(path: str | Path) -> str:
+def stamp(path: str | Path, folder: int | None = None) -> str:
     """Changes whenever the file does. Unlike mtime, ctime cannot be set back."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        status = os.stat(path, dir_fd=folder)
     except OSError:
         return "absent"
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -54,7 +54,13 @@ def hash_folder(folder: Path, index: Index | None, paths: Iterable[str] | None =
 
 def differences(folder: Path, expected: Files, index: Index | None, *, ignore: str | None = None) -> list[str]:
     """How a folder departs from its pinned files. Paths that start with `ignore` are not looked at."""
-    found = hash_folder(folder, index, [path for path in files_under(folder) if not (ignore and path.startswith(ignore))])
+    found = hash_folder(
+        folder, index, [path for path in files_under(folder) if not (ignore and path.startswith(ignore))]
+    )
+    return describe_changes(expected, found)
+
+
+def describe_changes(expected: Mapping[str, object], found: Mapping[str, object]) -> list[str]:
     return [
         f"{path} {'is missing' if path not in found else 'has changed' if path in expected else 'was added'}"
         for path in sorted(found.keys() | expected.keys())

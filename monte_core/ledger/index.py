@@ -17,24 +17,21 @@ _GENERATION = 1
 class Index:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._database = peewee.SqliteDatabase(str(path), timeout=2, pragmas={"synchronous": "off"})
-        self._table = peewee.Table("cache", ("key", "value", "checksum")).bind(self._database)
+        self._database: Any = peewee.SqliteDatabase(str(path), timeout=2, pragmas={"synchronous": "off"})
+        self._table: Any = peewee.Table("cache", ("key", "value", "checksum")).bind(self._database)
 
     def get(self, key: str) -> Any:
-        key = f"{_GENERATION}:{key}"
+        key, table = f"{_GENERATION}:{key}", self._table
         with self._tolerant():
-            for value, checksum in self._table.select(self._table.value, self._table.checksum).where(
-                self._table.key == key
-            ).tuples():
-                if isinstance(value, bytes) and checksum == zlib.crc32(value, zlib.crc32(key.encode())):
+            for value, checksum in list(table.select(table.value, table.checksum).where(table.key == key).tuples()):
+                if isinstance(value, bytes) and checksum == _checksum(key, value):
                     return json.loads(value)
         return None
 
     def put(self, key: str, value: Any) -> None:
         key, data = f"{_GENERATION}:{key}", json.dumps(value, separators=(",", ":")).encode()
-        checksum = zlib.crc32(data, zlib.crc32(key.encode()))
         with self._tolerant():
-            self._table.insert(key=key, value=data, checksum=checksum).on_conflict_replace().execute()
+            self._table.insert(key=key, value=data, checksum=_checksum(key, data)).on_conflict_replace().execute()
 
     def cached(self, key: str, derive: Callable[[], Any]) -> Any:
         if (value := self.get(key)) is None:
@@ -46,10 +43,17 @@ class Index:
         try:
             with contextlib.suppress(peewee.PeeweeException):
                 if self._database.connect(reuse_if_open=True):
-                    self._database.execute_sql("CREATE TABLE IF NOT EXISTS cache (key TEXT PRIMARY KEY, value, checksum)")
+                    self._database.execute_sql(
+                        "CREATE TABLE IF NOT EXISTS cache (key TEXT PRIMARY KEY, value, checksum)"
+                    )
             yield
         except (peewee.PeeweeException, sqlite3.Error, UnicodeError) as error:
             self._database.close()
             if "locked" not in str(error):
                 with contextlib.suppress(OSError):
                     self._path.unlink()
+
+
+def _checksum(key: str, value: bytes) -> int:
+    """SQLite does not notice a flipped byte in a value."""
+    return zlib.crc32(value, zlib.crc32(key.encode()))

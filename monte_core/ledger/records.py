@@ -52,11 +52,18 @@ def canonical(value: Any) -> bytes:
     try:
         return rfc8785.dumps(value)
     except (rfc8785.CanonicalizationError, UnicodeError) as error:
-        raise Refusal("E_REFUSAL", f"a value cannot be recorded: {error}", "give plain text or a finite number") from error
+        raise Refusal(
+            "E_REFUSAL", f"a value cannot be recorded: {error}", "give plain text or a finite number"
+        ) from error
+
+
+def stored_form(value: object) -> Any:
+    """A value as it will read back, so that it compares equal to its own record."""
+    return json.loads(canonical(as_json(value)))
 
 
 def encode(record: object) -> bytes:
-    body = json.loads(canonical({"format": FORMAT, **as_json(record)}))
+    body = {"format": FORMAT, **stored_form(record)}
     return canonical({**body, "checksum": hash_json(body)})
 
 

@@ -119,7 +119,9 @@ def check_run(records: dict[str, bytes], experiment_hash: str, folder: Path) -> 
         raise damaged(folder / "plan.json", "fails its hash")
     if plan.experiment_hash != experiment_hash:
         raise damaged(folder / "plan.json", "pins another experiment.json")
-    if started.id != folder.name or (outcome and (outcome.id, outcome.config_hash) != (started.id, started.config_hash)):
+    if started.id != folder.name or (
+        outcome and (outcome.id, outcome.config_hash) != (started.id, started.config_hash)
+    ):
         raise damaged(folder, "holds another run's records")
     if outcome:
         check_paths([*outcome.checkpoint, *(result.path for result in outcome.results)], folder / "outcome.json")

@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 from attrs.validators import gt, optional
 
-from monte_core.api import Json, Refusal, structure_options
+from monte_core.api import Json, Refusal, public_environment, structure_options
 
 
 @attrs.frozen(kw_only=True)
@@ -48,7 +48,22 @@ def check_settings(values: Json) -> Settings:
     return structure_options(Settings, values, "monte's configuration")
 
 
+def secret_values() -> dict[str, str]:
+    """The environment's secrets by name. Short values and paths would match innocent text."""
+    public = public_environment()
+    return {
+        name: value for name, value in os.environ.items() if name not in public and len(value) >= 12 and value[0] != "/"
+    }
+
+
 def refuse_credentials(value: object) -> None:
-    """Whatever a user types may be recorded, so a URL may not carry a password."""
-    if re.search(r"://[^/@\s]+:[^/@\s]+@", str(value)):
-        raise Refusal("E_REFUSAL", "a URL holds a password, which would be recorded", "put it in an environment variable")
+    """Whatever a user types may be recorded, so it may hold no secret."""
+    text = str(value)
+    if re.search(r"://[^/@\s]+:[^/@\s]+@", text):
+        raise Refusal(
+            "E_REFUSAL", "a URL holds a password, which would be recorded", "put it in an environment variable"
+        )
+    for name, secret in secret_values().items():
+        if secret in text:
+            cause = f"an option holds the value of {name}, which would be recorded"
+            raise Refusal("E_REFUSAL", cause, "let the program read it from the environment")

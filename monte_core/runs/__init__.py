@@ -1,0 +1,1 @@
+"""A launch: plan, preflight, execute, verify, record."""

@@ -59,7 +59,9 @@ def create(vault: Vault, draft: Experiment) -> Experiment:
 
 
 def already_exists(name: str) -> Refusal:
-    return Refusal("E_EXPERIMENT_EXISTS", f"an experiment named {name} exists", f"choose another name, or monte status {name}")
+    return Refusal(
+        "E_EXPERIMENT_EXISTS", f"an experiment named {name} exists", f"choose another name, or monte status {name}"
+    )
 
 
 def fetch(vault: Vault, name: str, buried: set[str]) -> None:

@@ -145,14 +145,16 @@ def _fetch_file(vault: Vault, prefix: str, files: Files, folder: Path) -> bool:
 
 
 def restore_file(vault: Vault, experiment: Experiment, run: Run, path: str) -> bool:
-    """Fetch one of a run's pinned files, if the Vault can be reached and has it."""
+    """Fetch one of a run's pinned files if the Vault has it. False when the Vault cannot be reached."""
     try:
-        folder = vault.ledger.run_folder(run)
-        return _fetch_file(vault, experiments.files_prefix(experiment), {path: run_files(run)[path]}, folder)
+        _fetch_file(
+            vault, experiments.files_prefix(experiment), {path: run_files(run)[path]}, vault.ledger.run_folder(run)
+        )
     except Refusal as refusal:
         if refusal.code != "E_STORAGE":
             raise
         return False
+    return True
 
 
 def stored_log(vault: Vault, experiment: Experiment, run: Run) -> bytes | None:

@@ -12,7 +12,7 @@ from monte_core.ledger.hashing import differences
 from monte_core.ledger.records import damaged
 from monte_core.ledger.store import check_paths
 from monte_core.vault.experiments import files_prefix
-from monte_core.vault.objects import Vault, absent
+from monte_core.vault.objects import Vault, absent, blob_key
 
 
 @contextlib.contextmanager
@@ -29,8 +29,12 @@ def listing(vault: Vault, experiment: Experiment) -> dict[str, int]:
     return vault.storage.list(files_prefix(experiment))
 
 
-def is_stored(experiment: Experiment, files: Files, stored: dict[str, int]) -> bool:
-    return not absent(files_prefix(experiment), files, stored)
+def is_stored(experiment: Experiment, files: Files, stored: dict[str, int], *, whole: bool = True) -> bool:
+    """Without `whole`, an object of the wrong size counts, so that fetching it reports the damage."""
+    prefix = files_prefix(experiment)
+    return (
+        not absent(prefix, files, stored) if whole else all(blob_key(prefix, file) in stored for file in files.values())
+    )
 
 
 def push(vault: Vault, experiment: Experiment, folder: Path, files: Files, *, link: bool) -> int:

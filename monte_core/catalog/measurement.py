@@ -1,0 +1,215 @@
+"""`experiment init`: freezing what every later number is measured with."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import attrs
+
+from monte_core.api import Choice, InitRequest, Refusal, nearest, structure_options
+from monte_core.catalog import sources
+from monte_core.catalog.keys import prompt_key
+from monte_core.catalog.models import pin_model
+from monte_core.catalog.overlap import clusters
+from monte_core.catalog.site import Site
+from monte_core.evidence import sampling
+from monte_core.evidence.records import Exam, Experiment, Rival, Role, Selected, Usage
+from monte_core.evidence.statistics import tasks_for_guard
+from monte_core.ledger.manifests import Ref, grader_identity
+from monte_core.ledger.records import new_id, now
+from monte_core.ledger.store import EXPERIMENT_NAME, NAME
+from monte_core.registry.settings import refuse_credentials
+from monte_core.vault import claims, experiments, tombstones
+
+_MOST_REPEATS = 1024
+
+
+def check_new_name(site: Site, name: str) -> None:
+    # `monte eval run` would not know a subcommand from an experiment.
+    if not EXPERIMENT_NAME.fullmatch(name) or name == "run":
+        raise Refusal("E_REFUSAL", f"{name!r} cannot name an experiment", "use up to 64 letters, digits, ., _ and -")
+    buried = tombstones.exchange(site.vault)
+    experiments.drop_if_deleted(site.vault, name, buried)
+    if site.ledger.has(name) or experiments.stored(site.vault, buried, name):
+        raise experiments.already_exists(name)
+
+
+def create_experiment(site: Site, request: InitRequest) -> Experiment:
+    check_new_name(site, request.name)
+    refuse_credentials(request)
+    measure, asked = request.measure, sampling.asked(request.measure)
+    shared = sampling.merge(sampling.DEFAULTS, asked[None])
+    exams = _exams(site, request, asked)
+    serving = check_serving(site, request.serving)
+    mock = serving is not None and serving.name == "mock"
+    if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
+        raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
+    for name in request.must_beat:
+        if name not in request.rivals:
+            raise Refusal("E_REFUSAL", f"--must-beat {name} is not a --rival", nearest(name, request.rivals))
+    draft = Experiment(
+        id=new_id(),
+        name=request.name,
+        generation=0,
+        created=now(),
+        model=pin_model(site, request.model, mock=mock),
+        exams=tuple(exams),
+        sampling=shared,
+        repeats=repeats,
+        seed=measure.seed or 0,
+        rivals=tuple(_rival(site, name, options, mock) for name, options in request.rivals.items()),
+        must_beat=tuple(dict.fromkeys(request.must_beat)),
+        allow_other_grader=request.allow_other_grader,
+        serving=serving,
+    )
+    _require_one_grader(draft)
+    usage = _usage(site, draft)
+    if shared_keys := set(usage.sealed.split()) & set(usage.visible.split()):
+        cause = f"{len(shared_keys)} prompts are in both a sealed and a visible exam"
+        raise Refusal("E_REFUSAL", cause, "make disjoint exams with monte dataset split")
+    experiment = experiments.create(site.vault, draft)
+    claims.write_usage(site.vault, usage)
+    claims.exchange(site.vault)
+    return experiment
+
+
+def record_usage(site: Site, experiment: Experiment) -> None:
+    """Finishes an init that died between its two writes."""
+    if not (site.ledger.claims_folder(experiment.id) / "usage.json").exists():
+        claims.write_usage(site.vault, _usage(site, experiment))
+
+
+def check_serving(site: Site, choice: Choice) -> Selected | None:
+    if choice == Choice():
+        return None
+    name = choice.name or site.settings.serving or site.registry.default("serving")
+    try:
+        site.registry.load("serving", name)
+    except Refusal as refusal:
+        # A laptop may name a stack that only the box has.
+        if refusal.code == "E_NOT_FOUND":
+            raise
+    else:
+        site.registry.build("serving", name, dict(choice.options))
+    return Selected(name=name, options=dict(choice.options))
+
+
+def _exams(site: Site, request: InitRequest, asked: Mapping[str | None, Mapping[str, object]]) -> list[Exam]:
+    if not request.visible or not request.sealed:
+        raise Refusal("E_REFUSAL", "an experiment needs a visible and a sealed exam", "give --visible and --sealed")
+    named: list[tuple[Role, str]] = [("visible", name) for name in request.visible]
+    named += [("guard", name) for name in request.guards]
+    named += [("sealed", name) for name in request.sealed]
+    refs = [sources.resolve(site, name) for _, name in named]
+    if twice := [ref for ref, count in Counter(refs).items() if count > 1]:
+        raise Refusal("E_REFUSAL", f"{twice[0]} is named twice, and an environment has one role", "name it once")
+    scopes = [[ref.name, str(ref)] for ref in refs]
+    scopes[0].insert(0, "dev")
+    scopes[-len(request.sealed)].insert(0, "test")
+    known = {scope for names in scopes for scope in names}
+    if unknown := [scope for scope in asked if scope and scope not in known]:
+        raise Refusal("E_REFUSAL", f"--sampling names {unknown[0]}, which is not an exam", nearest(unknown[0], known))
+    exams = []
+    for (role, name), ref, own in zip(named, refs, scopes, strict=True):
+        manifest = sources.intact(site, ref, "E_REFUSAL")
+        if manifest.kind != "eval" or manifest.grader is None:
+            what = "a training environment" if manifest.kind == "training" else "a dataset"
+            raise Refusal("E_REFUSAL", f"{ref} is {what}, which cannot be an exam", "add one with monte env add --eval")
+        margin = request.guards[name] if role == "guard" else None
+        if margin is not None and not 0 < margin < math.inf:
+            raise Refusal("E_REFUSAL", f"the margin of the guard {name} must be above 0", f"give it as {name}:0.05")
+        joined = clusters(list(sources.frozen_tasks(site, manifest)))
+        exam = Exam(
+            name=str(ref),
+            role=role,
+            fingerprint=manifest.fingerprint,
+            tasks=manifest.rows,
+            clusters=joined.count(None) + len(set(joined) - {None}),
+            grader=manifest.grader,
+            sampling=sampling.merge(sampling.DEFAULTS, *(asked.get(scope, {}) for scope in (None, *own))),
+            margin=margin,
+        )
+        exams.append(exam)
+    return exams
+
+
+def _require_one_grader(experiment: Experiment) -> None:
+    dev, test = experiment.dev, experiment.test
+    if grader_identity(dev.grader) != grader_identity(test.grader):
+        how = f"{dev.grader.name} and {test.grader.name}"
+        if dev.grader.name == test.grader.name:
+            how = (
+                f"{dev.grader.name} with different {'options' if dev.grader.options != test.grader.options else 'code'}"
+            )
+        cause = f"{dev.name} and {test.name} have different graders: {how}"
+        raise Refusal("E_REFUSAL", cause, "add both with the same --grader and --grader-set")
+
+
+def _usage(site: Site, experiment: Experiment) -> Usage:
+    def keys(*roles: Role) -> str:
+        manifests = (sources.intact(site, Ref.exam(exam.name), "E_PREFLIGHT") for exam in experiment.with_role(*roles))
+        tasks = (task for manifest in manifests for task in sources.frozen_tasks(site, manifest))
+        return " ".join(sorted({prompt_key(task.messages) for task in tasks}))
+
+    return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))
+
+
+@attrs.frozen(kw_only=True)
+class _RivalOptions:
+    model: str | None = None
+    system: str | None = None
+    url: str | None = None
+    key_env: str | None = None
+
+
+def _rival(site: Site, name: str, given: Mapping[str, str], mock: bool) -> Rival:
+    if not NAME.fullmatch(name.lower().replace("_", "-")) or name in ("base", "target"):
+        raise Refusal("E_REFUSAL", f"{name!r} cannot name a rival", "use letters, digits, _ and -")
+    options = structure_options(_RivalOptions, given, f"the rival {name}")
+    system = read_system(options.system) if options.system else None
+    if options.url:
+        url = urlsplit(options.url)
+        if url.scheme not in ("http", "https") or not url.hostname or url.query or not options.model:
+            raise Refusal("E_REFUSAL", f"the rival {name} is not a hosted model", "give url=https://HOST/v1,model=NAME")
+        if options.key_env and not options.key_env.isidentifier():
+            raise Refusal("E_REFUSAL", "key_env takes the name of a variable, not a key", "give key_env=MY_KEY")
+        return Rival(name=name, system=system, url=options.url, hosted_model=options.model, key_env=options.key_env)
+    if options.key_env or not (options.model or system):
+        raise Refusal(
+            "E_REFUSAL", f"the rival {name} names nothing to score", "give model=, system= or url= and model="
+        )
+    return Rival(name=name, system=system, model=pin_model(site, options.model, mock=mock) if options.model else None)
+
+
+def read_system(path: str | Path) -> str:
+    try:
+        return Path(path).expanduser().read_text(encoding="utf-8-sig").strip()
+    except FileNotFoundError as error:
+        raise Refusal("E_NOT_FOUND", f"the system prompt file {path} does not exist", "check the path") from error
+    except UnicodeError as error:
+        raise Refusal("E_REFUSAL", f"{path} is not UTF-8", "save it as UTF-8") from error
+
+
+def reward_width(exam: Exam) -> float:
+    return exam.grader.info.range[1] - exam.grader.info.range[0] if exam.grader.info.range else 1
+
+
+def cautions(experiment: Experiment) -> list[str]:
+    """What is legal but cannot give the answer that the user hopes for."""
+    found = []
+    for exam in experiment.exams:
+        if exam.margin:
+            binary = experiment.repeats == 1 and exam.clusters == exam.tasks and reward_width(exam) == 1
+            needed = tasks_for_guard(exam.margin, width=reward_width(exam), binary=binary)
+            if exam.tasks < needed:
+                found.append(
+                    f"the guard {exam.name} is too small ever to pass on unchanged results: "
+                    f"a margin of {exam.margin:g} needs {needed} tasks, and it has {exam.tasks}"
+                )
+        if exam.clusters < 5:
+            found.append(f"{exam.name} has too few tasks or clusters ({exam.clusters}) to show an improvement")
+    if experiment.repeats > 1 and not any(exam.sampling["temperature"] for exam in experiment.exams):
+        found.append("repeats at temperature 0 mostly give the same answer again")
+    return found

@@ -1,0 +1,120 @@
+"""The arguments and groups of flags that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from monte_core.api import Choice, Json, Measure, Rows
+from monte_core.cli._command import Flags
+from monte_core.ledger.store import Ledger
+from monte_core.registry.settings import data_root
+
+
+def experiment_names(incomplete: str) -> list[str]:
+    return [name for name in Ledger(data_root()).names() if name.startswith(incomplete)]
+
+
+Experiment = Annotated[str, typer.Argument(metavar="EXP", help="The experiment.", autocompletion=experiment_names)]
+Run = Annotated[str, typer.Argument(metavar="EXP/RUN", help="RUN is an id, eval@N, train@N or claim.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+CheckpointFlag = Annotated[str | None, typer.Option(metavar="RUN/STEP", help="A checkpoint, as status names it.")]
+Concurrency = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Tasks in flight at once.")]
+
+
+def assignments(items: list[str] | None, flag: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for item in items or ():
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise typer.BadParameter(f"{item!r} is not K=V", param_hint=flag)
+        if values.setdefault(key, value) != value:
+            raise typer.BadParameter(f"{key} is given twice", param_hint=flag)
+    return values
+
+
+def typed(text: str) -> Any:
+    """A number, true, false, null, a list or an object as JSON has them; anything else stays text."""
+    try:
+        return json.loads(text, parse_constant=str)
+    except ValueError:
+        return text
+
+
+def _rows(
+    prompt_column: Annotated[str | None, typer.Option(metavar="C", help="The column with the prompts.")] = None,
+    answer_column: Annotated[str | None, typer.Option(metavar="C", help="The column with the answers.")] = None,
+    id_column: Annotated[str | None, typer.Option(metavar="C", help="The column with each row's id.")] = None,
+    cluster_column: Annotated[
+        str | None, typer.Option(metavar="C", help="Rows that share its value are related.")
+    ] = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system prompt for every row.")] = None,
+    system_file: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, from a file.")] = None,
+) -> Rows:
+    from monte_core.catalog.measurement import read_system
+
+    if system is not None and system_file:
+        raise typer.BadParameter("give --system or --system-file, not both")
+    return Rows(
+        prompt_column=prompt_column,
+        answer_column=answer_column,
+        id_column=id_column,
+        cluster_column=cluster_column,
+        system=read_system(system_file) if system_file else system,
+    )
+
+
+def _grader(
+    grader: Annotated[str | None, typer.Option(metavar="NAME|FILE.py", help="The grader; exact by default.")] = None,
+    grader_set: Annotated[list[str] | None, typer.Option(metavar="K=V", help="One of its options.")] = None,
+) -> Choice:
+    return Choice(name=grader, options=assignments(grader_set, "--grader-set"))
+
+
+def _serving(
+    serving: Annotated[str | None, typer.Option(metavar="NAME", help="The serving stack; see monte plugins.")] = None,
+    serving_set: Annotated[list[str] | None, typer.Option(metavar="K=V", help="One of its options.")] = None,
+) -> Choice:
+    return Choice(name=serving, options=assignments(serving_set, "--serving-set"))
+
+
+def _measure(
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The longest answer; 512 by default.")
+    ] = None,
+    temperature: Annotated[
+        float | None, typer.Option(min=0, metavar="T", help="0, which is greedy, by default.")
+    ] = None,
+    sampling: Annotated[
+        list[str] | None, typer.Option(metavar="[ENV:]K=V", help="Such as top_p, stop or enable_thinking.")
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Answers for each task; 1 by default.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**31 - 1, metavar="N", help="0 by default.")] = None,
+) -> Measure:
+    values = assignments(sampling, "--sampling")
+    return Measure(max_tokens=max_tokens, temperature=temperature, sampling=values, repeats=repeats, seed=seed)
+
+
+def _launch(
+    yes: Yes = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the plan; launch nothing.")] = False,
+    smoke: Annotated[bool, typer.Option("--smoke", help="A capped trial that is not evidence.")] = False,
+    push: Annotated[bool, typer.Option("--push", help="Send the weights to the Vault afterwards.")] = False,
+    remote: Annotated[bool, typer.Option("--remote", help="Run on a box.")] = False,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="A note to show beside the run.")] = None,
+    track: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Report to a tracker.")] = None,
+    expect_hash: Annotated[str | None, typer.Option(metavar="HASH", help="Refuse any plan but this one.")] = None,
+) -> Json:
+    """`yes` and `dry_run`, and the fields of a `LaunchRequest`."""
+    request = {"smoke": smoke, "push": push, "remote": remote, "label": label, "expect_hash": expect_hash}
+    return {"yes": yes, "dry_run": dry_run, "track": tuple(track or ()), **request}
+
+
+RowFlags = Annotated[Rows, Flags(_rows)]
+GraderFlags = Annotated[Choice, Flags(_grader)]
+ServingFlags = Annotated[Choice, Flags(_serving)]
+MeasureFlags = Annotated[Measure, Flags(_measure)]
+LaunchFlags = Annotated[Json, Flags(_launch)]

@@ -1,0 +1,67 @@
+"""Writing for a terminal. A model's or a user's text can hold anything, so control codes are shown, not obeyed."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from monte_core.api import Json
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def echo(text: str = "", stream: TextIO | None = None, *, end: str = "\n") -> None:
+    shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    print(shown, file=stream or sys.stdout, end=end, flush=True)
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    widths: dict[int, int] = {}
+    for row in cells:
+        for column, cell in enumerate(row[:-1]):
+            widths[column] = max(widths.get(column, 0), len(cell))
+    return [indent + "  ".join(cell.ljust(widths.get(at, 0)) for at, cell in enumerate(row)).rstrip() for row in cells]
+
+
+def one_line(text: str, limit: int = 160) -> str:
+    flat = " ".join(text.split())
+    return flat if len(flat) <= limit else flat[: limit - 3] + "..."
+
+
+def pairs(values: Json) -> str:
+    return " ".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in values.items())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def signed(value: float, threshold: float = 0) -> str:
+    """With enough digits that rounding never hides which side of the threshold it is on."""
+    digits = 3
+    while digits < 20 and value != threshold and (round(value, digits) - threshold) * (value - threshold) <= 0:
+        digits += 1
+    return f"{value:+.{digits}f}"
+
+
+def interval(delta: Json, threshold: float = 0) -> str:
+    if delta["low"] is None:
+        limits = "[too few tasks or clusters]"
+    else:
+        limits = f"[{signed(delta['low'], threshold)}, {signed(delta['high'], threshold)}]"
+    return f"{delta['value']:+.3f} {limits}" + (" unpaired" if delta["method"] == "unpaired" else "")
+
+
+def flips(delta: Json) -> str:
+    if delta["won"] is None:
+        return ""
+    truncated = f" ({delta['truncated_flips']} with a truncated answer)" if delta["truncated_flips"] else ""
+    return f"won {delta['won']}, lost {delta['lost']}{truncated}"

@@ -1,0 +1,134 @@
+"""`experiment`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from monte_core.api import InitRequest, Json
+from monte_core.cli._command import command, group
+from monte_core.cli._flags import Experiment, MeasureFlags, ServingFlags, Yes, assignments
+from monte_core.cli._text import count, one_line, pairs, table
+from monte_core.workspace import Workspace
+
+app = group("Freeze a measurement, or list, show and delete experiments.", "monte experiment list")
+
+
+def experiment_lines(experiment: Json) -> Iterator[str]:
+    yield f"experiment {experiment['name']}"
+    rows = [("model", experiment["model_label"])]
+    for exam in experiment["exams"]:
+        power = (
+            f"margin {exam['margin']:g}"
+            if exam["margin"]
+            else f"can detect a gain of about {exam['detectable_effect']:.3f}"
+        )
+        own = pairs({key: value for key, value in exam["sampling"].items() if experiment["sampling"].get(key) != value})
+        rows.append(
+            (exam["role"], f"{exam['name']}  {count(exam['tasks'], 'task')}, grader {exam['grader']}, {power}  {own}")
+        )
+    for rival in experiment["rivals"]:
+        what = {key: one_line(rival[key], 60) for key in ("model", "url", "hosted_model", "system") if rival[key]}
+        rows.append(
+            ("rival", f"{rival['name']}{' (must beat)' * (rival['name'] in experiment['must_beat'])}  {pairs(what)}")
+        )
+    rows.append(
+        ("sampling", pairs({**experiment["sampling"], "repeats": experiment["repeats"], "seed": experiment["seed"]}))
+    )
+    if serving := experiment["serving"]:
+        rows.append(("serving", f"{serving['name']}  {pairs(serving['options'])}"))
+    if experiment["allow_other_grader"]:
+        rows.append(("graders", "training may use another grader"))
+    yield from table(rows, "  ")
+    if "next" in experiment:
+        yield f"next: {experiment['next']}"
+
+
+def _guards(items: list[str]) -> dict[str, float]:
+    guards = {}
+    for item in items:
+        name, _, margin = item.rpartition(":")
+        if not name or name in guards or not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", margin):
+            raise typer.BadParameter(f"{item!r} is not a new ENV:MARGIN, such as safety:0.05", param_hint="--guard")
+        guards[name] = float(margin)
+    return guards
+
+
+def _rivals(items: list[str]) -> dict[str, dict[str, str]]:
+    rivals = {}
+    for item in items:
+        name, _, options = item.partition(":")
+        if not options or "=" in name or name in rivals:
+            raise typer.BadParameter(
+                "give each as a new NAME:K=V[,K=V], such as live:model=./prod", param_hint="--rival"
+            )
+        rivals[name] = assignments(re.split(r",(?=\w+=)", options), "--rival")
+    return rivals
+
+
+@command(
+    app,
+    "init",
+    render=experiment_lines,
+    example="monte experiment init tickets --model ./model --visible tickets-dev --sealed tickets-test",
+)
+def init(
+    workspace: Workspace,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the experiment.")],
+    *,
+    model: Annotated[str, typer.Option(metavar="REPO[@REV]|FOLDER", help="The base model.")],
+    visible: Annotated[list[str], typer.Option("--visible", "--dev", metavar="ENV", help="The first one decides.")],
+    sealed: Annotated[list[str], typer.Option("--sealed", "--test", metavar="ENV", help="The first one is the claim.")],
+    guard: Annotated[list[str] | None, typer.Option(metavar="ENV:MARGIN", help="Must not drop by the margin.")] = None,
+    rival: Annotated[
+        list[str] | None, typer.Option(metavar="NAME:K=V[,K=V]", help="model=, system=FILE, or url=,model=,key_env=.")
+    ] = None,
+    must_beat: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Promote only if this rival is beaten.")
+    ] = None,
+    allow_other_grader: Annotated[
+        bool, typer.Option("--allow-other-grader", help="Let training use a grader that the exams do not.")
+    ] = False,
+    measure: MeasureFlags,
+    serving: ServingFlags,
+) -> Json:
+    """Freeze the base model, the exams and the sampling. It downloads no weights."""
+    request = InitRequest(
+        name=name,
+        model=model,
+        visible=visible,
+        sealed=sealed,
+        guards=_guards(guard or []),
+        rivals=_rivals(rival or []),
+        must_beat=must_beat or (),
+        allow_other_grader=allow_other_grader,
+        measure=measure,
+        serving=serving,
+    )
+    return workspace.init(request)
+
+
+def _list_lines(experiments: list[Json]) -> list[str]:
+    rows = [(one["name"], one["model_label"], ", ".join(exam["name"] for exam in one["exams"])) for one in experiments]
+    return table([("NAME", "MODEL", "EXAMS"), *rows])
+
+
+@command(app, "list", render=_list_lines, example="monte experiment list")
+def list_experiments(workspace: Workspace) -> list[Json]:
+    """List the experiments on this machine."""
+    return workspace.list_experiments()
+
+
+@command(app, "show", render=experiment_lines, example="monte experiment show tickets")
+def show(workspace: Workspace, experiment: Experiment) -> Json:
+    """Show what an experiment froze."""
+    return workspace.show_experiment(experiment)
+
+
+@command(
+    app, "delete", render=lambda result: [f"deleted {result['deleted']}"], example="monte experiment delete tickets"
+)
+def delete(workspace: Workspace, experiment: Experiment, yes: Yes = False) -> Json:
+    """Delete an experiment here and in the Vault. Its claim still counts against its sealed prompts."""
+    return workspace.delete_experiment(experiment, yes=yes)

@@ -1,0 +1,151 @@
+"""`eval`, `train` and `loop`."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
+from monte_core.cli._command import Flags, command
+from monte_core.cli._flags import (
+    CheckpointFlag,
+    Concurrency,
+    Experiment,
+    LaunchFlags,
+    MeasureFlags,
+    ServingFlags,
+    assignments,
+    typed,
+)
+from monte_core.cli.status import status_lines
+from monte_core.workspace import Workspace
+
+evaluating, training, looping = typer.Typer(), typer.Typer(), typer.Typer()
+
+
+class _RunByDefault(TyperCommand):
+    """`monte eval run EXP` is `monte eval EXP`. No experiment may be called `run`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        valued = {flag for option in self.params if not getattr(option, "is_flag", True) for flag in option.opts}
+        for at, word in enumerate(args):
+            if word == "run" and (at == 0 or args[at - 1] not in valued):
+                return super().parse_args(ctx, args[:at] + args[at + 1 :])
+        return super().parse_args(ctx, args)
+
+
+def _chunk(
+    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="sft, dpo, grpo, distill or a YAML file.")],
+    source: Annotated[str, typer.Option(metavar="NAME[@N]", help="A dataset or a training environment.")],
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How many further steps.")],
+    from_base: Annotated[bool, typer.Option("--from-base", help="Start from the base model.")] = False,
+    parent: Annotated[str | None, typer.Option(metavar="RUN/STEP", help="Continue this checkpoint unchanged.")] = None,
+    weights_from: Annotated[str | None, typer.Option(metavar="RUN/STEP", help="Start a new stage from it.")] = None,
+    trainer: Annotated[str | None, typer.Option(metavar="NAME", help="The trainer; see monte plugins.")] = None,
+    set_: Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="See monte recipe show.")] = None,
+    launcher: Annotated[str | None, typer.Option(metavar="NAME", help="process, docker, ray or slurm.")] = None,
+    launcher_set: Annotated[list[str] | None, typer.Option(metavar="K=V", help="One of its options.")] = None,
+    drop_overlap: Annotated[bool, typer.Option("--drop-overlap", help="Leave out rows that are in an exam.")] = False,
+) -> Json:
+    return {
+        "recipe": recipe,
+        "source": source,
+        "steps": steps,
+        "from_base": from_base,
+        "parent": parent,
+        "weights_from": weights_from,
+        "trainer": trainer,
+        "settings": {key: typed(value) for key, value in assignments(set_, "--set").items()},
+        "launcher": Choice(name=launcher, options=assignments(launcher_set, "--launcher-set")),
+        "drop_overlap": drop_overlap,
+    }
+
+
+ChunkFlags = Annotated[Json, Flags(_chunk)]
+
+
+def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, **fields: Any) -> Json:
+    yes, dry_run = flags.pop("yes"), flags.pop("dry_run")
+    request = kind(**flags, **fields)
+    return workspace.plan(request) if dry_run else workspace.launch(request, yes=yes)
+
+
+def _after_launch(result: Json) -> Iterable[str]:
+    """The console has already shown the plan and each run."""
+    if "cycles" in result:
+        return ["", *status_lines(result)]
+    return [] if "id" in result else ["dry run: nothing was launched"]
+
+
+@command(evaluating, render=_after_launch, example="monte eval tickets --claim", cls=_RunByDefault)
+def evaluate(
+    workspace: Workspace,
+    experiment: Experiment,
+    *,
+    checkpoint: CheckpointFlag = None,
+    step: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The checkpoint at this step; 0 is the base.")
+    ] = None,
+    exam: Annotated[list[str] | None, typer.Option(metavar="ENV|dev|test", help="Only this exam.")] = None,
+    claim: Annotated[bool, typer.Option("--claim", help="Spend the one claim on the selected checkpoint.")] = False,
+    restart: Annotated[bool, typer.Option("--restart", help="Redo a claim whose machine or cohort is gone.")] = False,
+    rebaseline: Annotated[bool, typer.Option("--rebaseline", help="Score the base model for a new cohort.")] = False,
+    failures_as_wrong: Annotated[
+        bool, typer.Option("--failures-as-wrong", help="Give a checkpoint's failed tasks the lowest reward.")
+    ] = False,
+    concurrency: Concurrency = None,
+    model: Annotated[str | None, typer.Option(metavar="MODEL", help="Refuse unless this is the frozen model.")] = None,
+    measure: MeasureFlags,
+    serving: ServingFlags,
+    launch: LaunchFlags,
+) -> Json:
+    """Score the base model if its baseline is missing, else the newest checkpoint. `monte eval run` is the same."""
+    return _launch(
+        workspace,
+        EvalRequest,
+        launch,
+        experiment=experiment,
+        checkpoint=checkpoint,
+        step=step,
+        exams=tuple(exam or ()),
+        claim=claim,
+        restart=restart,
+        rebaseline=rebaseline,
+        failures_as_wrong=failures_as_wrong,
+        concurrency=concurrency,
+        model=model,
+        measure=measure,
+        serving=serving,
+    )
+
+
+@command(
+    training,
+    render=_after_launch,
+    example="monte train tickets --recipe sft --source tickets-train --steps 20 --from-base",
+    cls=_RunByDefault,
+)
+def train(workspace: Workspace, experiment: Experiment, chunk: ChunkFlags, launch: LaunchFlags) -> Json:
+    """Train one chunk. `monte train run` is the same."""
+    return _launch(workspace, TrainRequest, launch, experiment=experiment, **chunk)
+
+
+@command(
+    looping,
+    render=_after_launch,
+    example="monte loop tickets --cycles 3 --recipe sft --source tickets-train --steps 20 --from-base",
+)
+def loop(
+    workspace: Workspace,
+    experiment: Experiment,
+    *,
+    cycles: Annotated[int, typer.Option(min=1, metavar="K", help="How many times to train and score.")],
+    chunk: ChunkFlags,
+    concurrency: Concurrency = None,
+    serving: ServingFlags,
+    launch: LaunchFlags,
+) -> Json:
+    """Run a missing baseline, then cycles of one chunk and its eval. It never claims."""
+    fields = {"cycles": cycles, "concurrency": concurrency, "serving": serving}
+    return _launch(workspace, LoopRequest, launch, experiment=experiment, **fields, **chunk)

@@ -1,0 +1,109 @@
+"""`config`, `plugins`, `doctor` and `stack`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+import typer
+
+from monte_core.api import Json
+from monte_core.cli._command import command, group
+from monte_core.cli._text import table
+from monte_core.workspace import Workspace
+
+config, plugins, doctor = typer.Typer(), typer.Typer(), typer.Typer()
+stacks = group("Install runtimes that need an interpreter of their own.", "monte stack install gym")
+
+Stack = Annotated[str, typer.Argument(metavar="NAME", help="Such as gym.")]
+
+
+def _config_lines(settings: Json) -> list[str]:
+    def shown(value: object) -> object:
+        return (",".join(value) if isinstance(value, list) else value) or ("0" if value == 0 else "-")
+
+    rows = [(key, shown(settings[key]), f"({origin})") for key, origin in settings["origins"].items()]
+    return table([("root", settings["root"], "(MONTE_LOCAL)"), *rows])
+
+
+@command(config, render=_config_lines, example="monte config set vault s3://my-bucket/monte")
+def configure(
+    workspace: Workspace,
+    action: Annotated[Literal["set"] | None, typer.Argument(metavar="[set]", help="Store a setting.")] = None,
+    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="The setting.")] = None,
+    value: Annotated[str | None, typer.Argument(metavar="[VALUE]", help="An empty one restores the default.")] = None,
+) -> Json:
+    """Show the settings and where each comes from, or store one in config.toml."""
+    if action is None:
+        return workspace.config()
+    if key is None or value is None:
+        raise typer.BadParameter("set takes a KEY and a VALUE")
+    return workspace.set_config(key, value)
+
+
+def _plugin_lines(found: list[Json]) -> list[str]:
+    rows = [
+        (
+            one["kind"],
+            one["name"],
+            one["distribution"],
+            "yes" if one["ready"] else "no",
+            one["reason"] or one["summary"],
+        )
+        for one in found
+    ]
+    return table([("KIND", "NAME", "DISTRIBUTION", "READY", "NOTE"), *rows])
+
+
+@command(plugins, render=_plugin_lines, example="monte plugins")
+def list_plugins(workspace: Workspace) -> list[Json]:
+    """List the installed plugins, and what each one that is not ready needs."""
+    return workspace.plugins()
+
+
+def _doctor_lines(report: Json) -> Iterator[str]:
+    rows = [
+        ("ok" if one["ok"] else "FIX", one["name"], one["detail"] + f" ({one['fix']})" * (not one["ok"]))
+        for one in report["checks"]
+    ]
+    for one in report["plugins"]:
+        rows.append(("ok" if one["ready"] else "--", f"{one['kind']} {one['name']}", one["summary"]))
+        if not one["ready"]:
+            rows.append(("", "", f"not ready: {one['reason']}"))
+    yield from table(rows)
+
+
+@command(doctor, render=_doctor_lines, example="monte doctor")
+def diagnose(workspace: Workspace) -> Json:
+    """Show what works on this machine, and the command that fixes the rest."""
+    return workspace.doctor()
+
+
+@command(
+    stacks,
+    "install",
+    render=lambda stack: [f"installed {stack['name']} in {stack['path']}"],
+    example="monte stack install gym",
+)
+def install(
+    workspace: Workspace,
+    name: Stack,
+    python: Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter to build it on.")] = None,
+) -> Json:
+    """Install a stack under the data root."""
+    return workspace.install_stack(name, python=python)
+
+
+@command(
+    stacks,
+    "list",
+    render=lambda found: table((one["name"], one["path"]) for one in found) or ["none"],
+    example="monte stack list",
+)
+def list_stacks(workspace: Workspace) -> list[Json]:
+    """List the installed stacks."""
+    return workspace.list_stacks()
+
+
+@command(stacks, "remove", render=lambda result: [f"removed {result['removed']}"], example="monte stack remove gym")
+def remove(workspace: Workspace, name: Stack) -> Json:
+    """Remove an installed stack."""
+    return workspace.remove_stack(name)

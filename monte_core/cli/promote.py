@@ -1,0 +1,46 @@
+"""`promote` and `verify`."""
+
+from typing import Annotated
+
+import typer
+
+from monte_core.api import Json
+from monte_core.cli._command import command
+from monte_core.cli._flags import Experiment
+from monte_core.cli._text import count, interval
+from monte_core.workspace import Workspace
+
+promoting, verifying = typer.Typer(), typer.Typer()
+
+
+def _verified_lines(report: Json) -> list[str]:
+    return [
+        f"verified {report['path']}: {count(report['files'], 'file')} of {report['checkpoint']}",
+        f"  claim on {report['exam']}: {interval(report['delta'])}",
+        *(f"  against {name}: {interval(delta)}" for name, delta in report["rivals"].items()),
+    ]
+
+
+@command(
+    promoting,
+    render=lambda report: [f"promoted {report['experiment']}", *_verified_lines(report)],
+    example="monte promote tickets --confirm tickets --dest tickets-model",
+)
+def promote(
+    workspace: Workspace,
+    experiment: Experiment,
+    dest: Annotated[str, typer.Option(metavar="DIR|URL", help="A new folder, here or in a bucket.")],
+    confirm: Annotated[
+        str, typer.Option(metavar="EXP", help="The experiment's name, typed out.", show_default=False)
+    ] = "",
+) -> Json:
+    """Copy the checkpoint that an improved claim scored, with a model card and its evidence."""
+    return workspace.promote(experiment, confirm=confirm, dest=dest)
+
+
+@command(verifying, render=_verified_lines, example="monte verify tickets-model")
+def verify(
+    workspace: Workspace, folder: Annotated[str, typer.Argument(metavar="DIR", help="A promoted folder.")]
+) -> Json:
+    """Recompute a promoted folder's hashes and statistics, offline."""
+    return workspace.verify(folder)

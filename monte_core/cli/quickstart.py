@@ -1,0 +1,5 @@
+"""`quickstart`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,41 @@
+"""`recipe`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from monte_core.api import Json
+from monte_core.cli._command import command, group
+from monte_core.cli._text import table
+from monte_core.workspace import Workspace
+
+app = group("List and show training recipes.", "monte recipe show sft")
+
+
+def _list_lines(recipes: list[Json]) -> list[str]:
+    return table(
+        [("NAME", "WHAT IT DOES", "SOURCE"), *((one["name"], one["summary"], one["source"]) for one in recipes)]
+    )
+
+
+@command(app, "list", render=_list_lines, example="monte recipe list")
+def list_recipes(workspace: Workspace) -> list[Json]:
+    """List the built-in recipes."""
+    return workspace.list_recipes()
+
+
+def _as_yaml(recipe: Json) -> list[str]:
+    import yaml
+
+    return yaml.safe_dump(json.loads(json.dumps(recipe)), sort_keys=False).splitlines()
+
+
+@command(app, "show", render=_as_yaml, example="monte recipe show grpo > my-recipe.yaml")
+def show(
+    workspace: Workspace,
+    name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A built-in recipe or a YAML file.")],
+    trainer: Annotated[str | None, typer.Option(metavar="NAME", help="The trainer whose settings to show.")] = None,
+) -> Json:
+    """Print every setting with its default, as a recipe file that you can edit."""
+    return workspace.show_recipe(name, trainer=trainer)

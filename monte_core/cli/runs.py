@@ -1,0 +1,107 @@
+"""Looking at runs: `show`, `logs`, `stop`, `diff` and `regrade`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from monte_core.api import Json
+from monte_core.cli._command import command
+from monte_core.cli._console import Terminal
+from monte_core.cli._describe import plan_lines, run_lines
+from monte_core.cli._flags import Run
+from monte_core.cli._text import count, echo, flips, interval, one_line, table
+from monte_core.workspace import Workspace
+
+showing, logging, stopping, diffing, regrading = (typer.Typer() for _ in range(5))
+
+
+def _show_lines(run: Json) -> Iterator[str]:
+    yield f"{run['experiment']}/{run['id']}  started {run['started']}"
+    yield from plan_lines(run)
+    yield from run_lines(run)
+    yield from (f"warning: {warning}" for warning in run["warnings"])
+
+
+@command(showing, render=_show_lines, example="monte show tickets/eval@20")
+def show(workspace: Workspace, run: Run) -> Json:
+    """Show one run: its plan and its results."""
+    return workspace.show(run)
+
+
+@command(logging, render=lambda _: (), example="monte logs tickets/train@20 --follow")
+def logs(
+    workspace: Workspace,
+    terminal: Terminal,
+    run: Run,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
+) -> Json:
+    """Print a run's log."""
+    parts = []
+    for part in workspace.logs(run, follow=follow):
+        parts.append(part)
+        if not terminal.as_json:
+            echo(part.replace("\r\n", "\n").replace("\r", "\n"), terminal.out, end="")
+    return {"run": run, "log": "".join(parts)}
+
+
+@command(
+    stopping,
+    render=lambda run: [f"{run['experiment']}/{run['id']} is {run['status']}"],
+    example="monte stop tickets/RUN",
+)
+def stop(workspace: Workspace, run: Run) -> Json:
+    """Stop a run, or end what an abandoned one left running."""
+    return workspace.stop(run)
+
+
+def _diff_lines(diff: Json) -> Iterator[str]:
+    yield f"{diff['after']} against " + (f"the rival {diff['rival']}" if diff["rival"] else diff["before"])
+    for side in ("lost", "won"):
+        for flip in diff[side]:
+            yield f"\n{side} {flip['id']} ({flip['exam']})"
+            rows = [("prompt", "", one_line(flip["prompt"])), ("label", "", one_line(flip["label"] or ""))]
+            for name in ("before", "after"):
+                text = one_line(flip[name]["text"]) + " [truncated]" * flip[name]["truncated"]
+                rows.append((name, f"{flip[name]['reward']:g}", text))
+            yield from table(rows, "  ")
+    for exam in diff["exams"]:
+        yield f"\n{exam['exam']}  {count(exam['tasks'], 'task')}  {interval(exam['delta'])}  {flips(exam['delta'])}"
+        totals = [(one_line(row["label"], 40), row["tasks"], row["won"], row["lost"]) for row in exam["by_label"]]
+        yield from table([("LABEL", "TASKS", "WON", "LOST"), *totals] if totals else [], "  ")
+
+
+@command(diffing, render=_diff_lines, example="monte diff tickets/eval@0 tickets/eval@20")
+def diff(
+    workspace: Workspace,
+    first: Run,
+    second: Annotated[
+        str | None, typer.Argument(metavar="[EXP/RUN]", help="Without it, the first against its baseline.")
+    ] = None,
+    rival: Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this rival's answers.")] = None,
+) -> Json:
+    """List the tasks won and lost between two evals, with both answers and totals by label."""
+    return workspace.diff(first if second else None, second or first, rival=rival)
+
+
+def _regrade_lines(report: Json) -> Iterator[str]:
+    yield f"{count(report['checked'], 'answer')} graded again, {count(len(report['disagreements']), 'disagreement')}"
+    yield from table(
+        (
+            (
+                one["exam"],
+                one["id"],
+                f"{one['stored']:g} -> {one['error'] or format(one['reward'], 'g')}",
+                one_line(one["text"], 80),
+            )
+            for one in report["disagreements"]
+        ),
+        "  ",
+    )
+    yield from (f"{exam} is blind, and was left out" for exam in report["blind"])
+
+
+@command(regrading, render=_regrade_lines, example="monte regrade tickets/eval@20")
+def regrade(workspace: Workspace, run: Run) -> Json:
+    """Run the frozen grader over a run's stored answers, and list where it now disagrees."""
+    return workspace.regrade(run)

@@ -1,0 +1,236 @@
+"""`env` and `dataset`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from monte_core.api import Json, Refusal
+from monte_core.cli._command import command, group
+from monte_core.cli._flags import GraderFlags, RowFlags, Yes
+from monte_core.cli._text import count, one_line, pairs, table
+from monte_core.ledger.manifests import Shelf
+from monte_core.workspace import Workspace
+
+environments = group("Add and manage environments: tasks with a grader.", "monte env list")
+datasets = group("Add, split and manage training data.", "monte dataset list")
+
+As = Annotated[str, typer.Option("--as", metavar="NAME", help="Lowercase letters, digits and -.")]
+Named = Annotated[str, typer.Argument(metavar="NAME[@N]", help="A bare name is the newest version.")]
+Stored = Annotated[bool, typer.Option("--stored", help="List the Vault's.")]
+
+
+def _short(digest: str) -> str:
+    return f"{digest.removeprefix('sha256:')[:8]}..."
+
+
+def _ref(source: Json) -> str:
+    return f"{source['name']}@{source['version']}"
+
+
+def _unit(source: Json) -> str:
+    return "tasks" if "tasks" in source else "rows"
+
+
+def added_lines(source: Json) -> list[str]:
+    rows = [("prepared", source["prepared"])] if source.get("prepared") else []
+    if "grader" in source:
+        rows.append(("grader", f"{source['grader']}  sha256 {_short(source['grader_hash'])}"))
+    rows += [
+        (_unit(source), f"{source[_unit(source)]:,}  sha256 {_short(source['rows_hash'])}"),
+        ("added", f"{_ref(source)} ({source['kind']})  fingerprint {source['fingerprint']}"),
+        ("pushed", source["pushed"]),
+    ]
+    return [f"{title:<12}{text}" for title, text in rows]
+
+
+def _show_lines(source: Json) -> list[str]:
+    previous = source["previous"]
+
+    def hashed(key: str) -> str:
+        if not previous or key not in previous:
+            return f"sha256 {_short(source[key])}"
+        same = previous[key] == source[key]
+        change = f"same as @{previous['version']}" if same else f"@{previous['version']}: {_short(previous[key])}"
+        return f"sha256 {_short(source[key])} ({change})"
+
+    versions = ", ".join(map(str, source["versions"]))
+    rows = [
+        ("environment" if "grader" in source else "dataset", f"{_ref(source)} ({source['kind']})  versions {versions}"),
+        ("fingerprint", source["fingerprint"]),
+        (_unit(source), f"{source[_unit(source)]:,}  {hashed('rows_hash')}"),
+    ]
+    if "grader" in source:
+        rows.append(
+            ("grader", f"{source['grader']}  {hashed('grader_hash')}  {one_line(pairs(source['grader_options']))}")
+        )
+        rows += [(key, source[key]) for key in ("format", "domain") if source.get(key)]
+        rows.append(("pinned by", ", ".join(source["pinned_by"]) or "nothing"))
+    return [f"{title:<12}{text}".rstrip() for title, text in [*rows, ("path", source["path"] or "only in the Vault")]]
+
+
+def _list_lines(found: list[Json]) -> list[str]:
+    if found and "version" not in found[0]:
+        return table([("NAME", "KIND", "ORIGIN"), *((one["name"], one["kind"], one["origin"]) for one in found)])
+    rows = [(one["name"], one["kind"], one["version"], f"{one[_unit(one)]:,}", one["fingerprint"]) for one in found]
+    return table([("NAME", "KIND", "VERSION", _unit(found[0]).upper(), "FINGERPRINT"), *rows]) if found else ["none"]
+
+
+def _installed_lines(installed: Json | list[Json]) -> Iterator[str]:
+    for one in installed if isinstance(installed, list) else [installed]:
+        verb = "installed" if one["fetched"] else "already installed"
+        yield f"{_ref(one)}  verified {count(one['files'], 'file')} against the manifest, {verb} in {one['path']}"
+
+
+def _created_lines(created: Json) -> list[str]:
+    return [f"Created {created['path'].rstrip('/')}/", *(f"  {file}" for file in created["files"]), created["next"]]
+
+
+@command(environments, "create", render=_created_lines, example="monte env create refunds --format plain")
+def create(
+    workspace: Workspace,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Lowercase letters, digits and _.")],
+    format: Annotated[str, typer.Option(metavar="gym|plain", help="Which template.")] = "gym",
+) -> Json:
+    """Write a template with example tasks and a grader."""
+    return workspace.create_environment(name, format=format)
+
+
+@command(
+    environments, "add", render=added_lines, example="monte env add --eval dev.csv --grader label --as tickets-dev"
+)
+def add_environment(
+    workspace: Workspace,
+    *,
+    eval_: Annotated[
+        str | None, typer.Option("--eval", metavar="SOURCE", help="An exam: a file or a Gym config.")
+    ] = None,
+    training: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="Tasks for grpo: a file or a Gym server.")
+    ] = None,
+    name: As,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help="A plugin's format, if not plain or gym.")] = None,
+    grader: GraderFlags,
+    rows: RowFlags,
+) -> Json:
+    """Freeze tasks and their grader as a new version, and push it to the Vault."""
+    source = _one_of({"--eval": eval_, "--training": training})
+    return workspace.add_environment(
+        name, source, kind="eval" if eval_ else "training", grader=grader, rows=rows, format=format
+    )
+
+
+def _one_of(flags: dict[str, str | None]) -> str:
+    given = [value for value in flags.values() if value]
+    if not given:
+        raise typer.BadParameter(f"give {' or '.join(flags)}")
+    if len(given) > 1:
+        raise Refusal("E_REFUSAL", f"{' and '.join(flags)} both name what to add", "give one of them")
+    return given[0]
+
+
+@command(environments, "list", render=_list_lines, example="monte env list --stored")
+def list_environments(
+    workspace: Workspace,
+    stored: Stored = False,
+    available: Annotated[bool, typer.Option("--available", help="List what Gym could add.")] = False,
+) -> list[Json]:
+    """List the environment versions on this machine."""
+    if stored and available:
+        raise typer.BadParameter("give --stored or --available, not both")
+    return workspace.available_environments() if available else workspace.list_sources("environments", stored=stored)
+
+
+def _check_lines(report: Json) -> Iterator[str]:
+    graded = f"{count(report['references'], 'reference')} and {count(report['tasks'], 'blank answer')}"
+    yield f"{_ref(report)}: graded {graded}; {count(len(report['problems']), 'problem')}"
+    yield from table(((one["id"], one["problem"]) for one in report["problems"]), "  ")
+
+
+@command(environments, "check", render=_check_lines, example="monte env check tickets-dev")
+def check(workspace: Workspace, name: Named) -> Json:
+    """Grade each task's own reference and a blank answer, and list those that look wrong."""
+    return workspace.check_environment(name)
+
+
+@command(datasets, "add", render=added_lines, example="monte dataset add --from-file train.csv --as tickets-train")
+def add_dataset(
+    workspace: Workspace,
+    *,
+    from_file: Annotated[
+        str | None, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet or xlsx.")
+    ] = None,
+    from_hf: Annotated[str | None, typer.Option(metavar="REPO[:SPLIT]", help="A Hugging Face dataset.")] = None,
+    name: As,
+    rows: RowFlags,
+) -> Json:
+    """Freeze training rows as a new version, and push it to the Vault."""
+    return workspace.add_dataset(
+        name, _one_of({"--from-file": from_file, "--from-hf": from_hf}), hub=bool(from_hf), rows=rows
+    )
+
+
+@command(datasets, "list", render=_list_lines, example="monte dataset list")
+def list_datasets(workspace: Workspace, stored: Stored = False) -> list[Json]:
+    """List the dataset versions on this machine."""
+    return workspace.list_sources("datasets", stored=stored)
+
+
+def split_lines(parts: Json) -> list[str]:
+    return table((name, count(part["rows"], "row"), part["path"]) for name, part in parts.items())
+
+
+@command(datasets, "split", render=split_lines, example="monte dataset split all.csv --dev 200 --test 400 --out parts")
+def split(
+    workspace: Workspace,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The rows to split.")],
+    *,
+    dev: Annotated[int, typer.Option(min=1, metavar="N", help="Rows for the visible exam.")],
+    test: Annotated[int, typer.Option(min=1, metavar="N", help="Rows for the sealed exam.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="Where the three files go.")],
+    stratify: Annotated[str | None, typer.Option(metavar="COL", help="Keep this column's shares in each part.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives another split.")] = 0,
+    rows: RowFlags,
+) -> Json:
+    """Write train.jsonl, dev.jsonl and test.jsonl, keeping each prompt and cluster in one of them."""
+    return workspace.split(file, out, dev=dev, test=test, stratify=stratify, seed=seed, rows=rows)
+
+
+def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
+    @command(app, "show", render=_show_lines, example=example.format("show"))
+    def show(workspace: Workspace, name: Named) -> Json:
+        """Show one version: its fingerprint, its hashes and what pins it."""
+        return workspace.show_source(shelf, name)
+
+    @command(app, "install", render=_installed_lines, example=example.format("install"))
+    def install(
+        workspace: Workspace,
+        name: Annotated[
+            str | None, typer.Argument(metavar="[NAME[@N]]", help="A bare name is the newest version.")
+        ] = None,
+        everything: Annotated[bool, typer.Option("--all", help="Install all that the Vault holds.")] = False,
+        force: Annotated[bool, typer.Option("--force", help="Replace the local copy.")] = False,
+    ) -> Json | list[Json]:
+        """Fetch a version from the Vault, checking every hash before a file takes its place."""
+        if bool(name) == everything:
+            raise typer.BadParameter("give a name or --all")
+        installed = workspace.install_sources(shelf, name, force=force)
+        return installed if everything else installed[0]
+
+    @command(
+        app,
+        "delete",
+        render=lambda result: [f"deleted {', '.join(result['deleted'])}"],
+        example=example.format("delete"),
+    )
+    def delete(
+        workspace: Workspace,
+        name: Annotated[str, typer.Argument(metavar="NAME[@N]", help="A bare name is every version.")],
+        yes: Yes = False,
+    ) -> Json:
+        """Remove versions from the Vault and from this machine."""
+        return workspace.delete_source(shelf, name, yes=yes)
+
+
+_add_shared_commands(environments, "environments", "monte env {} tickets-dev@1")
+_add_shared_commands(datasets, "datasets", "monte dataset {} tickets-train@1")

@@ -1,0 +1,90 @@
+"""Exporting the bytes that the claim scored, with their evidence."""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+from monte_core.api import Json, Refusal
+from monte_core.catalog.site import Site
+from monte_core.evidence.gates import promotable
+from monte_core.evidence.history import History
+from monte_core.evidence.records import EvalPlan, Promotion
+from monte_core.ledger.files import files_under, place_folder, scratch_folder
+from monte_core.ledger.hashing import hash_file
+from monte_core.ledger.records import new_id, now, write_record
+from monte_core.registry.settings import refuse_credentials
+from monte_core.runs.evidence_file import CARD, EVIDENCE, gather_evidence, promoted_path, sealed, verify
+from monte_core.runs.model_card import model_card
+from monte_core.runs.pairing import Pairing
+from monte_core.vault.objects import in_parallel, scheme_of
+from monte_core.vault.weights import ensure_checkpoint
+
+
+def promote(site: Site, history: History, confirm: str, dest: str) -> Json:
+    name = history.experiment.name
+    if confirm != name:
+        raise Refusal("E_CONFIRM", "--confirm does not match the experiment's name", f"type --confirm {name}")
+    pairing = Pairing(site, history)
+    claim = promotable(pairing.standing)
+    if history.mock:
+        raise Refusal("E_REFUSAL", f"{name} is a mock experiment, which never promotes", "repeat it with real stacks")
+    assert isinstance(claim.plan, EvalPlan)
+    checkpoint = history.checkpoints[claim.plan.checkpoint or ""]
+    if checkpoint.weights != claim.plan.weights:
+        raise Refusal("E_VERIFICATION", f"{checkpoint.name} is not what the claim scored", "monte fsck")
+    refuse_credentials(dest)
+    is_url = scheme_of(dest) != "file"
+    target = site.root / "promoting" if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise _occupied(dest)
+    source = ensure_checkpoint(site.vault, history.experiment, checkpoint, state=False, code="E_VERIFICATION")
+    evidence = gather_evidence(site, pairing, checkpoint)
+    with scratch_folder(target) as folder:
+        for path in checkpoint.servable:
+            (folder / promoted_path(path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / path, folder / promoted_path(path))
+        (folder / CARD).write_text(model_card(evidence), encoding="utf-8")
+        evidence = sealed({**evidence, "card": hash_file(folder / CARD).hash})
+        (folder / EVIDENCE).write_text(json.dumps(evidence, indent=1) + "\n", encoding="utf-8")
+        report = verify(folder)
+        if is_url:
+            _upload(site, folder, dest)
+        else:
+            place_folder(folder, target)
+    dest = dest if is_url else str(target)
+    write_record(site.ledger.folder(name) / "promotions" / f"{new_id()}.json", Promotion(dest=dest, time=now()))
+    return {**report, "path": dest}
+
+
+def _occupied(dest: str) -> Refusal:
+    return Refusal("E_REFUSAL", f"{dest} exists and is not empty", "name a new --dest")
+
+
+def _upload(site: Site, folder: Path, url: str) -> None:
+    """A bucket has no rename: the files that make it load and verify go last, and a failure takes all back."""
+    base, _, name = url.rstrip("/").rpartition("/")
+    if base.endswith("/"):
+        raise Refusal("E_REFUSAL", f"{url} names a whole bucket", f"give --dest {url.rstrip('/')}/NAME")
+    storage = site.open_storage(base)
+    if storage.list(f"{name}/"):
+        raise _occupied(url)
+    paths, written = files_under(folder), []
+
+    def upload(path: str) -> None:
+        if not storage.upload(f"{name}/{path}", folder / path):
+            raise _occupied(url)
+        written.append(path)
+
+    last = [path for path in ("config.json", EVIDENCE) if path in paths]
+    try:
+        in_parallel(upload, [path for path in paths if path not in last])
+        for path in last:
+            upload(path)
+        if storage.list(f"{name}/") != {f"{name}/{path}": (folder / path).stat().st_size for path in paths}:
+            raise Refusal("E_VERIFICATION", f"{url} does not hold what was sent", "promote again")
+    except BaseException:
+        with contextlib.suppress(Refusal):
+            for path in reversed(written):
+                storage.delete(f"{name}/{path}")
+        raise

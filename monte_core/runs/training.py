@@ -1,0 +1,163 @@
+"""Executing a train plan, and checking what the trainer left."""
+
+import contextlib
+import json
+import math
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Job, Json, Refusal
+from monte_core.catalog.models import model_folder
+from monte_core.evidence.history import STATE
+from monte_core.evidence.records import Files, ModelPin
+from monte_core.ledger.files import files_under, flush_tree, temporary_beside, write_once
+from monte_core.ledger.hashing import hash_file, hash_folder
+from monte_core.runs.host import RunHost
+from monte_core.runs.output import Follower, repeating
+from monte_core.runs.rewards import reward_endpoint
+from monte_core.runs.train_plan import TrainLaunch
+from monte_core.vault.weights import ensure_checkpoint
+
+TRAINED = "trained"
+"""Marks a run whose trainer finished, so that a relaunch can adopt its checkpoint."""
+METRICS = "metrics.jsonl"
+
+OnMetrics = Callable[[int, dict[str, float]], None]
+
+
+def parse_metrics(data: bytes) -> Iterator[tuple[int, dict[str, float]]]:
+    """Each well-formed line's step and numbers. The file is a stranger's, and may be half written."""
+    for line in data.splitlines():
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            values = json.loads(line)
+            step, numbers = int(values.pop("step")), {}
+            for name, value in values.items():
+                with contextlib.suppress(ValueError, TypeError):
+                    numbers[name] = float(value)
+            yield step, numbers
+
+
+class Training:
+    def __init__(self, launch: TrainLaunch, folder: Path, host: RunHost, on_metrics: OnMetrics) -> None:
+        self._launch, self._plan, self._history = launch, launch.plan, launch.history
+        self._site, self._host, self._folder = host.site, host, folder
+        self._output = folder / "checkpoints" / str(launch.plan.step)
+        self._on_metrics = on_metrics
+
+    def run(self) -> Json:
+        """The fields of the run's outcome."""
+        began = time.monotonic()
+        self._output.parent.mkdir()
+        if not (adopted := self._adopt()):
+            self._train()
+            write_once(self._folder / TRAINED, b"")
+        seconds_a_step = (time.monotonic() - began) / (self._plan.step - self._plan.start_step)
+        return {
+            "checkpoint": self._verified(),
+            "metrics": hash_file(self._folder / METRICS) if (self._folder / METRICS).exists() else None,
+            "adopted": adopted,
+            "estimated_seconds": seconds_a_step * self._launch.asked_steps if self._plan.smoke else None,
+        }
+
+    def _adopt(self) -> str | None:
+        for run in reversed(self._history.runs):
+            # The label says nothing about the weights.
+            if run.status != "abandoned" or attrs.evolve(run.plan, label=self._plan.label) != self._plan:
+                continue
+            folder = self._site.ledger.run_folder(run)
+            checkpoint = folder / "checkpoints" / self._output.name
+            if (folder / TRAINED).exists() and files_under(checkpoint):
+                if (folder / METRICS).exists():
+                    shutil.copyfile(folder / METRICS, self._folder / METRICS)
+                write_once(self._folder / TRAINED, b"")
+                checkpoint.rename(self._output)
+                self._host.say(f"adopted the finished checkpoint of the abandoned run {run.id}")
+                return run.id
+        return None
+
+    def _train(self) -> None:
+        chunk, plan = self._launch.chunk, self._plan
+        base = self._model(self._history.experiment.model)
+        self._output.mkdir()
+        with contextlib.ExitStack() as exits:
+            rows = chunk.rows
+            if plan.dropped_rows:
+                # A job on another node sees the data root, not this machine's temporary folder.
+                rows = Path(shutil.move(rows, self._host.scratch()))
+            url = None
+            if (env := chunk.source.environment) and chunk.source.one_turn:
+                url = exits.enter_context(reward_endpoint(env, rows, chunk.launcher.grader_host, self._host))
+            job = Job(
+                **{**attrs.asdict(chunk, recurse=False), "rows": rows},
+                base_model=base,
+                parent=self._checkpoint(plan.parent, state=plan.resume),
+                reference=self._reference() or base,
+                teacher=self._model(plan.teacher) if plan.teacher else None,
+                output=self._output,
+                metrics=self._folder / METRICS,
+                grader_url=url,
+            )
+            exits.enter_context(self._following_metrics())
+            self._launch.trainer.train(job, self._host)
+
+    def _model(self, model: ModelPin) -> Path:
+        return self._host.scratch() if self._plan.mock else model_folder(self._site, self._history.experiment, model)
+
+    def _checkpoint(self, name: str | None, *, state: bool) -> Path | None:
+        if name is None:
+            return None
+        return ensure_checkpoint(
+            self._site.vault, self._history.experiment, self._history.checkpoints[name], state=state
+        )
+
+    def _reference(self) -> Path | None:
+        # SFT has no reference, so it need not fetch one.
+        return self._checkpoint(
+            self._plan.parent if self._plan.algorithm == "sft" else self._plan.reference, state=False
+        )
+
+    @contextlib.contextmanager
+    def _following_metrics(self) -> Iterator[None]:
+        plan, follower = self._plan, Follower(self._folder / METRICS)
+        steps = plan.step - plan.start_step
+        with self._site.console.progress(f"{plan.algorithm} to step {plan.step}", steps, "steps") as advance:
+
+            def follow(last: bool = False) -> None:
+                for step, metrics in parse_metrics(follower.lines(last=last)):
+                    shown = " ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+                    self._host.log.write(f"step {step} {shown}\n")
+                    self._on_metrics(step, metrics)
+                    advance(min(max(step - plan.start_step, 0), steps))
+
+            with repeating(follow):
+                yield
+            follow(last=True)
+
+    def _verified(self) -> Files:
+        fix = f"monte logs {self._plan.experiment}/{self._folder.name}"
+        metrics = (self._folder / METRICS).read_bytes() if (self._folder / METRICS).exists() else b""
+        losses = [values["loss"] for _, values in parse_metrics(metrics) if "loss" in values]
+        if losses and not math.isfinite(losses[-1]):
+            raise Refusal("E_VERIFICATION", f"the chunk ended on a loss of {losses[-1]}", f"lower lr; {fix}")
+        _replace_links(self._output)
+        files = hash_folder(self._output, self._site.ledger.index)
+        if not any(file.size and not path.startswith(STATE) for path, file in files.items()):
+            raise Refusal("E_VERIFICATION", f"the trainer left no checkpoint at step {self._plan.step}", fix)
+        flush_tree(self._output)
+        parent = self._history.checkpoints.get(self._plan.parent or "")
+        if parent and attrs.evolve(parent, files=files).weights == parent.weights:
+            self._host.warn(f"the weights are the same as those of {parent.name}")
+        return files
+
+
+def _replace_links(folder: Path) -> None:
+    """A checkpoint must own its bytes, or pruning its parent would take them away."""
+    for link in [path for path in folder.rglob("*") if path.is_symlink()]:
+        copy = temporary_beside(link)
+        (shutil.copytree if link.is_dir() else shutil.copyfile)(link, copy)
+        link.unlink()
+        copy.rename(link)

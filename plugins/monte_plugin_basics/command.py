@@ -1,0 +1,134 @@
+"""A server or a trainer given as a command line, which is split like a shell's and run without one."""
+
+import contextlib
+import json
+import re
+import secrets
+import shlex
+import subprocess
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import (
+    Chat,
+    Command,
+    Host,
+    Job,
+    Json,
+    Recipe,
+    Refusal,
+    SourceInfo,
+    StackInfo,
+    TrainerInfo,
+    child_chat,
+    free_port,
+)
+
+
+def _fill(template: object, **values: object) -> list[str]:
+    """Split first, so that a path with spaces or quotes stays one argument."""
+    try:
+        words = shlex.split(str(template))
+    except ValueError as error:
+        raise Refusal("E_REFUSAL", f"the command {template} cannot be split: {error}", "correct its quotes") from error
+    if not words:
+        raise Refusal("E_REFUSAL", "the command is empty", "give a command line")
+    return [re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), word) for word in words]
+
+
+@attrs.frozen(kw_only=True)
+class CommandStack:
+    command: str
+    version_command: str = ""
+    request_model: str = "{name}"
+    startup_timeout: float = 600
+    gpus: int = 0
+    """How many GPUs preflight should find free."""
+
+    def describe(self, host: Host) -> StackInfo:
+        _fill(self.command)
+        cohort = {"command": self.command}
+        if self.version_command:
+            cohort["version"] = self._version()
+        if self.request_model != "{name}":
+            cohort["request_model"] = self.request_model
+        return StackInfo(cohort=cohort, gpus=self.gpus)
+
+    def _version(self) -> str:
+        try:
+            done = subprocess.run(
+                _fill(self.version_command),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=120,
+                check=True,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            raise Refusal("E_SERVING", f"version_command failed: {error}", "correct it") from error
+        return done.stdout.strip() or done.stderr.strip()
+
+    @contextlib.asynccontextmanager
+    async def serve(self, model: Path, host: Host) -> AsyncIterator[Chat]:
+        port = free_port()
+        values = {"model": model, "port": port, "name": f"monte-{secrets.token_hex(4)}"}
+        argv = _fill(self.command, **values)
+        requested = _fill(shlex.quote(self.request_model), **values)[0]
+        with contextlib.ExitStack() as exits:
+            try:
+                server = exits.enter_context(host.spawn(argv))
+            except (FileNotFoundError, PermissionError) as error:
+                raise Refusal(
+                    "E_SERVING", f"{argv[0]} cannot be run: {error.strerror}", "correct the command"
+                ) from error
+            async with child_chat(server, port, requested, host, startup=self.startup_timeout) as chat:
+                yield chat
+
+
+class CommandTrainer:
+    info = TrainerInfo(code_settings=("*",))
+
+    def resolve(self, recipe: Recipe, source: SourceInfo | None) -> Json:
+        if source is not None:
+            if not recipe.settings.get("command"):
+                raise Refusal(
+                    "E_REFUSAL", "the command trainer needs a command", "add --set command='my-trainer {job}'"
+                )
+            _fill(recipe.settings["command"])
+        return {"command": None, **recipe.settings}
+
+    def train(self, job: Job, host: Host) -> None:
+        file = host.scratch() / "job.json"
+        paths = {
+            "base_model": job.base_model,
+            "parent": job.parent,
+            "reference": job.reference,
+            "teacher": job.teacher,
+            "rows": job.rows,
+            "output": job.output,
+            "metrics": job.metrics,
+        }
+        described = {
+            **{name: path and str(path) for name, path in paths.items()},
+            "algorithm": job.algorithm,
+            "resume": job.resume,
+            "start_step": job.start_step,
+            "end_step": job.end_step,
+            "seed": job.seed,
+            "settings": {key: value for key, value in job.settings.items() if key != "command"},
+            **({"grader_url": job.grader_url} if job.grader_url else {}),
+        }
+        file.write_text(json.dumps(described, indent=1), encoding="utf-8")
+        job.metrics.touch()
+        command = Command(
+            argv=tuple(_fill(job.settings["command"], job=file)),
+            cwd=Path.cwd() if job.launcher.in_process else None,
+            paths=(file, *(path for path in paths.values() if path)),
+            grader_url=job.grader_url,
+            per_node=job.launcher.nodes > 1,
+            completes_job=True,
+        )
+        host.launch(command)

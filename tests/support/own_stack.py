@@ -1,0 +1,89 @@
+"""A user's own server and trainer, for the `command` stacks. Both obey the JSON file that they are given.
+
+A model is `skill.txt`: it answers "question N" rightly when N % 10 is below that number.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+
+def note(control, name, value):
+    with control.with_name(name).open("a") as file:
+        file.write(json.dumps(value) + "\n")
+
+
+def serve(control, model, port):
+    skill = int((Path(model) / "skill.txt").read_text())
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def reply(self, status, body, **headers):
+            data = body if isinstance(body, bytes) else json.dumps(body).encode()
+            self.send_response(status)
+            for name, value in {"Content-Length": len(data), **headers}.items():
+                self.send_header(name.replace("_", "-"), str(value))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def do_GET(self):
+            self.reply(200, {"data": []})
+
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            prompt, orders = request["messages"][-1]["content"], json.loads(control.read_text())
+            note(control, "requests.jsonl", request)
+            print("asked", prompt, flush=True)
+            number = int(re.findall(r"\d+", prompt)[-1])
+            fault = orders.get("fault") if re.search(orders.get("on", ""), prompt) else None
+            if fault == "die":
+                time.sleep(0.3)
+                os._exit(3)
+            if fault == "hang":
+                time.sleep(600)
+            if fault in ("garbage", "empty"):
+                return self.reply(200, b"<html>" if fault == "garbage" else {"choices": []})
+            if isinstance(fault, int):
+                return self.reply(fault, {"error": f"cannot answer {prompt}"})
+            text = orders.get("prefix", "") + (f"label-{number % 4}" if number % 10 < skill else "no idea")
+            reason = "length" if fault == "truncate" else "stop"
+            return self.reply(200, {"choices": [{"message": {"content": text}, "finish_reason": reason}]})
+
+        def log_message(self, *args):
+            pass
+
+    ThreadingHTTPServer.request_queue_size = 256
+    ThreadingHTTPServer(("127.0.0.1", int(port)), Handler).serve_forever()
+
+
+def train(control, job_file):
+    job, orders = json.loads(Path(job_file).read_text()), json.loads(control.read_text())
+    note(control, "jobs.jsonl", {**job, "env": dict(os.environ), "lines": Path(job["rows"]).read_text().splitlines()})
+    while json.loads(control.read_text()).get("trainer") == "wait":
+        time.sleep(0.02)
+    if orders.get("trainer") == "crash":
+        sys.exit("out of memory in layer 7")
+    for question in orders.get("grade", ()):
+        with urllib.request.urlopen(job["grader_url"], json.dumps(question).encode()) as reply:
+            note(control, "rewards.jsonl", json.load(reply))
+    loss = float("nan") if orders.get("trainer") == "nan" else 0.5
+    Path(job["metrics"]).write_text(json.dumps({"step": job["end_step"], "loss": loss}) + "\n")
+    output = Path(job["output"])
+    (output / "state").mkdir()
+    (output / "state" / "optimizer").write_text(str(job["end_step"]))
+    if orders.get("trainer") != "nothing":
+        before = int((Path(job["parent"] or job["base_model"]) / "skill.txt").read_text())
+        (output / "skill.txt").write_text(str(before + job["settings"].get("gain", 3)))
+        (output / "config.json").write_text(json.dumps({"step": job["end_step"]}))
+
+
+if __name__ == "__main__":
+    note(Path(sys.argv[2]), "pids.jsonl", os.getpid())
+    {"serve": serve, "train": train}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
