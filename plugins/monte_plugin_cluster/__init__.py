@@ -1,1 +1,37 @@
-"""A bundled monte plugin."""
+"""Launchers that run a trainer's command in Docker, on a Ray cluster or under Slurm."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from monte_core.api import Plugin, hookimpl
+
+
+@hookimpl
+def monte_launchers() -> Iterator[Plugin]:
+    yield Plugin(
+        name="docker",
+        summary="A container on this machine (has run only against a stand-in for the engine)",
+        load="monte_plugin_cluster.docker:Docker",
+        missing=_docker_missing,
+    )
+    yield Plugin(
+        name="ray",
+        summary="A Ray or KubeRay cluster, through the Ray Jobs API",
+        load="monte_plugin_cluster.ray_jobs:RayJobs",
+    )
+    yield Plugin(
+        name="slurm",
+        summary="A Slurm batch job",
+        load="monte_plugin_cluster.slurm:Slurm",
+        missing=lambda: None if shutil.which("sbatch") else "sbatch is not on PATH: run monte on a Slurm login node",
+    )
+
+
+def _docker_missing() -> str | None:
+    if not shutil.which("docker"):
+        return "docker is not on PATH: install Docker Engine and the NVIDIA Container Toolkit"
+    if "DOCKER_HOST" not in os.environ and not Path("/var/run/docker.sock").exists():
+        return "no Docker engine is running: start one, or set DOCKER_HOST"
+    return None
