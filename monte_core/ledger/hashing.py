@@ -52,6 +52,13 @@ def hash_folder(folder: Path, index: Index | None, paths: Iterable[str] | None =
     return dict(sorted(files.items()))
 
 
+def remember(folder: Path, files: Files, index: Index) -> None:
+    """Spare files that were just hashed, and then only renamed, a second reading."""
+    for path, file in files.items():
+        if file.size >= _WORTH_REMEMBERING:
+            index.put(f"file:{folder / path}", [stamp(folder / path), file.hash])
+
+
 def differences(folder: Path, expected: Files, index: Index | None, *, ignore: str | None = None) -> list[str]:
     """How a folder departs from its pinned files. Paths that start with `ignore` are not looked at."""
     found = hash_folder(

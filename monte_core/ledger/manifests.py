@@ -62,6 +62,8 @@ class Manifest:
     environment_format: str | None = None
     grader: GraderPin | None = None
     details: Json = attrs.field(factory=dict)
+    id: str = ""
+    """Tells apart two adds of the same rows at the same instant."""
     fingerprint: str = attrs.field()
 
     @fingerprint.default

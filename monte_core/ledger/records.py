@@ -36,7 +36,9 @@ def _converter() -> "cattrs.Converter":
     import cattrs
 
     converter = cattrs.Converter(unstruct_collection_overrides={tuple: list}, detailed_validation=False)
-    converter.register_unstructure_hook(tuple, list)
+    converter.register_unstructure_hook_func(
+        lambda kind: kind is tuple, lambda items: converter.unstructure(list(items))
+    )
     return converter
 
 
