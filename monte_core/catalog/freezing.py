@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from monte_core.api import Choice, Environment, EnvironmentFormat, Host, Json, Refusal, Rows, Source, Task
-from monte_core.catalog.graders import GRADER_FILE, pin_grader
+from monte_core.catalog.fitting import pin_for_file
+from monte_core.catalog.graders import GRADER_FILE
 from monte_core.catalog.rows import SUFFIXES, read_tasks
 from monte_core.catalog.site import Site
 from monte_core.ledger.files import scratch_folder
@@ -29,11 +30,7 @@ def describe_source(
     """A file makes a plain environment; any other name is left to Gym, or to the format that the user named."""
     path = Path(name).expanduser()
     if path.suffix.lower() in SUFFIXES or (not own_format and (path.is_file() or "." in path.name)):
-
-        def answers() -> list[str]:
-            return sorted({task.answer for task in read_tasks(path, rows, needs_answer=True) if task.answer})
-
-        pin = pin_grader(site, grader, answers)
+        pin = pin_for_file(site, grader, path, rows)
         return Source(
             name=name, kind=kind, grader=pin, tasks=read_tasks(path, rows, needs_answer=pin.info.needs_answer)
         )

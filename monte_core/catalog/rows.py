@@ -33,23 +33,35 @@ class Row:
     """`messages`, and whichever of `id`, `answer`, `cluster`, `tools` and the other columns are not blank."""
 
 
-def read_tasks(path: Path, rows: Rows, *, needs_answer: bool) -> Iterator[Task]:
+def read_tasks(path: Path, rows: Rows, *, needs_answer: bool, repeats: bool = False) -> Iterator[Task]:
+    tasks = identified(read_rows(path, rows), lambda row: _as_task(row, rows, needs_answer), repeats=repeats)
+    return map(Task.from_row, tasks)
+
+
+def read_answers(path: Path, rows: Rows) -> dict[str, int]:
+    """Each distinct reference answer, and the first row that has it."""
+    first_row: dict[str, int] = {}
+    for row in read_rows(path, rows):
+        try:
+            first_row.setdefault(_as_task(row, rows, needs_answer=True)["answer"], row.number)
+        except BadRow as bad:
+            raise bad.at(path, row.number) from None
+    return first_row
+
+
+def _as_task(row: Row, rows: Rows, needs_answer: bool) -> Json:
     """A conversation's closing assistant turn is never shown to the model: it is the answer, unless one is given."""
-
-    def as_task(row: Row) -> Json:
-        task = row.values
-        reply: Json = {}
-        while task["messages"][-1]["role"] == "assistant":
-            reply = {**task["messages"].pop(), **reply}
-        if not is_blank(reply.get("content")):
-            task.setdefault("answer", reply["content"])
-        if "tool_calls" in reply:
-            task.setdefault("tool_calls", reply["tool_calls"])
-        if needs_answer and "answer" not in task:
-            raise _no_answer(row, rows)
-        return task
-
-    return map(Task.from_row, identified(read_rows(path, rows), as_task, repeats=False))
+    task = row.values
+    reply: Json = {}
+    while task["messages"][-1]["role"] == "assistant":
+        reply = {**task["messages"].pop(), **reply}
+    if not is_blank(reply.get("content")):
+        task.setdefault("answer", reply["content"])
+    if "tool_calls" in reply:
+        task.setdefault("tool_calls", reply["tool_calls"])
+    if needs_answer and "answer" not in task:
+        raise _no_answer(row, rows)
+    return task
 
 
 def read_examples(path: Path, rows: Rows) -> tuple[Kind, Iterator[Json]]:

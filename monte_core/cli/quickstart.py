@@ -1,5 +1,51 @@
 """`quickstart`."""
 
+from collections.abc import Iterator
+from typing import Annotated
+
 import typer
 
+from monte_core.api import Json
+from monte_core.cli._command import command
+from monte_core.cli._flags import GraderFlags, MeasureFlags, RowFlags, ServingFlags
+from monte_core.cli.experiment import experiment_lines
+from monte_core.cli.sources import added_lines, split_lines
+from monte_core.workspace import Workspace
+
 app = typer.Typer()
+
+
+def _lines(started: Json) -> Iterator[str]:
+    split, *added, init = started["steps"]
+    yield from (f"$ {split['command']}", *split_lines(split["result"]), "")
+    for step in added:
+        yield from (f"$ {step['command']}", *added_lines(step["result"]), "")
+    yield from (f"$ {init['command']}", *experiment_lines(started))
+
+
+@command(
+    app,
+    render=_lines,
+    example="monte quickstart tickets.csv --name tickets --model HuggingFaceTB/SmolLM2-135M-Instruct --grader label",
+)
+def quickstart(
+    workspace: Workspace,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet or xlsx.")],
+    *,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Lowercase letters, digits and -.")],
+    model: Annotated[str, typer.Option(metavar="REPO[@REV]|FOLDER", help="The base model.")],
+    dev: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Rows for the visible exam; 15%, up to 200, by default.")
+    ] = None,
+    test: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Rows for the sealed exam; 25%, up to 400, by default.")
+    ] = None,
+    grader: GraderFlags,
+    rows: RowFlags,
+    measure: MeasureFlags,
+    serving: ServingFlags,
+) -> Json:
+    """Split one file, add NAME-dev, NAME-test and NAME-train, and init the experiment NAME."""
+    return workspace.quickstart(
+        file, name=name, model=model, dev=dev, test=test, grader=grader, rows=rows, measure=measure, serving=serving
+    )
