@@ -51,6 +51,7 @@ from ._serving import Policy as Policy
 from ._serving import ServingStack as ServingStack
 from ._serving import StackInfo as StackInfo
 from ._storage import NoCredentials as NoCredentials
+from ._storage import Progress as Progress
 from ._storage import Storage as Storage
 from ._thinking import split_thinking as split_thinking
 from ._trackers import Tracker as Tracker

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from monte_core.api._errors import Json, Refusal
+from monte_core.api._storage import Progress
 
 _PATIENCE = 20.0
 """Seconds of silence before a call fails. Left alone, s3fs and gcsfs retry a silent endpoint for seven minutes."""
@@ -71,24 +72,24 @@ class FsspecStorage(abc.ABC):
         data: bytes = self._on_object(lambda system: system._cat_file(self._path(key)))
         return data
 
-    def upload(self, key: str, file: Path, *, link: bool = False) -> bool:
+    def upload(self, key: str, file: Path, *, link: bool = False, progress: Progress | None = None) -> bool:
         with self._errors():
             size = file.stat().st_size
         # Create-only is judged when the last part arrives, so a loser would send everything first.
         if size > _LARGE and self.size(key) is not None:
             return False
-        options = self.upload_options(size)
-        with self._turn(size):
+        with self._turn(size, progress) as callback:
+            options = {**self.upload_options(size), "callback": callback}
             return self._write(
                 lambda system: system._put_file(str(file), self._path(key), mode="create", **options), long=True
             )
 
-    def download(self, key: str, file: Path) -> None:
+    def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None:
         size = self.size(key)
         if size is None:
             raise FileNotFoundError(key)
-        options = self.download_options()
-        with self._turn(size):
+        with self._turn(size, progress) as callback:
+            options = {**self.download_options(), "callback": callback}
             self._on_object(lambda system: system._get_file(self._path(key), str(file), **options), long=True)
 
     def size(self, key: str) -> int | None:
@@ -111,8 +112,13 @@ class FsspecStorage(abc.ABC):
     def _path(self, key: str) -> str:
         return f"{self._root}/{key}"
 
-    def _turn(self, size: int) -> contextlib.AbstractContextManager[object]:
-        return self._large_transfers if size > _LARGE else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _turn(self, size: int, progress: Progress | None) -> Iterator[Any]:
+        """Wait until there is memory for a transfer, and yield its fsspec callback."""
+        from fsspec.callbacks import Callback
+
+        with self._large_transfers if size > _LARGE else contextlib.nullcontext():
+            yield Callback(hooks={"progress": lambda size, done: progress(done)} if progress else None)
 
     def _write(self, call: _Call, *, long: bool = False) -> bool:
         try:

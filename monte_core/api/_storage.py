@@ -1,9 +1,13 @@
 """Where a Vault keeps its objects."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
 from monte_core.api._errors import Refusal
+
+Progress = Callable[[int], None]
+"""Takes the bytes of one file moved so far. It raises to cancel the transfer. A backend need not call it."""
 
 
 class NoCredentials(Refusal):
@@ -25,10 +29,10 @@ class Storage(Protocol):
 
     def read(self, key: str) -> bytes: ...
 
-    def upload(self, key: str, file: Path, *, link: bool = False) -> bool:
+    def upload(self, key: str, file: Path, *, link: bool = False, progress: Progress | None = None) -> bool:
         """`create` from a file of any size. With `link`, the object may share the file's disk blocks."""
 
-    def download(self, key: str, file: Path) -> None: ...
+    def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None: ...
 
     def size(self, key: str) -> int | None:
         """None when the object is missing."""

@@ -9,6 +9,7 @@ from monte_core.catalog.site import Site
 from monte_core.ledger.hashing import differences
 from monte_core.ledger.manifests import MANIFEST, SHELVES, Manifest, Ref, Shelf, local_refs, read_manifest
 from monte_core.vault import sources as stored
+from monte_core.vault.tombstones import is_deleted
 from monte_core.vault.weights import fetching
 
 
@@ -34,6 +35,7 @@ def resolve(site: Site, name: str, shelves: Sequence[Shelf] = SHELVES) -> Ref:
         except Refusal as refusal:
             if not matching(name, known) or refusal.code == "E_CORRUPT_STATE":
                 raise
+    known = [ref for ref in known if not is_deleted(site.root, ref)]
     if not (found := matching(name, known)):
         raise not_found(name, known, shelves)
     return found[-1]

@@ -7,15 +7,15 @@ from pathlib import Path
 from monte_core.api import Json, Refusal
 from monte_core.catalog.site import Site
 from monte_core.evidence.history import STATE
-from monte_core.evidence.records import Experiment, Files, Lost, Promotion, hash_bytes
-from monte_core.ledger.files import files_under, names_in, scratch_folder
+from monte_core.evidence.records import Experiment, Files, hash_bytes
+from monte_core.ledger.files import files_under, names_in
 from monte_core.ledger.hashing import differences, hash_file
 from monte_core.ledger.manifests import MANIFEST, SHELVES, Ref, local_refs, read_manifest
 from monte_core.ledger.records import decode, read_record
 from monte_core.ledger.store import check_run
-from monte_core.vault import claims, experiments, sources
-from monte_core.vault.objects import absent, in_parallel
-from monte_core.vault.sync import RECORDS, run_files
+from monte_core.vault import claims, experiments, sources, tombstones
+from monte_core.vault.objects import absent
+from monte_core.vault.sync import NOTES, RECORDS, run_files
 
 
 class Fsck:
@@ -60,6 +60,9 @@ class Fsck:
         for path in files_under(root / "claims"):
             with self._checking():
                 claims.check((root / "claims" / path).read_bytes(), path, root / "claims" / path)
+        for path in files_under(root / "tombstones"):
+            with self._checking():
+                read_record(root / "tombstones" / path, tombstones.Tombstone)
         for name in names_in(root / "experiments"):
             with self._checking():
                 self._check_experiment(root / "experiments" / name)
@@ -67,7 +70,7 @@ class Fsck:
     def _check_experiment(self, folder: Path) -> None:
         read_record(folder / "experiment.json", Experiment)
         experiment_hash = hash_bytes((folder / "experiment.json").read_bytes())
-        for part, kind in (("lost", Lost), ("promotions", Promotion)):
+        for part, kind in NOTES.items():
             for name in names_in(folder / part):
                 with self._checking():
                     read_record(folder / part / name, kind)
@@ -93,10 +96,13 @@ class Fsck:
     def _check_vault(self) -> None:
         vault = self._site.vault
         stored = vault.storage.list("files/") | vault.storage.list("records/")
-        blobs = [key for key in stored if key.startswith("files/") or key.split("/")[2:3] == ["files"]]
-        with scratch_folder(self._site.root / "fsck") as scratch:
-            self._checked += len(blobs)
-            self._problems += filter(None, in_parallel(lambda key: self._check_blob(key, scratch), blobs))
+        blobs = {key: stored[key] for key in stored if key.startswith("files/") or key.split("/")[2:3] == ["files"]}
+        self._checked += len(blobs)
+        self._problems += [f"{vault.where(key)} fails its hash" for key in vault.damaged_blobs(blobs)]
+        kinds = {key: NOTES[part] for key in stored.keys() - blobs if (part := key.split("/")[-2]) in NOTES}
+        for key, kind in (kinds | dict.fromkeys(vault.storage.list("tombstones/"), tombstones.Tombstone)).items():
+            with self._checking():
+                decode(vault.read(key), kind, vault.where(key))
         for ref in filter(None, (Ref.parse(key) for shelf in SHELVES for key in vault.storage.list(f"{shelf}/"))):
             with self._checking():
                 self._require_stored(
@@ -108,13 +114,6 @@ class Fsck:
         for key in vault.storage.list("experiments/"):
             with self._checking():
                 self._check_stored_runs(key, stored)
-
-    def _check_blob(self, key: str, scratch: Path) -> str | None:
-        copy = scratch / key.replace("/", "-")
-        self._site.vault.storage.download(key, copy)
-        whole = hash_file(copy).hash == f"sha256:{key.rpartition('/')[2]}"
-        copy.unlink()
-        return None if whole else f"{self._site.vault.where(key)} fails its hash"
 
     def _check_stored_runs(self, key: str, stored: dict[str, int]) -> None:
         vault = self._site.vault

@@ -5,7 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
-from monte_core.api import Json, Refusal
+from monte_core.api import Json, Progress, Refusal, Storage
 from monte_core.catalog.site import Site
 from monte_core.evidence.gates import promotable
 from monte_core.evidence.history import History
@@ -17,7 +17,7 @@ from monte_core.registry.settings import refuse_credentials
 from monte_core.runs.evidence_file import CARD, EVIDENCE, gather_evidence, promoted_path, sealed, verify
 from monte_core.runs.model_card import model_card
 from monte_core.runs.pairing import Pairing
-from monte_core.vault.objects import in_parallel, scheme_of
+from monte_core.vault.objects import scheme_of, transfer
 from monte_core.vault.weights import ensure_checkpoint
 
 
@@ -61,27 +61,40 @@ def _occupied(dest: str) -> Refusal:
     return Refusal("E_REFUSAL", f"{dest} exists and is not empty", "name a new --dest")
 
 
-def _upload(site: Site, folder: Path, url: str) -> None:
-    """A bucket has no rename: the files that make it load and verify go last, and a failure takes all back."""
+def _bucket_of(site: Site, url: str) -> tuple[Storage, str]:
+    """The storage above a destination URL, and the destination's name in it."""
+    refuse_credentials(url)
     base, _, name = url.rstrip("/").rpartition("/")
     if base.endswith("/"):
         raise Refusal("E_REFUSAL", f"{url} names a whole bucket", f"give --dest {url.rstrip('/')}/NAME")
-    storage = site.open_storage(base)
+    return site.open_storage(base), name
+
+
+def require_reachable(site: Site, dest: str) -> None:
+    """Find a mistyped bucket before waiting on the Vault or copying any weights."""
+    if scheme_of(dest) != "file":
+        storage, name = _bucket_of(site, dest)
+        storage.size(f"{name}/{EVIDENCE}")
+
+
+def _upload(site: Site, folder: Path, url: str) -> None:
+    """A bucket has no rename: the files that make it load and verify go last, and a failure takes all back."""
+    storage, name = _bucket_of(site, url)
     if storage.list(f"{name}/"):
         raise _occupied(url)
-    paths, written = files_under(folder), []
+    sizes, written = {path: (folder / path).stat().st_size for path in files_under(folder)}, []
 
-    def upload(path: str) -> None:
-        if not storage.upload(f"{name}/{path}", folder / path):
+    def upload(path: str, progress: Progress | None = None) -> None:
+        if not storage.upload(f"{name}/{path}", folder / path, progress=progress):
             raise _occupied(url)
         written.append(path)
 
-    last = [path for path in ("config.json", EVIDENCE) if path in paths]
+    last = [path for path in ("config.json", EVIDENCE) if path in sizes]
     try:
-        in_parallel(upload, [path for path in paths if path not in last])
+        transfer(site.console, "uploading", upload, {path: size for path, size in sizes.items() if path not in last})
         for path in last:
             upload(path)
-        if storage.list(f"{name}/") != {f"{name}/{path}": (folder / path).stat().st_size for path in paths}:
+        if storage.list(f"{name}/") != {f"{name}/{path}": size for path, size in sizes.items()}:
             raise Refusal("E_VERIFICATION", f"{url} does not hold what was sent", "promote again")
     except BaseException:
         with contextlib.suppress(Refusal):

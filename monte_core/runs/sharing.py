@@ -55,6 +55,10 @@ def pull_weights(site: Site, history: History, named: Checkpoint | None) -> Json
         one for one in history.checkpoints.values() if weights.is_stored(experiment, one.files, stored, whole=False)
     ]
     checkpoints = [named] if named else [one for one in held if one.run.admissible]
+    wanted = (one for one in history.checkpoints.values() if one.run.admissible and one.name not in history.lost)
+    if not named and (elsewhere := [one.name for one in wanted if one not in held and not is_here(site, one)]):
+        fix = f"monte push {experiment.name}, on the machine that has it"
+        site.console.warn(f"the Vault does not hold all of {', '.join(elsewhere)} ({fix})")
     for checkpoint in checkpoints:
         weights.ensure_checkpoint(site.vault, experiment, checkpoint, state=True)
     models = [model for model in _folder_models(history) if weights.is_stored(experiment, model.files, stored)]
@@ -78,8 +82,17 @@ def prune(site: Site, history: History, *, yes: bool) -> Json:
     for checkpoint in doomed:
         lost = site.ledger.folder(experiment.name) / "lost" / f"{checkpoint.run.id}.json"
         write_record(lost, Lost(checkpoint=checkpoint.name, time=now()))
-    for folder in [*map(site.ledger.checkpoint_folder, copied + doomed), *leftovers]:
+    torn_downloads = site.ledger.folder(experiment.name).glob("runs/*/checkpoints/.*.tmp")
+    for folder in [*map(site.ledger.checkpoint_folder, doomed), *leftovers, *torn_downloads]:
         remove_folder(folder)
+    # The needed ones go last, since reading their copies back takes disk space.
+    for checkpoint in sorted(copied, key=lambda one: one.name in needed):
+        if checkpoint.name not in needed or weights.is_intact(site.vault, experiment, checkpoint.files):
+            remove_folder(site.ledger.checkpoint_folder(checkpoint))
+        else:
+            site.console.warn(f"the Vault's copy of {checkpoint.name} is damaged (monte fsck)")
+            copied.remove(checkpoint)
+            only.append(checkpoint)
     return {
         "pruned": [one.name for one in copied + doomed],
         "lost": [one.name for one in doomed],
@@ -92,7 +105,7 @@ def _needed(site: Site, history: History) -> set[str | None]:
     """Tips, each cohort's selection, and the reference that continuing a tip would need."""
     standing = Pairing(site, history).standing
     selected = [standing.selection(cohort) for cohort in history.cohorts]
-    references = {tip.plan.reference for tip in history.tips if tip.plan.algorithm != "sft"}
+    references = {tip.plan.reference for tip in history.tips}
     return {checkpoint.name for checkpoint in (*history.tips, *selected) if checkpoint} | references
 
 

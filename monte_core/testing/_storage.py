@@ -56,12 +56,14 @@ class StorageSuite:
         for size in (0, 1, self.large):
             data, file = random.Random(size).randbytes(size), tmp_path / f"{size}.bin"
             file.write_bytes(data)
-            assert storage.upload(f"files/{size}", file, link=link)
+            moved: list[int] = []
+            assert storage.upload(f"files/{size}", file, link=link, progress=moved.append)
             assert not storage.upload(f"files/{size}", file, link=link)
             file.unlink()
             assert storage.size(f"files/{size}") == size
-            storage.download(f"files/{size}", file)
+            storage.download(f"files/{size}", file, progress=moved.append)
             assert file.read_bytes() == data
+            assert all(0 <= done <= size for done in moved)
 
     def test_a_copy_shares_nothing_with_its_object(self, storage: Storage, tmp_path: Path) -> None:
         (tmp_path / "up").write_bytes(b"kept")

@@ -6,10 +6,11 @@ from monte_core.api import Refusal
 from monte_core.evidence.records import Experiment
 from monte_core.ledger.files import place_folder, remove_folder, scratch_folder
 from monte_core.ledger.locks import is_held
+from monte_core.ledger.manifests import Ref
 from monte_core.ledger.records import damaged, decode, encode
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.vault import tombstones
-from monte_core.vault.objects import Vault
+from monte_core.vault.objects import Vault, in_parallel
 
 
 def name_key(experiment: Experiment) -> str:
@@ -49,6 +50,8 @@ def stored(vault: Vault, buried: set[str], name: str | None = None) -> list[Expe
 def create(vault: Vault, draft: Experiment) -> Experiment:
     buried = tombstones.exchange(vault)
     drop_if_deleted(vault, draft.name, buried)
+    if gone := next((exam.name for exam in draft.exams if Ref.exam(exam.name).key in buried), None):
+        raise Refusal("E_NOT_FOUND", f"{gone} has been deleted from the Vault", "monte env list --stored")
     previous = _newest(vault, draft.name).get(draft.name)
     experiment = attrs.evolve(draft, generation=previous[0].generation + 1 if previous else 1)
     taken = vault.ledger.has(draft.name) or (previous and tombstones.experiment_target(previous[0].id) not in buried)
@@ -99,8 +102,18 @@ def delete(vault: Vault, experiment: Experiment) -> None:
     """Its name's generation and its claims stay behind."""
     tombstones.bury(vault, tombstones.experiment_target(experiment.id))
     remove_folder(vault.ledger.folder(experiment.name))
-    for key in vault.storage.list(records_prefix(experiment)):
-        vault.storage.delete(key)
+    _sweep(vault, experiment.id)
+
+
+def finish_deletions(vault: Vault, buried: set[str]) -> None:
+    """Remove what an interrupted delete, or a push that raced with one, left in the Vault."""
+    for target in buried:
+        if target == tombstones.experiment_target(experiment_id := target.rpartition("/")[2]):
+            _sweep(vault, experiment_id)
+
+
+def _sweep(vault: Vault, experiment_id: str) -> None:
+    in_parallel(vault.storage.delete, vault.storage.list(f"records/{experiment_id}/"))
 
 
 def drop_if_deleted(vault: Vault, name: str, buried: set[str]) -> None:

@@ -8,7 +8,7 @@ from monte_core.api import Refusal
 from monte_core.ledger.files import place_folder, remove_folder, scratch_folder
 from monte_core.ledger.hashing import differences
 from monte_core.ledger.manifests import MANIFEST, SHELVES, Manifest, Ref, decode_manifest, local_refs, read_manifest
-from monte_core.ledger.records import damaged, encode
+from monte_core.ledger.records import damaged, encode, new_id
 from monte_core.vault import tombstones
 from monte_core.vault.objects import Vault, absent, blob_key
 
@@ -39,7 +39,7 @@ def publish(vault: Vault, draft: Manifest, folder: Path) -> Manifest:
         raise Refusal("E_REFUSAL", f"the name {draft.name} is taken by one of the {other.shelf}", "choose another --as")
     prefix = files_prefix(draft.name)
     vault.put_files(prefix, folder, draft.files, vault.storage.list(prefix))
-    manifest = attrs.evolve(draft, version=max((ref.version for ref in known | buried), default=0) + 1)
+    manifest = attrs.evolve(draft, id=new_id(), version=max((ref.version for ref in known | buried), default=0) + 1)
     while not vault.create(manifest.ref.key, encode(manifest)):
         manifest = attrs.evolve(manifest, version=manifest.version + 1)
     (folder / MANIFEST).write_bytes(encode(manifest))
@@ -68,25 +68,45 @@ def _place(vault: Vault, folder: Path, ref: Ref) -> None:
 
 
 def delete(vault: Vault, ref: Ref) -> None:
-    tombstones.bury(vault, ref.key)
-    remove_folder(vault.ledger.root / ref.key)
+    folder = vault.ledger.root / ref.key
+    local = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).exists() else None
+    tombstones.bury(vault, ref.key, vault.read_if_there(ref.key) or local)
+    remove_folder(folder)
+    _sweep(vault, ref)
+
+
+def _sweep(vault: Vault, ref: Ref) -> None:
+    """Remove a deleted version's objects. Its manifest goes last, so that any sync can finish the job."""
+    if (data := vault.read_if_there(ref.key)) is None:
+        return
     prefix = files_prefix(ref.name)
-    others = [stored_manifest(vault, other) for other in stored_refs(vault, ref.name)]
-    needed = {blob_key(prefix, file) for other in others for file in other.files.values()}
-    # Only this version's own files: others may belong to an add that has not written its manifest yet.
-    if vault.storage.size(ref.key) is not None:
-        for key in {blob_key(prefix, file) for file in stored_manifest(vault, ref).files.values()} - needed:
-            vault.storage.delete(key)
-        vault.storage.delete(ref.key)
+    try:
+        # Only this version's own files: others may belong to an add that has not written its manifest yet.
+        own = decode_manifest(data, ref, vault.where(ref.key)).files
+        kept = [stored_manifest(vault, other).files for other in stored_refs(vault, ref.name)]
+    except Refusal as refusal:
+        if refusal.code == "E_STORAGE":
+            raise
+        own, kept = {}, []  # With a manifest unreadable, no file is known to be spare.
+    for file in set(own.values()).difference(*(files.values() for files in kept)):
+        vault.storage.delete(blob_key(prefix, file))
+    vault.storage.delete(ref.key)
 
 
 def sync(vault: Vault, buried: set[str], pinned: set[Ref]) -> int:
     """Push the versions that the Vault lacks, and drop deleted ones that no experiment here pins."""
     root, pushed = vault.ledger.root, 0
-    listed, stored = _listed(vault, None), vault.storage.list("files/")
+    listed = _listed(vault, None)
+    for ref in listed & tombstones.buried_refs(buried):
+        _sweep(vault, ref)
+    stored = vault.storage.list("files/")
     for ref in local_refs(root):
         if ref.key in buried:
-            if ref not in pinned:
+            if not tombstones.is_deleted(root, ref):
+                vault.console.warn(
+                    f"{ref} is not pushed: the Vault has deleted another {ref}; add it again to share it"
+                )
+            elif ref not in pinned:
                 remove_folder(root / ref.key)
             continue
         manifest, prefix = read_manifest(root, ref), files_prefix(ref.name)

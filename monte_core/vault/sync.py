@@ -9,7 +9,7 @@ import attrs
 
 from monte_core.api import Refusal
 from monte_core.evidence.history import Run
-from monte_core.evidence.records import Experiment, Files, Lost, hash_bytes
+from monte_core.evidence.records import Experiment, Files, Lost, Promotion, hash_bytes
 from monte_core.ledger.files import names_in, write_once
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.manifests import Ref
@@ -20,6 +20,8 @@ from monte_core.vault.objects import Vault, absent, in_parallel
 
 RECORDS = ("plan.json", "started.json", "outcome.json")
 LOG = "log.txt"
+NOTES: dict[str, type] = {"lost": Lost, "promotions": Promotion}
+"""An experiment's other records, by folder."""
 
 
 @attrs.define
@@ -57,6 +59,8 @@ def sync_all(vault: Vault, only: str | None) -> Moved:
     moved.pushed += sources.sync(vault, buried, pinned)
     for name in sorted(names):
         _sync_records(vault, name, buried, moved, publish=True)
+    if not only:
+        experiments.finish_deletions(vault, buried)
     moved.add(*claims.exchange(vault))
     return moved
 
@@ -72,7 +76,8 @@ def _sync_records(vault: Vault, name: str, buried: set[str], moved: Moved, *, pu
     exchange = _Exchange(vault, experiment, repair=publish)
     for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *names_in(exchange.folder / "runs")})):
         moved.add(*counts)
-    moved.add(*exchange.lost())
+    for part, kind in NOTES.items():
+        moved.add(*exchange.notes(part, kind))
 
 
 class _Exchange:
@@ -85,16 +90,19 @@ class _Exchange:
         self.prefix, self.files = experiments.records_prefix(experiment), experiments.files_prefix(experiment)
         self.stored = vault.storage.list(self.prefix)
         self.stored_runs: dict[str, set[str]] = defaultdict(set)
-        self.stored_lost = set()
+        self.stored_notes: dict[str, set[str]] = defaultdict(set)
         for key in self.stored:
             if match := re.fullmatch(r"runs/(\w+)/([\w.]+)", key.removeprefix(self.prefix)):
                 self.stored_runs[match[1]].add(match[2])
-            elif match := re.fullmatch(r"lost/(\w+\.json)", key.removeprefix(self.prefix)):
-                self.stored_lost.add(match[1])
+            elif match := re.fullmatch(r"(\w+)/(\w+\.json)", key.removeprefix(self.prefix)):
+                self.stored_notes[match[1]].add(match[2])
 
     def run(self, run_id: str) -> tuple[int, int]:
         folder, prefix = self.folder / "runs" / run_id, f"{self.prefix}runs/{run_id}/"
         there = self.stored_runs.get(run_id, set()).intersection(RECORDS)
+        # A listing is no snapshot: it may have passed the plan just before the plan and the start were written.
+        if "started.json" in there and "plan.json" not in there and self.vault.storage.size(prefix + "plan.json"):
+            there.add("plan.json")
         here = set(names_in(folder)).intersection(RECORDS)
         if "started.json" not in here | there or (here == there and not self.repair):
             return 0, 0
@@ -124,17 +132,17 @@ class _Exchange:
         pushed = self.vault.put_files(self.files, folder, to_push, self.stored) if to_push else 0
         return pushed, sum(_fetch_file(self.vault, self.files, {path: files[path]}, folder) for path in not_here)
 
-    def lost(self) -> tuple[int, int]:
-        folder, prefix = self.folder / "lost", f"{self.prefix}lost/"
-        here = set(names_in(folder))
-        for name in here - self.stored_lost:
-            read_record(folder / name, Lost)
+    def notes(self, part: str, kind: type) -> tuple[int, int]:
+        folder, prefix = self.folder / part, f"{self.prefix}{part}/"
+        here, there = set(names_in(folder)), self.stored_notes[part]
+        for name in here - there:
+            read_record(folder / name, kind)
             self.vault.storage.create(prefix + name, (folder / name).read_bytes())
-        for name in self.stored_lost - here:
+        for name in there - here:
             data = self.vault.read(prefix + name)
-            decode(data, Lost, self.vault.where(prefix + name))
+            decode(data, kind, self.vault.where(prefix + name))
             write_once(folder / name, data)
-        return len(here - self.stored_lost), len(self.stored_lost - here)
+        return len(here - there), len(there - here)
 
 
 def _fetch_file(vault: Vault, prefix: str, files: Files, folder: Path) -> bool:
@@ -158,6 +166,4 @@ def restore_file(vault: Vault, experiment: Experiment, run: Run, path: str) -> b
 
 
 def stored_log(vault: Vault, experiment: Experiment, run: Run) -> bytes | None:
-    with contextlib.suppress(FileNotFoundError):
-        return vault.storage.read(f"{experiments.records_prefix(experiment)}runs/{run.id}/{LOG}")
-    return None
+    return vault.read_if_there(f"{experiments.records_prefix(experiment)}runs/{run.id}/{LOG}")

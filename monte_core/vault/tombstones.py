@@ -1,10 +1,13 @@
 """Deletions. A tombstone's key says what is deleted, and it is never removed, so nothing comes back."""
 
+from pathlib import Path
+
 import attrs
 
+from monte_core.evidence.records import hash_bytes
 from monte_core.ledger.files import files_under, write_once
-from monte_core.ledger.manifests import Ref
-from monte_core.ledger.records import decode, encode, now
+from monte_core.ledger.manifests import MANIFEST, Ref
+from monte_core.ledger.records import decode, encode, now, read_record
 from monte_core.ledger.store import check_paths
 from monte_core.vault.objects import Vault
 
@@ -15,14 +18,16 @@ _PREFIX = "tombstones/"
 class Tombstone:
     target: str
     time: str
+    manifest: str | None = None
+    """The hash of a deleted version's manifest. Another Vault may have given the number to something else."""
 
 
 def experiment_target(experiment_id: str) -> str:
     return f"experiments/{experiment_id}"
 
 
-def bury(vault: Vault, target: str) -> None:
-    data = encode(Tombstone(target=target, time=now()))
+def bury(vault: Vault, target: str, manifest: bytes | None = None) -> None:
+    data = encode(Tombstone(target=target, time=now(), manifest=hash_bytes(manifest) if manifest else None))
     vault.storage.create(_PREFIX + target, data)
     write_once(vault.ledger.root / _PREFIX / target, data)
 
@@ -33,13 +38,27 @@ def exchange(vault: Vault) -> set[str]:
     stored = {key.removeprefix(_PREFIX) for key in vault.storage.list(_PREFIX)}
     local = set(files_under(folder))
     for target in local - stored:
-        vault.storage.create(_PREFIX + target, (folder / target).read_bytes())
+        manifest = vault.read_if_there(target) if Ref.parse(target) else None
+        if manifest and read_record(folder / target, Tombstone).manifest != hash_bytes(manifest):
+            # It came from a Vault that this data root used before, and that Vault keeps its own copy.
+            (folder / target).unlink(missing_ok=True)
+            local.remove(target)
+        else:
+            vault.storage.create(_PREFIX + target, (folder / target).read_bytes())
     for target in stored - local:
         check_paths([target], vault.where(_PREFIX))
         data = vault.read(_PREFIX + target)
         decode(data, Tombstone, vault.where(_PREFIX + target))
         write_once(folder / target, data)
     return stored | local
+
+
+def is_deleted(root: Path, ref: Ref) -> bool:
+    """Whether a tombstone here is for the very version that is installed here."""
+    tombstone, manifest = root / _PREFIX / ref.key, root / ref.key / MANIFEST
+    if not (tombstone.exists() and manifest.exists()):
+        return False
+    return read_record(tombstone, Tombstone).manifest == hash_bytes(manifest.read_bytes())
 
 
 def buried_refs(targets: set[str]) -> set[Ref]:

@@ -8,9 +8,8 @@ from monte_core.api import Code, NoCredentials, Refusal
 from monte_core.evidence.history import STATE, Checkpoint
 from monte_core.evidence.records import Experiment, Files, ModelPin
 from monte_core.ledger.files import place_folder, scratch_folder
-from monte_core.ledger.hashing import differences
+from monte_core.ledger.hashing import differences, remember
 from monte_core.ledger.records import damaged
-from monte_core.ledger.store import check_paths
 from monte_core.vault.experiments import files_prefix
 from monte_core.vault.objects import Vault, absent, blob_key
 
@@ -37,6 +36,11 @@ def is_stored(experiment: Experiment, files: Files, stored: dict[str, int], *, w
     )
 
 
+def is_intact(vault: Vault, experiment: Experiment, files: Files) -> bool:
+    """Read a stored copy back, since a listing cannot show a flipped bit."""
+    return not vault.damaged_blobs({blob_key(files_prefix(experiment), file): file.size for file in files.values()})
+
+
 def push(vault: Vault, experiment: Experiment, folder: Path, files: Files, *, link: bool) -> int:
     """Upload what is missing, then check that every object is there. Returns how many were sent."""
     prefix, stored = files_prefix(experiment), listing(vault, experiment)
@@ -61,6 +65,7 @@ def ensure_checkpoint(
         try:
             with fetching(checkpoint.name):
                 vault.get_files(files_prefix(experiment), missing, folder)
+            remember(folder, missing, vault.ledger.index)
         except FileNotFoundError as error:
             if not folder.exists():
                 fix = f"on the machine that has it, monte push {experiment.name} --checkpoint {checkpoint.name}"
@@ -77,7 +82,7 @@ def fetched_model_folder(vault: Vault, model: ModelPin) -> Path:
 
 def fetch_model(vault: Vault, experiment: Experiment, model: ModelPin) -> None:
     """Bring a model folder that another machine pushed. A missing one is `FileNotFoundError`."""
-    check_paths(list(model.files), f"the model of {experiment.name}")
     with scratch_folder(fetched_model_folder(vault, model)) as folder, fetching(model.source):
         vault.get_files(files_prefix(experiment), model.files, folder)
         place_folder(folder, fetched_model_folder(vault, model))
+    remember(fetched_model_folder(vault, model), model.files, vault.ledger.index)

@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from monte_core.api import Refusal
+from monte_core.api import Progress, Refusal
 
 _PARTIAL = ".monte-partial-"
 
@@ -29,21 +28,20 @@ class Folder:
         with self._errors("read", missing=self._path(key)):
             return self._path(key).read_bytes()
 
-    def upload(self, key: str, file: Path, *, link: bool = False) -> bool:
+    def upload(self, key: str, file: Path, *, link: bool = False, progress: Progress | None = None) -> bool:
         def fill(partial: Path) -> None:
             if link:
                 # Another disk, or another owner's file, cannot be linked.
                 with contextlib.suppress(OSError):
                     return partial.hardlink_to(file.resolve())
-            shutil.copyfile(file, partial)
-            return None
+            return _copy(file, partial, progress)
 
         with self._errors("write"):
             return _write_once(self._path(key), fill)
 
-    def download(self, key: str, file: Path) -> None:
+    def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None:
         with self._errors("copy from", missing=self._path(key)):
-            shutil.copyfile(self._path(key), file)
+            _copy(self._path(key), file, progress)
 
     def size(self, key: str) -> int | None:
         with self._errors("read"):
@@ -96,6 +94,14 @@ def _write_once(target: Path, fill: Callable[[Path], object]) -> bool:
         partial.unlink(missing_ok=True)
     _flush(target.parent)
     return True
+
+
+def _copy(source: Path, target: Path, progress: Progress | None) -> None:
+    with source.open("rb") as reader, target.open("wb") as writer:
+        while block := reader.read(2**20):
+            writer.write(block)
+            if progress:
+                progress(writer.tell())
 
 
 def _flush(path: Path) -> None:

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from monte_core.api import Refusal
+from monte_core.api import Progress, Refusal
 
 _PART = 4 * 2**20
 _SCHEMA = "CREATE TABLE IF NOT EXISTS parts (key TEXT, number INTEGER, data BLOB, PRIMARY KEY (key, number))"
@@ -22,10 +22,10 @@ class Sqlite:
     def read(self, key: str) -> bytes:
         return b"".join(self._parts(key))
 
-    def upload(self, key: str, file: Path, *, link: bool = False) -> bool:
+    def upload(self, key: str, file: Path, *, link: bool = False, progress: Progress | None = None) -> bool:
         return self._write(key, file)
 
-    def download(self, key: str, file: Path) -> None:
+    def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None:
         with file.open("wb") as target:
             target.writelines(self._parts(key))
 
