@@ -55,6 +55,8 @@ class LaunchRequest:
     smoke: bool = False
     push: bool = False
     remote: bool = False
+    box: str | None = None
+    """Which box; naming one implies `remote`."""
     label: str | None = None
     track: Sequence[str] = ()
     expect_hash: str | None = None

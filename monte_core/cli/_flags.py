@@ -104,13 +104,14 @@ def _launch(
     smoke: Annotated[bool, typer.Option("--smoke", help="A capped trial that is not evidence.")] = False,
     push: Annotated[bool, typer.Option("--push", help="Send the weights to the Vault afterwards.")] = False,
     remote: Annotated[bool, typer.Option("--remote", help="Run on a box.")] = False,
+    box: Annotated[str | None, typer.Option(metavar="NAME", help="Run on this box, of several.")] = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A note to show beside the run.")] = None,
     track: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Report to a tracker.")] = None,
     expect_hash: Annotated[str | None, typer.Option(metavar="HASH", help="Refuse any plan but this one.")] = None,
 ) -> Json:
     """`yes` and `dry_run`, and the fields of a `LaunchRequest`."""
     request = {"smoke": smoke, "push": push, "remote": remote, "label": label, "expect_hash": expect_hash}
-    return {"yes": yes, "dry_run": dry_run, "track": tuple(track or ()), **request}
+    return {"yes": yes, "dry_run": dry_run, "track": tuple(track or ()), "box": box, **request}
 
 
 RowFlags = Annotated[Rows, Flags(_rows)]

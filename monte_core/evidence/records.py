@@ -204,6 +204,8 @@ class Started:
     machine: str
     pid: int
     box: str | None = None
+    commit: str | None = None
+    """The git commit that a remote run was started in."""
 
 
 @attrs.frozen(kw_only=True)

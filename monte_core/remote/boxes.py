@@ -5,8 +5,10 @@ boxes/TAG/seen.json       the provider's latest word
 boxes/TAG/setup.json      what the user asked to have installed
 boxes/TAG/installed.json  what is installed
 boxes/TAG/host_key        pinned on first contact
+boxes/TAG/pending/JOB     names the experiment of a job whose results are not all in the Vault yet
 """
 
+import contextlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -29,11 +31,11 @@ _GRACE = timedelta(minutes=30)
 
 @attrs.frozen(kw_only=True)
 class Rental:
-    offer: str
+    type: str
     region: str
     price: float
     idle_minutes: float
-    lifetime_hours: float
+    max_hours: float
 
 
 @attrs.frozen(kw_only=True)
@@ -102,7 +104,7 @@ class Box:
     @property
     def latest_end(self) -> datetime | None:
         rental = self.record.rental
-        return self.launched + timedelta(hours=rental.lifetime_hours) + _GRACE if rental else None
+        return self.launched + timedelta(hours=rental.max_hours) + _GRACE if rental else None
 
     @property
     def ended(self) -> datetime | None:
@@ -128,6 +130,13 @@ class Box:
     def installed(self) -> Installed | None:
         return _optional(self.home / "installed.json", Installed)
 
+    def pending(self) -> dict[Path, str]:
+        found = {}
+        for job in names_in(self.home / "pending"):
+            with contextlib.suppress(FileNotFoundError):
+                found[self.home / "pending" / job] = (self.home / "pending" / job).read_text()
+        return found
+
     def note(self, record: Seen | Setup | Installed) -> "Box":
         with staged_file(self.home / f"{type(record).__name__.lower()}.json") as file:
             file.write_bytes(encode(record))
@@ -141,12 +150,12 @@ class Box:
             "provider": self.record.provider,
             "instance": self.seen.instance,
             "state": self.state,
-            "type": rental and rental.offer,
+            "type": rental and rental.type,
             "region": rental and rental.region,
             "price": self.price,
             "spend": self.spend(),
             "idle_minutes": rental and rental.idle_minutes,
-            "lifetime_hours": rental and rental.lifetime_hours,
+            "max_hours": rental and rental.max_hours,
             "launched": self.record.launched,
             "ended": self.ended and self.ended.isoformat(timespec="milliseconds"),
         }

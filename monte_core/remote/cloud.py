@@ -80,13 +80,13 @@ def launch(site: Site, provider: CloudProvider, box: Box) -> Box:
             folder=record.folder,
             port=provider.port,
             idle=rental.idle_minutes * 60,
-            lifetime=rental.lifetime_hours * 3600,
+            lifetime=rental.max_hours * 3600,
         )
         instance = provider.launch(
             Order(
                 tag=record.tag,
                 name=record.name,
-                offer=rental.offer,
+                offer=rental.type,
                 region=rental.region,
                 public_key=public_key,
                 boot_script=script,
@@ -95,7 +95,7 @@ def launch(site: Site, provider: CloudProvider, box: Box) -> Box:
     except Refusal:
         shutil.rmtree(box.home)
         # Capacity that was on offer a moment ago may have gone.
-        choose_offer(provider.offers(), rental.offer, rental.region)
+        choose_offer(provider.offers(), rental.type, rental.region)
         raise
     if not instance:
         site.console.warn("the launch got no clear answer, so monte looks for its tag and does not ask again")
@@ -145,7 +145,7 @@ def refresh(site: Site) -> dict[str, Machine | Refusal | None]:
 
 
 def address_of(site: Site, box: Box, machine: Machine | None) -> Address:
-    _refuse_foreign(box)
+    refuse_foreign(box)
     if not (machine and machine.address) or box.state in ("ending", "ended"):
         raise Refusal("E_BOX", f"box {box.name} is {box.state}", f"monte box up {box.name}")
     own = (site.root / "boxes" / "key",) if box.record.rental else ()
@@ -172,7 +172,7 @@ def terminate(site: Site, box: Box) -> Box:
     assert isinstance(provider, CloudProvider)
     while True:
         box, machine = observe(box, provider.machines())
-        _refuse_foreign(box)
+        refuse_foreign(box)
         if box.state == "ended":
             return box
         if time.monotonic() > deadline:
@@ -183,7 +183,7 @@ def terminate(site: Site, box: Box) -> Box:
         time.sleep(POLL)
 
 
-def _refuse_foreign(box: Box) -> None:
+def refuse_foreign(box: Box) -> None:
     if box.state == "foreign":
         cause = f"instance {box.seen.instance} does not carry the tag of box {box.name}, so it is foreign to monte"
         raise Refusal("E_BOX", cause, f"it is still billing: end it in {box.record.provider}'s console")

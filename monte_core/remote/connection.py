@@ -33,7 +33,7 @@ class Unreachable(Refusal):
 
 class Connection:
     def __init__(self, name: str, address: Address, pin: Path, code: Code) -> None:
-        self.name, self.code = name, code
+        self.name, self.address, self.code = name, address, code
         self._resources = contextlib.ExitStack()
         self._client = self._resources.enter_context(paramiko.SSHClient())
         try:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from monte_core.api import Console, Json, Refusal
 
@@ -83,10 +84,9 @@ def outcome_of(work: Callable[[], object]) -> Json:
         return {"error": Refusal("E_REMOTE", cause, "look at its disk and memory with monte box ssh").as_json()}
 
 
-def unwrap(outcome: Json) -> Json:
+def unwrap(outcome: Json) -> Any:
     if error := outcome.get("error"):
         raise Refusal(error["code"], error["cause"], error["fix"])
     if outcome.get("stopped"):
         raise KeyboardInterrupt
-    result: Json = outcome["result"]
-    return result
+    return outcome["result"]

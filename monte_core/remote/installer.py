@@ -63,7 +63,7 @@ def _runtime(folder: Path, order: dict[str, Any]) -> Path:
 def install(order: dict[str, Any], archive: Any) -> dict[str, Any]:
     folder = Path(order["folder"]).expanduser()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (folder / "install.lock").open("w") as lock:
+    with (folder / "work.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         python = Path(order["python"]).expanduser() if order["python"] else _runtime(folder, order)
         found: dict[str, Any] = json.loads(_run(python, "-c", _DESCRIBE).splitlines()[-1])
@@ -82,7 +82,8 @@ def install(order: dict[str, Any], archive: Any) -> dict[str, Any]:
             (release / "bin/monte").write_text('#!/bin/sh\nexec "${0%/*}/python" -P -m monte_core "$@"\n')
             (release / "bin/monte").chmod(0o755)
             (release / "whole").touch()
-    return {"folder": str(folder), "versions": found["versions"], "scripts": found["scripts"]}
+        os.utime(lock.fileno())
+    return {"folder": str(folder), "release": str(release), "versions": found["versions"], "scripts": found["scripts"]}
 
 
 if __name__ == "__main__":
@@ -90,4 +91,4 @@ if __name__ == "__main__":
         request = json.loads(sys.stdin.buffer.readline())
         shutil.copyfileobj(sys.stdin.buffer, spool)
         spool.seek(0)
-        print(json.dumps(install(request, spool)))
+        print("\n" + json.dumps(install(request, spool)))

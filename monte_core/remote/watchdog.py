@@ -20,13 +20,22 @@ AGENT = "monte_core.remote.agent"
 
 
 def only_here(folder: Path) -> list[str]:
-    """`EXPERIMENT/RUN` for each run whose answers or weights are not known to be in the Vault."""
+    """`EXPERIMENT/RUN` for each of the box's own runs whose answers or weights are not known to be in the Vault."""
     return sorted(
         f"{run.parent.parent.name}/{run.name}"
         for run in folder.glob("data/experiments/*/runs/*")
         if not (folder / "saved" / run.name).exists()
+        and not _synced_from_elsewhere(folder, run)
         and any(files for part in ("results", "checkpoints") for _, _, files in os.walk(run / part))
     )
+
+
+def _synced_from_elsewhere(folder: Path, run: Path) -> bool:
+    try:
+        machine = json.loads((folder / "data/machine.json").read_bytes())["id"]
+        return bool(json.loads((run / "started.json").read_bytes())["machine"] != machine)
+    except (OSError, ValueError, KeyError):
+        return False
 
 
 def working(folder: Path) -> bool:

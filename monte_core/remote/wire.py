@@ -3,16 +3,22 @@
 Names, paths and secrets travel here, so that no shell reads them and no process listing shows them.
 """
 
+import contextlib
 import json
+import os
+import secrets
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
+
+import psutil
 
 from monte_core.api import Json
 
 _MARK = b"\x00monte "
-"""Tells a message from a sign of life, and from whatever a login script prints."""
+"""Tells a message from whatever a login script prints."""
 _BLOCK = 1 << 20
 
 
@@ -45,10 +51,20 @@ def receive(stream: Reader, spool: Path) -> tuple[Json, list[Path]]:
     message, sizes = json.loads(line.partition(_MARK)[2])
     files = []
     for size in sizes:
-        with tempfile.NamedTemporaryFile(dir=spool, delete=False) as file:
+        files.append(spool / secrets.token_hex(8))
+        with files[-1].open("wb") as file:
             _copy(stream, file, size)
-        files.append(Path(file.name))
     return message, files
+
+
+@contextlib.contextmanager
+def spool_in(parent: Path) -> Iterator[Path]:
+    """A folder for files in transit. They can be gigabytes, so those of a killed process are cleared away."""
+    for old in parent.glob("spool-*"):
+        if not psutil.pid_exists(int(old.name.split("-")[1])):
+            shutil.rmtree(old, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=f"spool-{os.getpid()}-", dir=parent, ignore_cleanup_errors=True) as spool:
+        yield Path(spool)
 
 
 def _copy(source: Reader, target: Writer, size: int) -> None:

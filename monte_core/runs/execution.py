@@ -47,6 +47,7 @@ def execute(site: Site, launch: EvalLaunch | TrainLaunch, request: LaunchRequest
         machine=site.ledger.machine,
         pid=os.getpid(),
         box=os.environ.get("MONTE_BOX") or None,
+        commit=os.environ.get("MONTE_COMMIT") or None,
     )
     run = Run(plan=plan, started=started, outcome=None, status="running")
     folder, tracking = site.ledger.run_folder(run), Tracking(site, tracker_names(site, request.track))

@@ -1,7 +1,7 @@
 """The path that every launch takes: lock, sync, plan, preflight, approve, then execute."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -70,19 +70,23 @@ class Launching:
         return launch
 
     def approve(self, request: LaunchRequest, plan: object, warnings: tuple[str, ...], *, yes: bool) -> Json:
-        """Show the plan and, unless this is a dry run, ask. Returns what `--dry-run` prints."""
-        stored = stored_form(plan)
-        preview = {"plan": stored, "config_hash": hash_json(stored), "warnings": list(warnings)}
-        self.site.console.show_plan(preview)
-        if request.expect_hash not in (None, preview["config_hash"], preview["config_hash"].removeprefix("sha256:")):
-            cause = f"the plan's hash is {preview['config_hash']}, not the expected {request.expect_hash}"
-            raise Refusal("E_CONFIRM", cause, "read the plan again with --dry-run")
-        if not self.dry and not yes:
-            self.site.console.confirm("launch?")
-        return preview
+        return approve(self.site, request, plan, warnings, dry=self.dry, yes=yes)
 
     def execute(self, request: LaunchRequest, launch: EvalLaunch | TrainLaunch) -> Json:
         return execute(self.site, launch, request, announce=not self.vault_is_down)
+
+
+def approve(site: Site, request: LaunchRequest, plan: object, warnings: Iterable[str], *, dry: bool, yes: bool) -> Json:
+    """Show the plan and, unless this is a dry run, ask. Returns what `--dry-run` prints."""
+    stored = stored_form(plan)
+    preview = {"plan": stored, "config_hash": hash_json(stored), "warnings": list(warnings)}
+    site.console.show_plan(preview)
+    if request.expect_hash not in (None, preview["config_hash"], preview["config_hash"].removeprefix("sha256:")):
+        cause = f"the plan's hash is {preview['config_hash']}, not the expected {request.expect_hash}"
+        raise Refusal("E_CONFIRM", cause, "read the plan again with --dry-run")
+    if not dry and not yes:
+        site.console.confirm("launch?")
+    return preview
 
 
 @contextlib.contextmanager

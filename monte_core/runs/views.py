@@ -40,6 +40,7 @@ def run_view(standing: Standing, run: Run, *, with_plan: bool = True) -> Json:
         "mock": plan.mock,
         "started": run.started.time,
         "box": run.started.box,
+        "commit": run.started.commit,
         "seconds": outcome.seconds if outcome else None,
         "estimated_seconds": outcome.estimated_seconds if outcome else None,
         "error": outcome.error if outcome else None,

@@ -21,6 +21,7 @@ from monte_core.runs.views import experiment_view, run_view
 from monte_core.vault import experiments
 from monte_core.vault.sync import LOG, stored_log
 from monte_core.workspace.base import Base
+from monte_core.workspace.boxes import box_running, hear_from_boxes, warn_of_lost_runs
 
 
 class Experiments(Base):
@@ -60,7 +61,10 @@ class Experiments(Base):
         return {"deleted": name}
 
     def status(self, name: str) -> Json:
-        return experiment_status(self._site, name)
+        hear_from_boxes(self._site, name)
+        status = experiment_status(self._site, name)
+        warn_of_lost_runs(self._site, status["runs"])
+        return status
 
     def overview(self) -> Json:
         """`monte status` with no name."""
@@ -79,11 +83,18 @@ class Experiments(Base):
         }
 
     def show(self, run: str) -> Json:
+        hear_from_boxes(self._site, run.partition("/")[0])
         history, found = named_run(self._site, run)
         return run_view(Pairing(self._site, history).standing, found)
 
     def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
+        hear_from_boxes(self._site, run.partition("/")[0])
         history, found = named_run(self._site, run)
+        if box := box_running(self._site, found):
+            from monte_core.remote import watching
+
+            yield from watching.log(self._site, box, found, follow=follow)
+            return
         folder = self._site.ledger.run_folder(found)
         if found.started.machine != self._site.ledger.machine and not (folder / LOG).exists():
             if (log := stored_log(self._site.vault, history.experiment, found)) is None:
@@ -110,6 +121,8 @@ class Experiments(Base):
             return regrade_run(self._site, *named_run(self._site, run), host)
 
     def promote(self, name: str, *, confirm: str, dest: str) -> Json:
+        promotion.require_reachable(self._site, dest)
+        hear_from_boxes(self._site, name, weights=True)
         require_here(self._site, name)
         if refusal := try_sync(self._site, name):
             self._site.console.warn(f"going on without the Vault: {refusal.cause}")

@@ -11,6 +11,7 @@ from monte_core.runs.status import experiment_status
 from monte_core.runs.train_plan import default_trainer
 from monte_core.runs.views import run_view
 from monte_core.workspace.base import Base
+from monte_core.workspace.boxes import box_running, hear_from_boxes, launch_on_box
 
 
 class Launches(Base):
@@ -29,13 +30,22 @@ class Launches(Base):
         return result
 
     def _launch(self, request: LaunchRequest, *, dry: bool, yes: bool) -> Json:
+        if (request.remote or request.box) and (result := launch_on_box(self._site, request, dry=dry, yes=yes)):
+            return result
+        hear_from_boxes(self._site, request.experiment, weights=not dry)
         if isinstance(request, LoopRequest):
             return launch_loop(self._site, request, dry=dry, yes=yes)
         return launch_run(self._site, request, dry=dry, yes=yes)
 
     def stop(self, run: str) -> Json:
+        hear_from_boxes(self._site, run.partition("/")[0])
         _, found = named_run(self._site, run)
-        recovery.stop(self._site, found)
+        if box := box_running(self._site, found):
+            from monte_core.remote import watching
+
+            watching.stop(self._site, box, found)
+        else:
+            recovery.stop(self._site, found)
         sync_or_warn(self._site, found.plan.experiment)
         history, found = named_run(self._site, found.name)
         return run_view(Pairing(self._site, history).standing, found)

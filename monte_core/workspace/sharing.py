@@ -14,10 +14,12 @@ from monte_core.runs.recovery import record_abandoned
 from monte_core.vault.sync import sync_all
 from monte_core.vault.weights import fetching
 from monte_core.workspace.base import Base
+from monte_core.workspace.boxes import hear_from_boxes
 
 
 class Sharing(Base):
     def sync(self, experiment: str | None = None) -> Json:
+        hear_from_boxes(self._site, experiment, weights=True)
         ledger = self._site.ledger
         for name in ledger.names():
             if experiment in (None, name):

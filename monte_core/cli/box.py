@@ -1,0 +1,173 @@
+"""`box`."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monte_core.api import Json
+from monte_core.cli._command import Flags, command, group
+from monte_core.cli._console import Terminal
+from monte_core.cli._flags import Yes, assignments
+from monte_core.cli._text import duration, table
+from monte_core.workspace import Workspace
+
+app = group("Rent or add the machines that --remote runs on.", "monte box up --stack vllm")
+
+Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="The box; needed only when there are several.")]
+Provider = Annotated[str | None, typer.Option(metavar="NAME", help="The provider; see monte plugins.")]
+Options = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="One of the provider's options.")]
+
+
+def _setup(
+    stack: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A stack to install, such as local, vllm or gym.")
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A Python on the box that has the dependencies already.")
+    ] = None,
+    folder: Annotated[
+        str | None, typer.Option("--dir", metavar="PATH", help="Where monte keeps its files; ~/monte-box by default.")
+    ] = None,
+    pass_env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A variable to give each run, from this machine.")
+    ] = None,
+) -> Json:
+    return {"stacks": tuple(stack or ()), "python": python, "folder": folder, "pass_env": tuple(pass_env or ())}
+
+
+SetupFlags = Annotated[Json, Flags(_setup)]
+
+
+def _dollars(amount: float | None) -> str:
+    return "" if amount is None else f"${amount:,.2f}"
+
+
+def _type_lines(offers: list[Json]) -> list[str]:
+    rows = (
+        (one["name"], one["description"], _dollars(one["price"]), ", ".join(one["regions"]) or "no capacity")
+        for one in offers
+    )
+    return table([("TYPE", "GPUS", "PER HOUR", "AVAILABLE IN"), *rows])
+
+
+def _status_lines(boxes: list[Json]) -> Iterator[str]:
+    if not boxes:
+        yield "no boxes: monte box up, or monte box add HOST"
+        return
+    rows = [
+        (
+            box["name"],
+            box["state"],
+            box["type"] or box["provider"],
+            _dollars(box["price"]),
+            _dollars(box["spend"]),
+            "" if box["idle_seconds"] is None else duration(box["idle_seconds"]),
+            duration(box["watchdog"]["seconds_left"]) if box["watchdog"] else "",
+            ", ".join(box["runs"] or box["jobs"] or ()),
+        )
+        for box in boxes
+    ]
+    yield from table([("BOX", "STATE", "TYPE", "PER HOUR", "SPENT", "IDLE", "ENDS IN", "RUNNING"), *rows])
+    for box in boxes:
+        if box["problem"]:
+            yield f"{box['name']}: {box['problem']}"
+        if waiting := [run for run in box["only_there"] or () if run not in box["runs"]]:
+            yield f"{box['name']}: only there: {', '.join(waiting)}"
+        if box["type"] and box["runs"] is not None and not (box["watchdog"] and box["watchdog"]["armed"]):
+            yield f"{box['name']}: it has no working watchdog, and bills until monte box down {box['name']}"
+
+
+def _ready_lines(box: Json) -> list[str]:
+    return [*_status_lines([box]), "next: add --remote to monte eval, train or loop"]
+
+
+def _down_lines(box: Json) -> list[str]:
+    cost = f"has ended, and cost at most {_dollars(box['spend'])}" if box["type"] else "is no longer in use"
+    return [f"box {box['name']} {cost}"]
+
+
+@command(app, "types", render=_type_lines, example="monte box types")
+def types(workspace: Workspace, provider: Provider = None) -> list[Json]:
+    """List what can be rented, with its price and where it is free."""
+    return workspace.box_types(provider)
+
+
+@command(app, "up", render=_ready_lines, example="monte box up --type gpu_1x_h100_pcie --stack local --stack vllm")
+def up(
+    workspace: Workspace,
+    name: Name = None,
+    *,
+    kind: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="The cheapest with one GPU by default.")
+    ] = None,
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="Any with capacity by default.")] = None,
+    idle_minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="End it once idle for this long; 30 by default.")
+    ] = None,
+    max_hours: Annotated[
+        float | None, typer.Option(metavar="H", help="End it then, whatever it is doing; 12 by default.")
+    ] = None,
+    provider: Provider = None,
+    options: Options = None,
+    setup: SetupFlags,
+    yes: Yes = False,
+) -> Json:
+    """Rent a box and install this monte on it. On a box that exists, finish or update the install."""
+    terms = {"type": kind, "region": region, "idle_minutes": idle_minutes, "max_hours": max_hours}
+    return workspace.box_up(name, yes=yes, provider=provider, options=assignments(options, "--set"), **terms, **setup)
+
+
+@command(app, "add", render=_ready_lines, example="monte box add me@gpu.example.com --name lab --stack local")
+def add(
+    workspace: Workspace,
+    host: Annotated[str, typer.Argument(metavar="HOST", help="What ssh takes: an alias or USER@HOST.")],
+    *,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The host's name by default.")] = None,
+    ssh_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read this in place of ~/.ssh/config.")
+    ] = None,
+    provider: Provider = None,
+    options: Options = None,
+    setup: SetupFlags,
+) -> Json:
+    """Use a machine that you already have, and install this monte on it. monte never shuts it down."""
+    given = {"host": host, **({"config": str(ssh_config.absolute())} if ssh_config else {})}
+    return workspace.box_add(assignments(options, "--set") | given, name, provider=provider, **setup)
+
+
+@command(app, "status", render=_status_lines, example="monte box status")
+def status(
+    workspace: Workspace,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this box.")] = None,
+    ended: Annotated[bool, typer.Option("--all", help="Include boxes that ended long ago.")] = False,
+) -> list[Json]:
+    """Show each box's state, runs, idle time and spend so far."""
+    return workspace.box_status(name, ended=ended)
+
+
+@command(app, "ssh", render=lambda _: (), example="monte box ssh gpu -- nvidia-smi -L")
+def ssh(
+    workspace: Workspace,
+    terminal: Terminal,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[NAME] [-- COMMAND...]")] = None,
+) -> Json:
+    """Open a shell on a box, or run one command there."""
+    output = sys.__stderr__ if terminal.as_json else None
+    code = subprocess.run(workspace.box_ssh(words or ()), stdout=output, check=False).returncode
+    if code and not terminal.as_json:
+        raise typer.Exit(code)
+    return {"exit": code}
+
+
+@command(app, "down", render=_down_lines, example="monte box down")
+def down(
+    workspace: Workspace,
+    name: Name = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if runs or results would be lost.")] = False,
+) -> Json:
+    """Fetch a box's results, then end it. A machine that you added is only forgotten."""
+    return workspace.box_down(name, force=force)
