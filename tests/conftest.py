@@ -25,6 +25,7 @@ os.environ.update(
     WANDB_ERROR_REPORTING="false",
     WANDB_MODE="offline",
 )
+os.environ.pop("LAMBDA_API_KEY", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
