@@ -95,7 +95,7 @@ class Training:
                 **{**attrs.asdict(chunk, recurse=False), "rows": rows},
                 base_model=base,
                 parent=self._checkpoint(plan.parent, state=plan.resume),
-                reference=self._reference() or base,
+                reference=self._checkpoint(plan.reference, state=False) or base,
                 teacher=self._model(plan.teacher) if plan.teacher else None,
                 output=self._output,
                 metrics=self._folder / METRICS,
@@ -112,12 +112,6 @@ class Training:
             return None
         return ensure_checkpoint(
             self._site.vault, self._history.experiment, self._history.checkpoints[name], state=state
-        )
-
-    def _reference(self) -> Path | None:
-        # SFT has no reference, so it need not fetch one.
-        return self._checkpoint(
-            self._plan.parent if self._plan.algorithm == "sft" else self._plan.reference, state=False
         )
 
     @contextlib.contextmanager
