@@ -41,7 +41,7 @@ class StackInfo:
     """How many of this machine's visible GPUs it takes."""
     concurrency: int = 32
     deadline: float = 120
-    """Seconds for one completion, waiting included."""
+    """Requests fail once none has been answered for this many seconds."""
 
 
 class ServingStack(Protocol):

@@ -14,11 +14,13 @@ from monte_core.catalog.models import model_folder
 from monte_core.catalog.sources import frozen_tasks
 from monte_core.evidence.history import Scored
 from monte_core.evidence.records import BASE, RIVAL, TARGET, EvalPlan, ModelPin, PlannedExam, Result, Rival, Ticket
+from monte_core.evidence.sampling import for_hosted
 from monte_core.ledger.records import now
 from monte_core.runs.eval_plan import EvalLaunch
 from monte_core.runs.grading import OpenEnvironment, each, explain, opened, run_async
 from monte_core.runs.host import RunHost
 from monte_core.runs.pairing import Pairing
+from monte_core.runs.patience import Patience
 from monte_core.runs.policy import FrozenPolicy, dependable
 from monte_core.runs.rollouts import RESULTS, UNGRADED, Collection, GaveUp, Pace
 from monte_core.runs.sheets import read_lines, sheet_name, summarise, surviving_lines
@@ -154,8 +156,10 @@ class Evaluation:
     ) -> tuple[OpenEnvironment, FrozenPolicy | None]:
         rival, policy = self._rivals.get(sheet.subject), None
         if chat:
-            mock = self._plan.mock and not (rival and rival.url)
-            policy = FrozenPolicy(chat, sheet.exam.sampling, exits, system=rival.system if rival else None, mock=mock)
+            hosted = bool(rival and rival.url)
+            mock, sampling = self._plan.mock and not hosted, sheet.exam.sampling
+            sampling = for_hosted(sampling) if hosted else sampling
+            policy = FrozenPolicy(chat, sampling, exits, system=rival.system if rival else None, mock=mock)
         env = self._setup.manifests[sheet.exam.name].environment(self._site.root)
         return await exits.enter_async_context(opened(self._site, env, self._host, policy)), policy
 
@@ -186,7 +190,7 @@ class Evaluation:
         turns = self._setup.environments[first.exam.name].turns
         pace = Pace(
             concurrency=self._plan.concurrency,
-            deadline=3 * turns * self._deadline + min(environment.deadline, 60),
+            patience=Patience(3 * turns * self._deadline + min(environment.deadline, 60)),
             seed=self._plan.seed,
             gives_up=not forgiving,
         )

@@ -1,10 +1,10 @@
 """The model under test: any stack's `Chat`, with the frozen sampling, deadlines and retries."""
 
-import asyncio
 import contextlib
 
 from monte_core.api import Answer, Busy, Chat, Json, Refusal, Task, split_thinking, with_retries
 from monte_core.runs.loopback import endpoint
+from monte_core.runs.patience import Patience
 
 # What an environment may decide. The rest of a request is the measurement's.
 _CONVERSATION = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "seed")
@@ -13,8 +13,10 @@ _CONVERSATION = ("messages", "tools", "tool_choice", "parallel_tool_calls", "res
 def dependable(chat: Chat, deadline: float) -> Chat:
     """Each try has a deadline, and a reply that is not a chat completion is tried again."""
 
+    patience = Patience(deadline)
+
     async def checked(request: Json) -> Json:
-        async with asyncio.timeout(deadline):
+        async with patience.waiting():
             reply = await chat(request)
         try:
             choice = reply["choices"][0]

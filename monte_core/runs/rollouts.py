@@ -1,6 +1,5 @@
 """Collecting one subject's rollouts on one exam. A failure is counted, and never becomes a reward."""
 
-import asyncio
 import contextlib
 import errno
 import hashlib
@@ -12,6 +11,7 @@ import attrs
 from monte_core.api import Answer, Grade, Json, Refusal, Task
 from monte_core.catalog.overlap import clusters
 from monte_core.runs.grading import OpenEnvironment, each, explain
+from monte_core.runs.patience import Patience
 from monte_core.runs.policy import FrozenPolicy
 from monte_core.runs.sheets import Journal, Slot, answer_line, answer_of, slot_of
 
@@ -26,7 +26,7 @@ class GaveUp(Exception):
 @attrs.frozen(kw_only=True)
 class Pace:
     concurrency: int
-    deadline: float
+    patience: Patience
     seed: int
     gives_up: bool
 
@@ -106,7 +106,7 @@ class Collection:
         if slot not in self._ungraded:
             # The same for the baseline and every checkpoint, and different for each task and repeat.
             seed = int.from_bytes(hashlib.sha256(f"{pace.seed}:{slot[1]}:{slot[0]}".encode()).digest()[:4]) >> 1
-            async with asyncio.timeout(pace.deadline):
+            async with pace.patience.waiting():
                 rollout = await environment.session.rollout(task, seed)
             if rollout.grade is not None:
                 return rollout.answer, environment.checked(rollout.grade)

@@ -42,7 +42,8 @@ def serve(control, model, port):
             note(control, "requests.jsonl", request)
             print("asked", prompt, flush=True)
             number = int(re.findall(r"\d+", prompt)[-1])
-            fault = orders.get("fault") if re.search(orders.get("on", ""), prompt) else None
+            orders = orders if re.search(orders.get("on", ""), prompt) else {}
+            fault = orders.get("fault")
             if fault == "die":
                 time.sleep(0.3)
                 os._exit(3)
