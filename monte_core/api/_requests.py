@@ -60,6 +60,11 @@ class LaunchRequest:
     label: str | None = None
     track: Sequence[str] = ()
     expect_hash: str | None = None
+    agent: bool = False
+    """The caller is not trusted: the launch needs an envelope, and may name no program or file."""
+    reservation: str | None = None
+    deadline: str | None = None
+    """An envelope fills in these two, which then travel with the request to wherever it runs."""
 
 
 @attrs.frozen(kw_only=True)

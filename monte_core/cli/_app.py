@@ -40,6 +40,7 @@ COMMANDS = {
     "prune": ("sharing:pruning", "Free local weights"),
     "fsck": ("sharing:checking", "Rehash everything and name what is damaged"),
     "box": ("box:app", "Rent or add the machines that --remote runs on"),
+    "envelope": ("envelope:app", "Approve in advance what an agent or a script may launch"),
     "stack": ("machine:stacks", "Install runtimes such as NeMo Gym"),
     "config": ("machine:config", "Show or change settings"),
     "plugins": ("machine:plugins", "List what is installed"),
@@ -62,6 +63,9 @@ class _Root(TyperGroup):
     def _summaries(self) -> dict[str, str]:
         for broken in self._registry.broken:
             echo(f"warning: the plugin {broken.distribution} ({broken.name}) {broken.reason}", sys.stderr)
+        for offer in self._registry.offers("command"):
+            if offer.plugin.name in COMMANDS:
+                echo(f"warning: the plugin {offer.distribution} cannot replace monte {offer.plugin.name}", sys.stderr)
         added = {offer.plugin.name: offer.plugin.summary for offer in self._registry.offers("command")}
         return added | {name: summary for name, (_, summary) in COMMANDS.items()}
 

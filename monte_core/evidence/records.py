@@ -206,6 +206,8 @@ class Started:
     box: str | None = None
     commit: str | None = None
     """The git commit that a remote run was started in."""
+    reservation: str | None = None
+    """Under an envelope, the launch that it is charged to."""
 
 
 @attrs.frozen(kw_only=True)

@@ -21,6 +21,7 @@ from monte_core.evidence.records import Ending, Outcome, Started, hash_bytes
 from monte_core.ledger.files import write_once
 from monte_core.ledger.locks import hold
 from monte_core.ledger.records import as_json, canonical, new_id, now, write_record
+from monte_core.runs.deadline import OutOfTime, require_time_left, until_deadline
 from monte_core.runs.eval_plan import EvalLaunch
 from monte_core.runs.evaluation import Evaluation
 from monte_core.runs.grading import explain
@@ -38,6 +39,7 @@ from monte_core.vault.sync import LOG
 
 
 def execute(site: Site, launch: EvalLaunch | TrainLaunch, request: LaunchRequest, *, announce: bool) -> Json:
+    require_time_left(request)
     plan, name, runs = launch.plan, launch.plan.experiment, launch.history.runs
     plan_bytes = canonical(as_json(plan))
     started = Started(
@@ -48,6 +50,7 @@ def execute(site: Site, launch: EvalLaunch | TrainLaunch, request: LaunchRequest
         pid=os.getpid(),
         box=os.environ.get("MONTE_BOX") or None,
         commit=os.environ.get("MONTE_COMMIT") or None,
+        reservation=request.reservation,
     )
     run = Run(plan=plan, started=started, outcome=None, status="running")
     folder, tracking = site.ledger.run_folder(run), Tracking(site, tracker_names(site, request.track))
@@ -55,7 +58,7 @@ def execute(site: Site, launch: EvalLaunch | TrainLaunch, request: LaunchRequest
         with _interruptible(), hold(folder / "lock"):
             write_once(folder / "plan.json", plan_bytes)
             write_record(folder / "started.json", started)
-            _work_and_record(site, launch, run, tracking, announce=announce)
+            _work_and_record(site, launch, request, run, tracking, announce=announce)
     except BaseException as error:
         tracking.finish(_ending(error))
         if announce:
@@ -73,7 +76,13 @@ def execute(site: Site, launch: EvalLaunch | TrainLaunch, request: LaunchRequest
 
 
 def _work_and_record(
-    site: Site, launch: EvalLaunch | TrainLaunch, run: Run, tracking: Tracking, *, announce: bool
+    site: Site,
+    launch: EvalLaunch | TrainLaunch,
+    request: LaunchRequest,
+    run: Run,
+    tracking: Tracking,
+    *,
+    announce: bool,
 ) -> None:
     folder, began = site.ledger.run_folder(run), time.monotonic()
     log = Log(folder / LOG)
@@ -92,9 +101,8 @@ def _work_and_record(
         if announce:
             sync_or_warn(site, run.plan.experiment)
         tracking.start(view)
-        with hosting(
-            site, folder / WORK, log, launch.plan.launcher if isinstance(launch, TrainLaunch) else None
-        ) as host:
+        launcher = launch.plan.launcher if isinstance(launch, TrainLaunch) else None
+        with hosting(site, folder / WORK, log, launcher) as host, until_deadline(request):
             if isinstance(launch, EvalLaunch):
                 fields = Evaluation(launch, folder, host).run()
             else:
@@ -102,10 +110,11 @@ def _work_and_record(
         warnings += host.warnings
     except BaseException as error:
         refusal = _as_refusal(error, run, log) if _ending(error) == "failed" else None
+        explained = error if isinstance(error, OutOfTime) else refusal
         # If even this cannot be written, the run reads as abandoned, which loses nothing.
         with contextlib.suppress(OSError):
-            log.write(f"{refusal}\n" if refusal else "")
-            record(_ending(error), error=refusal.as_json() if refusal else None)
+            log.write(f"{explained}\n" if explained else "")
+            record(_ending(error), error=explained.as_json() if explained else None)
         if refusal:
             raise refusal from error
         raise
@@ -118,7 +127,7 @@ def _view(site: Site, history: History, run: Run) -> Json:
 
 
 def _ending(error: BaseException) -> Ending:
-    return "stopped" if isinstance(error, KeyboardInterrupt | BrokenPipeError) else "failed"
+    return "stopped" if isinstance(error, KeyboardInterrupt | BrokenPipeError | OutOfTime) else "failed"
 
 
 def _as_refusal(error: BaseException, run: Run, log: Log) -> Refusal:

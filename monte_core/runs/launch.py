@@ -8,6 +8,7 @@ import attrs
 from monte_core.api import EvalRequest, Json, LaunchRequest, Refusal, TrainRequest
 from monte_core.catalog.measurement import record_usage
 from monte_core.catalog.site import Site
+from monte_core.evidence.envelopes import never_covered
 from monte_core.evidence.gates import require_unclaimed
 from monte_core.evidence.history import History
 from monte_core.evidence.records import hash_json
@@ -60,6 +61,8 @@ class Launching:
         launch: EvalLaunch | TrainLaunch
         if isinstance(request, EvalRequest):
             launch = plan_eval(self.site, history, request, self.host)
+            if request.reservation and any(exam.role == "sealed" for exam in launch.plan.exams):
+                raise never_covered(self.name, "a sealed exam, and so no baseline")
         elif isinstance(request, TrainRequest):
             launch = plan_train(self.site, history, request, self.host, needs_baseline=needs_baseline)
         else:

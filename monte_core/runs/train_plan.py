@@ -70,7 +70,7 @@ def plan_train(
         _require_same(request, "source fingerprint", continued.source_fingerprint, manifest.fingerprint)
         _require_same(request, "recipe", continued.algorithm, recipe.algorithm)
         _require_same(request, "trainer", continued.trainer, trainer_name)
-    overlap = _overlap(site, history, manifest)
+    overlap = source_overlap(site, history, manifest)
     if overlap.rows and not (request.drop_overlap or (continued and continued.dropped_rows)):
         cause = f"{ref} repeats exam prompts: {_describe(overlap.rows)}"
         raise Refusal("E_REFUSAL", cause, "add --drop-overlap to train without those rows")
@@ -207,7 +207,7 @@ def _teacher(
     return continued.teacher if continued else pin_model(site, settings["teacher"], mock=mock)
 
 
-def _overlap(site: Site, history: History, manifest: Manifest) -> Overlap:
+def source_overlap(site: Site, history: History, manifest: Manifest) -> Overlap:
     exams = pinned_exams(site, history)
 
     def derive() -> Json:

@@ -1,6 +1,7 @@
 """The one entry point that the CLI, MCP and notebooks share."""
 
 from monte_core.workspace.boxes import Boxes
+from monte_core.workspace.envelopes import Envelopes
 from monte_core.workspace.experiments import Experiments
 from monte_core.workspace.exports import Exports
 from monte_core.workspace.launches import Launches
@@ -10,7 +11,7 @@ from monte_core.workspace.sharing import Sharing
 from monte_core.workspace.sources import Sources
 
 
-class Workspace(Quickstart, Sources, Experiments, Exports, Launches, Sharing, Boxes, Machine):
+class Workspace(Quickstart, Sources, Experiments, Exports, Launches, Envelopes, Sharing, Boxes, Machine):
     """monte on one data root: `Workspace(root=None, console=None)`.
 
     A method returns what its command prints with `--json`, or raises `monte_core.api.Refusal`.

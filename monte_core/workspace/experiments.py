@@ -8,8 +8,10 @@ from pathlib import Path
 from monte_core.api import InitRequest, Json, Refusal
 from monte_core.catalog.measurement import cautions, create_experiment
 from monte_core.ledger.locks import hold, is_held
+from monte_core.remote.boxes import open_boxes
 from monte_core.runs import evidence_file, promotion
 from monte_core.runs.diffing import diff_runs
+from monte_core.runs.envelopes.store import open_envelope, refuse_under
 from monte_core.runs.histories import history_of, named_run, require_here, try_sync
 from monte_core.runs.host import temporary_host
 from monte_core.runs.output import Follower
@@ -49,6 +51,7 @@ class Experiments(Base):
     def delete_experiment(self, name: str, *, yes: bool = False) -> Json:
         site = self._site
         require_here(site, name)
+        refuse_under(open_envelope(site, name), "a deletion")
         with hold(site.ledger.lock(name)) as locked:
             if not locked:
                 raise Refusal("E_IN_USE", f"{name} has a launch in progress", f"stop it first; see monte status {name}")
@@ -68,18 +71,23 @@ class Experiments(Base):
 
     def overview(self) -> Json:
         """`monte status` with no name."""
-        keys = ("experiment", "model", "mock", "selected", "claim", "next")
-        statuses = [self.status(name) for name in self._site.ledger.names()]
+        experiments = [self._summary(name) for name in self._site.ledger.names()]
+        return {"experiments": experiments, "boxes": [box.as_json() for box in open_boxes(self._site)]}
+
+    def _summary(self, name: str) -> Json:
+        try:
+            status = self.status(name)
+        except Refusal as refusal:
+            # One damaged experiment must not hide the others, or a box that is billing.
+            return {"experiment": name, "error": refusal.as_json()}
+        selected = (cycle["delta"] for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"])
         return {
-            "experiments": [
-                {
-                    **{key: status[key] for key in keys},
-                    "runs": len(status["runs"]),
-                    "running": sum(run["status"] == "running" for run in status["runs"]),
-                    "cycles": len(status["cycles"]),
-                }
-                for status in statuses
-            ]
+            **{key: status[key] for key in ("experiment", "model", "mock", "selected", "claim", "next")},
+            "runs": len(status["runs"]),
+            "running": sum(run["status"] == "running" for run in status["runs"]),
+            "cycles": len(status["cycles"]),
+            "dev_delta": next(selected, None),
+            "error": None,
         }
 
     def show(self, run: str) -> Json:
@@ -121,6 +129,7 @@ class Experiments(Base):
             return regrade_run(self._site, *named_run(self._site, run), host)
 
     def promote(self, name: str, *, confirm: str, dest: str) -> Json:
+        refuse_under(open_envelope(self._site, name), "a promotion")
         promotion.require_reachable(self._site, dest)
         hear_from_boxes(self._site, name, weights=True)
         require_here(self._site, name)

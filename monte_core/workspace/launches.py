@@ -2,6 +2,7 @@
 
 from monte_core.api import Json, LaunchRequest, LoopRequest, Recipe, Trainer
 from monte_core.runs import recovery
+from monte_core.runs.envelopes.gate import admitted
 from monte_core.runs.histories import named_run, sync_or_warn
 from monte_core.runs.launch import launch_run
 from monte_core.runs.loop import launch_loop
@@ -12,6 +13,7 @@ from monte_core.runs.train_plan import default_trainer
 from monte_core.runs.views import run_view
 from monte_core.workspace.base import Base
 from monte_core.workspace.boxes import box_running, hear_from_boxes, launch_on_box
+from monte_core.workspace.envelopes import SiteBoxes
 
 
 class Launches(Base):
@@ -30,6 +32,10 @@ class Launches(Base):
         return result
 
     def _launch(self, request: LaunchRequest, *, dry: bool, yes: bool) -> Json:
+        with admitted(self._site, request, SiteBoxes(self._site), dry=dry) as allowed:
+            return self._route(allowed, dry=dry, yes=yes)
+
+    def _route(self, request: LaunchRequest, *, dry: bool, yes: bool) -> Json:
         if (request.remote or request.box) and (result := launch_on_box(self._site, request, dry=dry, yes=yes)):
             return result
         hear_from_boxes(self._site, request.experiment, weights=not dry)

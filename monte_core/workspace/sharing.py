@@ -7,6 +7,7 @@ from monte_core.evidence.history import History
 from monte_core.evidence.naming import find_checkpoint, usable
 from monte_core.ledger.locks import hold
 from monte_core.runs import sharing
+from monte_core.runs.envelopes.store import open_envelope, refuse_under
 from monte_core.runs.fsck import Fsck
 from monte_core.runs.histories import history_of, require_here, sync_or_warn
 from monte_core.runs.preflight import require_lock
@@ -55,6 +56,7 @@ class Sharing(Base):
 
     def prune(self, experiment: str, *, yes: bool = False) -> Json:
         require_here(self._site, experiment)
+        refuse_under(open_envelope(self._site, experiment), "pruning, which is a deletion")
         with hold(self._site.ledger.lock(experiment)) as locked:
             history = self._synced(experiment)
             require_lock(history, locked)

@@ -13,6 +13,7 @@ from monte_core.catalog.rows import read_examples
 from monte_core.catalog.split import split_file
 from monte_core.evidence.records import Experiment, hash_json
 from monte_core.ledger.manifests import Manifest, Ref, Shelf, grader_identity, local_refs
+from monte_core.runs.envelopes.store import refuse_deleting
 from monte_core.runs.grading import grade_all
 from monte_core.runs.host import temporary_host
 from monte_core.runs.regrading import check_environment
@@ -138,6 +139,8 @@ class Sources(Base):
             return check_environment(self._site, sources.intact(self._site, ref, "E_REFUSAL"), host, sealed=sealed)
 
     def _require_unpinned(self, refs: list[Ref]) -> None:
+        for ref in refs:
+            refuse_deleting(self._site, str(ref))
         pins = self._all_experiments()
         for ref in refs:
             if names := _pinned_by(ref, pins):

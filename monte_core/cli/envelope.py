@@ -1,0 +1,154 @@
+"""`monte envelope`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from monte_core.api import Json
+from monte_core.cli._command import command, group
+from monte_core.cli._describe import marks
+from monte_core.cli._flags import Experiment, Yes
+from monte_core.cli._text import count, duration, interval, one_line, pairs, table
+from monte_core.workspace import Workspace
+
+app = group("Approve in advance what may be launched on an experiment.", "monte envelope create tickets --hours 8")
+_REFUSALS_SHOWN = 20
+
+
+def _local(time: str) -> str:
+    return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+
+
+def _used(envelope: Json, unit: str) -> str:
+    shape = "${:,.2f}" if unit == "spend" else "{:,}"
+    used, ceiling = envelope["used"][unit], envelope["ceilings"][unit]
+    return shape.format(used) + ("" if ceiling is None else f" of {shape.format(ceiling)}")
+
+
+def _who(record: Json) -> str:
+    return "mcp" if record["agent"] else "cli"
+
+
+def _what_it_did(run: Json) -> str:
+    plan = run["plan"]
+    if run["kind"] == "train":
+        start = plan["parent"] or "base"
+        return f"{plan['algorithm']} on {plan['source']}, {count(run['steps'], 'step')} from {start}"
+    scores = (
+        f"{one['exam']} " + (interval(one["delta"]) if one["delta"] else f"{one['score']:.3f}")
+        for one in run["results"]
+    )
+    return "  ".join([f"eval of {run['checkpoint'] or 'base'}", *scores])
+
+
+def _run_lines(runs: list[Json]) -> Iterator[str]:
+    rows = (
+        (run["id"], _who(run), run["status"], duration(run["seconds"] or 0), _what_it_did(run) + marks(run))
+        for run in runs
+    )
+    for run, line in zip(runs, table(rows, "  "), strict=True):
+        yield line
+        notes = [pairs(run["plan"].get("settings", {})), run["label"], run["error"] and run["error"]["cause"]]
+        yield from (f"    {one_line(note, 300)}" for note in notes if note)
+        yield from (f"    warning: {warning}" for warning in run["warnings"])
+
+
+def _own_data(own: Json) -> str:
+    if own["source"] is None:
+        return f"refused, and no more taken: all {own['sealed_rows']:,} rows were in a sealed exam"
+    replaced = f"; {own['sealed_rows']:,} were in a sealed exam and were replaced" if own["sealed_rows"] else ""
+    return f"{own['source']['name']} ({count(own['source']['rows'], 'row')}{replaced})"
+
+
+def _lines(envelope: Json) -> Iterator[str]:
+    yield f"envelope for {envelope['experiment']}: {envelope['state']}"
+    own = [_own_data(one) for one in envelope["own_data"]] or [
+        "allowed" if envelope["allow_own_data"] else "not allowed"
+    ]
+    rows = [
+        ("window", f"{_local(envelope['created'])} to {_local(envelope['ends'])}"),
+        *((unit, _used(envelope, unit)) for unit in envelope["ceilings"]),
+        ("run time", duration(envelope["used"]["seconds"])),
+        ("recipes", ", ".join(one["name"] for one in envelope["recipes"])),
+        ("sources", ", ".join(one["name"] for one in envelope["sources"]) or "none"),
+        ("may set", ", ".join(envelope["allow_set"]) or "nothing"),
+        *(("own data", one) for one in own),
+    ]
+    yield from table(rows, "  ")
+    if envelope["runs"]:
+        yield "runs"
+        yield from _run_lines(envelope["runs"])
+    if refused := envelope["refused"]:
+        cut = f"; the last {_REFUSALS_SHOWN} follow, and --json has all" if len(refused) > _REFUSALS_SHOWN else ""
+        yield f"refused: {len(refused):,}{cut}"
+        for one in refused[-_REFUSALS_SHOWN:]:
+            yield f"  {_local(one['time'])}  {_who(one)}  {one_line(one['action'])}"
+            yield f"    {one['code']}: {one['cause']}"
+
+
+def _listed(envelopes: list[Json]) -> list[str]:
+    rows = [
+        (one["experiment"], one["state"], _local(one["ends"]), *(_used(one, unit) for unit in one["ceilings"]))
+        for one in envelopes
+    ]
+    return table([("experiment", "state", "ends", "runs", "steps", "spend"), *rows]) if rows else ["no envelopes"]
+
+
+@command(
+    app,
+    render=lambda one: [f"approved until {_local(one['ends'])}; monte envelope close {one['experiment']} ends it"],
+    example="monte envelope create tickets --hours 8 --runs 20 --recipe sft --source tickets-train --allow-set lr",
+)
+def create(
+    workspace: Workspace,
+    experiment: Experiment,
+    *,
+    hours: Annotated[float, typer.Option(metavar="H", help="How long it lasts.")],
+    runs: Annotated[int | None, typer.Option(metavar="N", help="The most runs, training and eval alike.")] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="The most training steps.")] = None,
+    spend: Annotated[float | None, typer.Option(metavar="USD", help="The most that boxes may cost.")] = None,
+    recipe: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|FILE", help="Allow it; by default, the four algorithms.")
+    ] = None,
+    source: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[@N]", help="Allow it; by default, each that is here now.")
+    ] = None,
+    allow_set: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="A setting that launches may choose; * is a wildcard.")
+    ] = None,
+    allow_own_data: Annotated[bool, typer.Option("--allow-own-data", help="Allow new datasets as sources.")] = False,
+    yes: Yes = False,
+) -> Json:
+    """Show the terms and ask. Run the baseline first: an envelope never covers a sealed exam."""
+    return workspace.create_envelope(
+        experiment,
+        hours=hours,
+        runs=runs,
+        steps=steps,
+        spend=spend,
+        recipes=recipe or (),
+        sources=source or (),
+        allow_set=allow_set or (),
+        allow_own_data=allow_own_data,
+        yes=yes,
+    )
+
+
+@command(app, "list", render=_listed, example="monte envelope list")
+def list_(workspace: Workspace) -> list[Json]:
+    """List this data root's envelopes, closed ones included."""
+    return workspace.list_envelopes()
+
+
+@command(app, render=_lines, example="monte envelope show tickets")
+def show(workspace: Workspace, experiment: Experiment) -> Json:
+    """Show what was approved, what is used, what each run did and what was refused."""
+    return workspace.show_envelope(experiment)
+
+
+@command(app, render=_lines, example="monte envelope close tickets")
+def close(workspace: Workspace, experiment: Experiment) -> Json:
+    """End the envelope. A launch in progress goes on, until its deadline at most."""
+    return workspace.close_envelope(experiment)

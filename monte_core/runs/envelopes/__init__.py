@@ -1,0 +1,1 @@
+"""A person's advance approval for one experiment on one data root."""
