@@ -20,6 +20,7 @@ from monte_plugin_local.sampling import Sampling
 
 _MAX_PROMPT_TOKENS_A_BATCH = 16_384
 _QUIET_SECONDS = 0.01
+_FREE_TEXT = {"type": "text"}
 
 
 class Batcher:
@@ -56,6 +57,9 @@ class Batcher:
             torch.cuda.empty_cache()
 
     async def chat(self, request: Json) -> Json:
+        if request.get("tool_choice", "auto") != "auto" or request.get("response_format", _FREE_TEXT) != _FREE_TEXT:
+            cause = "the environment asks for a tool_choice or response_format, which the local stack cannot enforce"
+            raise Refusal("E_SERVING", cause, "--serving vllm")
         prompt = Prompt.of(request, request)
         reply = Reply(self._format.prompt_ids(prompt), Sampling.of(request))
         if len(reply.prompt) >= (context := context_length(self._model)):

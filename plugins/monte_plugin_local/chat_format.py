@@ -21,7 +21,8 @@ class Prompt:
 
     @classmethod
     def of(cls, row: Json, sampling: Json) -> "Prompt":
-        return cls(row["messages"], row.get("tools") or None, sampling.get("chat_template_kwargs") or {})
+        effort = {"reasoning_effort": sampling["reasoning_effort"]} if sampling.get("reasoning_effort") else {}
+        return cls(row["messages"], row.get("tools") or None, effort | (sampling.get("chat_template_kwargs") or {}))
 
 
 class ToolsUnsupported(Refusal):

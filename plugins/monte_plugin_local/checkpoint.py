@@ -31,6 +31,8 @@ class Parent:
         """The checkpoint that the job continues, once it is known to be whole."""
         if not (job.resume and job.parent):
             return None
+        if lora and job.reference == job.parent:
+            raise ValueError("a LoRA adapter continues on the weights that its stage began with, not on merged ones")
         state = job.parent / "state"
         fix = "start a new stage from its weights with --weights-from"
         for name in (_OPTIMIZER, _POSITION, *[_ADAPTER] * lora):

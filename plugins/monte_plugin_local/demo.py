@@ -38,7 +38,8 @@ def demo(
             print(f"\n# {comment}")
             for command in commands:
                 print(f"$ {shlex.join(['monte', *command])}", flush=True)
-                context.find_root().command.main(command, standalone_mode=False)
+                if code := context.find_root().command.main(command, prog_name="monte", standalone_mode=False):
+                    raise typer.Exit(code)
         print(
             "\nMuch of this gain is the model learning the answer format: the base model chats, and the exams allow"
             f" four tokens.\nThe promoted model is in {promoted}\nTo try your own data: monte quickstart --help"

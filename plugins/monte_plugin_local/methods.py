@@ -21,6 +21,7 @@ from monte_plugin_local.models import load_format, load_weights
 from monte_plugin_local.rows import read_row
 from monte_plugin_local.sampling import Sampling
 from monte_plugin_local.settings import DpoSettings, GrpoSettings, RolloutSettings, Settings
+from monte_plugin_local.tool_calls import read_tool_calls
 
 _GRADES_AT_ONCE = 16
 
@@ -67,9 +68,9 @@ class Method:
         replies: list[Reply] = []
 
         def grader(prompts: list[str], **_: Any) -> list[float]:
-            tasks = [read_row(self.job.rows, int(offset))["id"] for offset in prompts]
+            asks = [self._ask(offset, reply) for offset, reply in zip(prompts, replies, strict=True)]
             with ThreadPoolExecutor(_GRADES_AT_ONCE) as pool:
-                return list(pool.map(self._reward, tasks, [reply.text for reply in replies]))
+                return list(pool.map(self._reward, asks))
 
         args = GRPOConfig(
             **config,
@@ -132,9 +133,16 @@ class Method:
         model.train()
         return replies
 
-    def _reward(self, task_id: str, text: str) -> float:
+    def _ask(self, offset: str, reply: Reply) -> Json:
+        """The reply as the grader would get it in an eval."""
+        row = read_row(self.job.rows, int(offset))
+        if row.get("tools") and (message := read_tool_calls(self.encoder.chat, reply.prompt, reply.ids, row["tools"])):
+            return {"task_id": row["id"], "text": message["content"], "tool_calls": message["tool_calls"]}
+        return {"task_id": row["id"], "text": reply.text}
+
+    def _reward(self, ask: Json) -> float:
         assert self.job.grader_url
-        body = json.dumps({"task_id": task_id, "text": text}).encode()
+        body = json.dumps(ask).encode()
         request = urllib.request.Request(self.job.grader_url, body, {"Content-Type": "application/json"})
         try:
             # The grader is monte itself, so no proxy applies. It keeps its own deadline.
@@ -142,7 +150,7 @@ class Method:
                 return float(json.load(response)["reward"])
         except OSError as error:
             reason = error.read(300).decode(errors="replace") if isinstance(error, urllib.error.HTTPError) else error
-            cause = f"the grader gave no reward for task {task_id}: {reason}"
+            cause = f"the grader gave no reward for task {ask['task_id']}: {reason}"
             raise Refusal("E_VERIFICATION", cause, f"monte env check {self.job.source.name}") from error
 
 

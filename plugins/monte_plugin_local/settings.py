@@ -9,7 +9,7 @@ from monte_plugin_local.devices import DeviceName, DtypeName
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    lr: float = attrs.field(validator=gt(0))
+    lr: float = attrs.field(validator=ge(0))
     batch_size: int = attrs.field(default=8, validator=ge(1))
     max_length: int = attrs.field(default=2048, validator=ge(1))
     lora_rank: int = attrs.field(default=8, validator=ge(0))

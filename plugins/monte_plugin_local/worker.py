@@ -29,7 +29,7 @@ def main(folder: Path, *flags: str) -> None:
         draft = folder / f"{REFUSAL_FILE}.{os.environ.get('RANK', 0)}"
         draft.write_text(json.dumps([refusal.code, refusal.cause, refusal.fix]))
         draft.replace(folder / REFUSAL_FILE)
-        raise
+        sys.exit(str(refusal))
 
 
 def _become_accelerate(folder: Path, nodes: int, processes: int) -> None:

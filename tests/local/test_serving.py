@@ -180,3 +180,11 @@ def test_loading_the_stack_switches_off_the_telemetry_that_trl_would_send(monkey
     script = "import huggingface_hub.constants as c, monte_plugin_local.models; print(c.HF_HUB_DISABLE_TELEMETRY)"
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True"
+
+
+@pytest.mark.parametrize("constraint", [{"tool_choice": "required"}, {"response_format": {"type": "json_object"}}])
+def test_a_constraint_on_decoding_is_refused_rather_than_ignored(tiny, constraint):
+    refused, free = ask(tiny, request("hello", **constraint), request("hello", tool_choice="auto"))
+
+    assert refused.code == "E_SERVING"
+    assert free["message"]["content"]

@@ -33,9 +33,13 @@ class Grader(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 64
+
+
 @pytest.fixture
 def grader():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Grader) as server:
+    with Server(("127.0.0.1", 0), Grader) as server:
         server.asked, server.url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server

@@ -2,7 +2,9 @@
 
 import csv
 import random
+import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 QUEUES = {
@@ -22,13 +24,13 @@ Ticket = tuple[str, str]
 
 
 def read(path: Path, seen: set[str]) -> list[Ticket]:
-    """The tickets of the eight queues, without any whose words are in `seen`."""
+    """The tickets of the eight queues, without any whose text is in `seen`."""
     tickets = []
     with path.open(newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
-            words = " ".join(row["text"].casefold().split())
-            if row["category"] in QUEUES and words not in seen:
-                seen.add(words)
+            text = " ".join(row["text"].casefold().split())
+            if row["category"] in QUEUES and text not in seen:
+                seen.add(text)
                 tickets.append((row["text"].strip(), QUEUES[row["category"]]))
     random.Random(SEED).shuffle(tickets)
     return tickets
@@ -39,12 +41,22 @@ def exam(tickets: list[Ticket]) -> list[Ticket]:
     return [ticket for queue in queues for ticket in queue[:EXAM_TICKETS_A_QUEUE]]
 
 
+def words(ticket: Ticket) -> Counter[str]:
+    return Counter(re.findall(r"\w+", ticket[0].casefold()))
+
+
+def alike(one: Counter[str], other: Counter[str]) -> bool:
+    return (one - other).total() <= 1 and (other - one).total() <= 1
+
+
 def main(source: Path) -> None:
     seen: set[str] = set()
     test = exam(read(source / "test.csv", seen))
     rest = read(source / "train.csv", seen)
     dev = exam(rest)
-    for name, tickets in {"train": [ticket for ticket in rest if ticket not in dev], "dev": dev, "test": test}.items():
+    held_out = list(map(words, dev + test))
+    train = [ticket for ticket in rest if not any(alike(words(ticket), other) for other in held_out)]
+    for name, tickets in {"train": train, "dev": dev, "test": test}.items():
         with Path(__file__).with_name(f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, lineterminator="\n").writerows([("prompt", "answer"), *tickets])
 
