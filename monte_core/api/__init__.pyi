@@ -30,6 +30,7 @@ from ._host import Host as Host
 from ._launchers import Command as Command
 from ._launchers import Launcher as Launcher
 from ._launchers import LauncherInfo as LauncherInfo
+from ._limits import format_limit as format_limit
 from ._openai import child_chat as child_chat
 from ._openai import free_port as free_port
 from ._openai import openai_chat as openai_chat

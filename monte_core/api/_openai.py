@@ -15,6 +15,9 @@ from monte_core.api._serving import Busy, Chat
 if TYPE_CHECKING:
     from subprocess import Popen
 
+_RATE_LIMIT_PAUSE = 2
+"""Seconds, for an HTTP 429 that does not say."""
+
 
 def free_port() -> int:
     import socket
@@ -56,7 +59,8 @@ async def openai_chat(url: str, model: str, *, key_env: str | None = None) -> As
             text = body.decode(errors="replace")
             reason = f"HTTP {response.status}: {(text.replace(key, '[key]') if key else text)[:200]}"
             if response.status in (408, 409, 429) or response.status >= 500:
-                raise Busy(reason, _seconds(response.headers.get("Retry-After")))
+                wait = _seconds(response.headers.get("Retry-After"))
+                raise Busy(reason, _RATE_LIMIT_PAUSE if wait is None and response.status == 429 else wait)
             raise RuntimeError(reason)
 
         yield chat
@@ -74,27 +78,34 @@ def _seconds(retry_after: str | None) -> float | None:
 
 
 def with_retries(chat: Chat) -> Chat:
-    """Retry `Busy`: four tries, or ten when the server says when to come back. Its wait holds for every caller."""
+    """Retry `Busy`: four tries, or ten when the server says when to come back. Its wait holds for every caller.
+
+    Being told to wait while others were answered is a rate limit at work, and starts the count again.
+    """
     import asyncio
 
-    resume_at = 0.0
+    resume_at, answered = 0.0, 0
 
     async def patient(request: Json) -> Json:
-        nonlocal resume_at
-        failures = 0
+        nonlocal resume_at, answered
+        failures, answered_before = 0, answered
         while True:
             while (pause := resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             try:
-                return await chat(request)
+                reply = await chat(request)
             except Busy as busy:
-                failures += 1
+                failures = 1 if busy.retry_after is not None and answered > answered_before else failures + 1
+                answered_before = answered
                 if failures >= (4 if busy.retry_after is None else 10):
                     raise
                 if busy.retry_after is None:
                     await asyncio.sleep(0.1 * 3 ** (failures - 1))
                 else:
                     resume_at = max(resume_at, time.monotonic() + busy.retry_after)
+            else:
+                answered += 1
+                return reply
 
     return patient
 

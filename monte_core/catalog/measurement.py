@@ -210,6 +210,10 @@ def cautions(experiment: Experiment) -> list[str]:
                 )
         if exam.clusters < 5:
             found.append(f"{exam.name} has too few tasks or clusters ({exam.clusters}) to show an improvement")
+    unsent = [key for key in sampling.NOT_IN_OPENAI if any(key in exam.sampling for exam in experiment.exams)]
+    for rival in experiment.rivals:
+        if rival.url and unsent:
+            found.append(f"the rival {rival.name} answers without {', '.join(unsent)}, which the OpenAI API lacks")
     if experiment.repeats > 1 and not any(exam.sampling["temperature"] for exam in experiment.exams):
         found.append("repeats at temperature 0 mostly give the same answer again")
     return found

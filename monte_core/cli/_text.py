@@ -6,14 +6,17 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from monte_core.api import Json
+from monte_core.api import Json, format_limit
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def inert(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def echo(text: str = "", stream: TextIO | None = None, *, end: str = "\n") -> None:
-    shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-    print(shown, file=stream or sys.stdout, end=end, flush=True)
+    print(inert(text), file=stream or sys.stdout, end=end, flush=True)
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
@@ -38,25 +41,21 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def dollars(amount: float | None) -> str:
+    return "" if amount is None else f"${amount:,.2f}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def signed(value: float, threshold: float = 0) -> str:
-    """With enough digits that rounding never hides which side of the threshold it is on."""
-    digits = 3
-    while digits < 20 and value != threshold and (round(value, digits) - threshold) * (value - threshold) <= 0:
-        digits += 1
-    return f"{value:+.{digits}f}"
-
-
 def interval(delta: Json, threshold: float = 0) -> str:
     if delta["low"] is None:
         limits = "[too few tasks or clusters]"
     else:
-        limits = f"[{signed(delta['low'], threshold)}, {signed(delta['high'], threshold)}]"
+        limits = f"[{format_limit(delta['low'], threshold)}, {format_limit(delta['high'], threshold)}]"
     return f"{delta['value']:+.3f} {limits}" + (" unpaired" if delta["method"] == "unpaired" else "")
 
 

@@ -1,19 +1,21 @@
 """`status`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated
 
 import typer
 
 from monte_core.api import Json
+from monte_core.cli._chart import delta_chart
 from monte_core.cli._command import command
 from monte_core.cli._describe import Row, marks, result_rows, reuse
 from monte_core.cli._flags import experiment_names
-from monte_core.cli._text import flips, interval, one_line, pairs, table
+from monte_core.cli._text import dollars, flips, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
 
 app = typer.Typer()
-_MOST_ROWS = 30
+_LISTED = 30
+_CHARTED = 12
 
 
 def status_lines(status: Json) -> Iterator[str]:
@@ -25,27 +27,28 @@ def status_lines(status: Json) -> Iterator[str]:
             key: other.get(key) for key in other | status["cohort"] if status["cohort"].get(key) != other.get(key)
         }
         yield f"other cohort: {pairs(differing)}"
-    yield from _section("baseline", [row for result in status["baseline"] for row in result_rows(result)])
-    yield from _section("cycles", [row for cycle in status["cycles"] for row in _cycle_rows(cycle, status["selected"])])
-    if status["selected"]:
-        yield f"\nselected: {status['selected']}"
+    cycles, selected = status["cycles"], status["selected"]
+    yield from _section("baseline", status["baseline"], result_rows)
+    yield from _section("cycles", cycles, lambda cycle: _cycle_rows(cycle, selected))
+    if cycles:
+        best = [cycle for cycle in cycles[:-_CHARTED] if cycle["checkpoint"] == selected]
+        yield "\ndev delta and its 95% interval:"
+        yield from delta_chart([*best, *cycles[-_CHARTED:]], selected)
+    if selected:
+        yield f"\nselected: {selected}"
         yield f"  Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
     yield from _claim_lines(status)
-    yield from _section(
-        "checkpoints",
-        [_checkpoint_row(checkpoint) for checkpoint in status["checkpoints"][-_MOST_ROWS - 1 :]],
-        len(status["checkpoints"]),
-    )
-    yield from _section("runs", [_run_row(run) for run in status["runs"][-_MOST_ROWS - 1 :]], len(status["runs"]))
+    yield from _section("checkpoints", status["checkpoints"], _checkpoint_rows)
+    yield from _section("runs", status["runs"], _run_rows)
     yield f"\nnext: {status['next']}"
 
 
-def _section(title: str, rows: list[Row], total: int = 0) -> Iterator[str]:
-    if rows:
+def _section(title: str, items: Sequence[Json], rows_of: Callable[[Json], Iterable[Row]]) -> Iterator[str]:
+    if items:
         yield f"\n{title}:"
-        if total > len(rows):
-            yield f"  ({total - len(rows):,} earlier ones are in --json)"
-        yield from table(rows, "  ")
+        if len(items) > _LISTED:
+            yield f"  ({len(items) - _LISTED:,} earlier ones are in --json)"
+        yield from table((row for item in items[-_LISTED:] for row in rows_of(item)), "  ")
 
 
 def _cycle_rows(cycle: Json, selected: str | None) -> Iterator[Row]:
@@ -67,11 +70,14 @@ def _cycle_rows(cycle: Json, selected: str | None) -> Iterator[Row]:
         yield "", f"vs {rival}", "", interval(delta), "beats it" if delta["improved"] else "does not beat it"
 
 
+def _verdict(claim: Json) -> str:
+    unbeaten = f", but it does not beat {', '.join(claim['unbeaten'])}" if claim["unbeaten"] else ""
+    return f"improved{unbeaten}" if claim["verdict"] == "improved" else "honest null"
+
+
 def _claim_lines(status: Json) -> Iterator[str]:
     if claim := status["claim"]:
-        unbeaten = f", but it does not beat {', '.join(claim['unbeaten'])}" if claim["unbeaten"] else ""
-        verdict = f"improved{unbeaten}" if claim["verdict"] == "improved" else "honest null"
-        yield f"\nclaim: {verdict}" + " (restarted once)" * claim["restarted"]
+        yield f"\nclaim: {_verdict(claim)}" + " (restarted once)" * claim["restarted"]
         yield from table([row for result in claim["results"] for row in result_rows(result)], "  ")
     elif status["ticket"]:
         yield f"\nclaim: begun on {status['ticket']['checkpoint']}, and blind until it finishes"
@@ -82,13 +88,13 @@ def _claim_lines(status: Json) -> Iterator[str]:
     yield from (f"  promoted to {dest}" for dest in status["promotions"])
 
 
-def _checkpoint_row(checkpoint: Json) -> Row:
+def _checkpoint_rows(checkpoint: Json) -> Iterator[Row]:
     place = "lost" if checkpoint["lost"] else "here" if checkpoint["path"] else "elsewhere"
     notes = ["" if checkpoint["admissible"] else "[not evidence]", pairs(checkpoint["differs"]), checkpoint["label"]]
-    return checkpoint["name"], f"from {checkpoint['parent'] or 'base'}", place, one_line("  ".join(filter(None, notes)))
+    yield checkpoint["name"], f"from {checkpoint['parent'] or 'base'}", place, one_line("  ".join(filter(None, notes)))
 
 
-def _run_row(run: Json) -> Row:
+def _run_rows(run: Json) -> Iterator[Row]:
     name = run["alias"] or f"{run['kind']} at {run['step']}"
     retries = [result for result in run["results"] if run["admissible"] and not result["counts"]]
     notes = [
@@ -97,18 +103,35 @@ def _run_row(run: Json) -> Row:
         if result["score"] is not None
     ]
     notes += [run["error"] and run["error"]["code"], run["box"] and f"on {run['box']}", run["label"]]
-    return run["id"], name, run["status"] + marks(run), one_line("  ".join(filter(None, notes)))
+    yield run["id"], name, run["status"] + marks(run), one_line("  ".join(filter(None, notes)))
 
 
 def _overview_lines(overview: Json) -> Iterator[str]:
-    rows: list[Row] = [("EXPERIMENT", "RUNS", "CYCLES", "CLAIM", "NEXT")]
+    if overview["experiments"]:
+        header = ("EXPERIMENT", "RUNS", "CYCLES", "BEST ON DEV", "CLAIM", "NEXT")
+        yield from table([header, *map(_experiment_row, overview["experiments"])])
+    else:
+        yield "no experiments yet; try monte demo, or monte quickstart FILE"
     for one in overview["experiments"]:
-        runs = f"{one['runs']}" + f" ({one['running']} running)" * bool(one["running"])
-        claim = f"{one['claim']['verdict']} {interval(one['claim']['delta'])}" if one["claim"] else "-"
-        rows.append((one["experiment"] + " [mock]" * one["mock"], runs, one["cycles"], claim, one["next"]))
-    yield from (
-        table(rows) if overview["experiments"] else ["no experiments yet; try monte demo, or monte quickstart FILE"]
-    )
+        if error := one["error"]:
+            yield f"{one['experiment']}: {error['code']}: {error['cause']}"
+    if overview["boxes"]:
+        rows = (
+            (box["name"], box["state"], box["type"] or box["provider"], dollars(box["price"]), dollars(box["spend"]))
+            for box in overview["boxes"]
+        )
+        yield ""
+        yield from table([("BOX", "LAST SEEN", "TYPE", "PER HOUR", "SPENT"), *rows])
+        yield "for their state now: monte box status"
+
+
+def _experiment_row(one: Json) -> Row:
+    if one["error"]:
+        return one["experiment"], "?", "?", "?", "?", one["error"]["fix"]
+    runs = f"{one['runs']:,}" + f" ({one['running']} running)" * bool(one["running"])
+    best = f"{one['dev_delta']['value']:+.3f}" if one["dev_delta"] else "-"
+    claim = f"{one['claim']['delta']['value']:+.3f} {_verdict(one['claim'])}" if one["claim"] else "-"
+    return one["experiment"] + " [mock]" * one["mock"], runs, one["cycles"], best, claim, one["next"]
 
 
 def _render(result: Json) -> Iterator[str]:
@@ -122,5 +145,5 @@ def status(
         str | None, typer.Argument(metavar="[EXP]", help="Without one, all of them.", autocompletion=experiment_names)
     ] = None,
 ) -> Json:
-    """Show the baseline, each cycle, the selection, the claim and the next command."""
+    """Show the baseline, each cycle, the selection, the claim and the next command; or all experiments and boxes."""
     return workspace.overview() if experiment is None else workspace.status(experiment)

@@ -11,6 +11,7 @@ from monte_core.api import Json, Measure, Refusal, structure_options
 
 DEFAULTS = {"max_tokens": 512, "temperature": 0, "top_p": 1}
 _TEMPLATE = "chat_template_kwargs"
+NOT_IN_OPENAI = ("top_k", "min_p", "repetition_penalty", _TEMPLATE)
 
 
 @attrs.frozen(kw_only=True)
@@ -48,6 +49,11 @@ def merge(*layers: Mapping[str, Any]) -> Json:
     if _TEMPLATE in merged:
         merged[_TEMPLATE] = {key: value for layer in layers for key, value in layer.get(_TEMPLATE, {}).items()}
     return merged
+
+
+def for_hosted(sampling: Json) -> Json:
+    """OpenAI's API refuses a field that it does not know, and an empty `stop`."""
+    return {key: value for key, value in sampling.items() if key not in NOT_IN_OPENAI and value != []}
 
 
 def _request_fields(values: Json) -> Json:

@@ -7,7 +7,8 @@ import attrs
 
 from monte_core.api import Refusal
 from monte_core.catalog.site import Site
-from monte_core.evidence.history import History, Scored
+from monte_core.evidence.history import History, Run, Scored
+from monte_core.evidence.records import File
 from monte_core.evidence.standing import Standing
 from monte_core.evidence.statistics import Delta, Estimate, Scores, paired, unpaired
 from monte_core.ledger.hashing import hash_folder
@@ -34,17 +35,16 @@ class Pairing:
         return all(self._checked.values())
 
     def find(self, scored: Scored) -> Path | None:
-        """A per-task file, from here or the Vault; None when it cannot be reached."""
-        run, result = scored
+        return self.fetch(scored.run, scored.result.path, scored.result.file)
+
+    def fetch(self, run: Run, name: str, file: File) -> Path | None:
+        """A file that the run's outcome pins, from here or the Vault; None when it cannot be reached."""
         folder = self._site.ledger.run_folder(run)
-        path = folder / result.path
+        path = folder / name
         if path not in self._checked:
             if not path.exists() and not self._vault_has_failed:
-                self._vault_has_failed = not restore_file(self._site.vault, self._history.experiment, run, result.path)
-            if (
-                path.exists()
-                and hash_folder(folder, self._site.ledger.index, [result.path])[result.path] != result.file
-            ):
+                self._vault_has_failed = not restore_file(self._site.vault, self._history.experiment, run, name)
+            if path.exists() and hash_folder(folder, self._site.ledger.index, [name])[name] != file:
                 raise Refusal(
                     "E_CORRUPT_STATE", f"{path} fails its hash", "delete it, then monte sync to fetch it again"
                 )

@@ -1,1 +1,14 @@
-"""A bundled monte plugin."""
+"""`monte report`: an experiment as one HTML file."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Plugin, hookimpl
+
+
+@hookimpl
+def monte_commands() -> Iterator[Plugin]:
+    yield Plugin(
+        name="report",
+        summary="Write an experiment as one HTML file that works offline",
+        load=f"{__name__}.command:app",
+    )

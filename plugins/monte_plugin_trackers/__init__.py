@@ -1,1 +1,23 @@
-"""A bundled monte plugin."""
+"""Weights & Biases and MLflow."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Plugin, hookimpl
+
+
+@hookimpl
+def monte_trackers() -> Iterator[Plugin]:
+    yield Plugin(
+        name="wandb",
+        summary="Weights & Biases",
+        load=f"{__name__}.wandb_tracker:WandbTracker",
+        requires=("wandb",),
+        install="pip install 'monte[wandb]'",
+    )
+    yield Plugin(
+        name="mlflow",
+        summary="MLflow, on a server or a local store",
+        load=f"{__name__}.mlflow_tracker:MlflowTracker",
+        requires=("mlflow",),
+        install="pip install 'monte[mlflow]'",
+    )

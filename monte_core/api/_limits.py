@@ -1,0 +1,9 @@
+"""Showing an interval to people."""
+
+
+def format_limit(value: float, threshold: float = 0) -> str:
+    """Signed, with enough digits that rounding never hides which side of the threshold it is on."""
+    digits = 3
+    while digits < 20 and value != threshold and (round(value, digits) - threshold) * (value - threshold) <= 0:
+        digits += 1
+    return f"{value:+.{digits}f}"

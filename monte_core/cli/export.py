@@ -1,0 +1,78 @@
+"""`export`."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, TextIO
+
+import typer
+
+from monte_core.api import Json, Refusal
+from monte_core.cli._command import command
+from monte_core.cli._console import Terminal
+from monte_core.cli._flags import experiment_names
+from monte_core.cli._text import count, inert
+from monte_core.ledger.files import staged_file
+from monte_core.workspace import Workspace
+
+app = typer.Typer()
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet must not run a model's text, and nor must the terminal that prints the file."""
+    if isinstance(value, dict | list):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    return "'" * bool(_FORMULA.match(value)) + inert(value)
+
+
+def _write(rows: Iterable[Json], form: str, file: TextIO) -> int:
+    writer, written = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"), 0
+    for written, row in enumerate(rows, 1):
+        if form == "jsonl":
+            file.write(json.dumps(row) + "\n")
+            continue
+        if written == 1:
+            writer.writerow(row)
+        writer.writerow(map(_cell, row.values()))
+    return written
+
+
+def _render(result: Json | None) -> list[str]:
+    return [f"wrote {count(result['rows'], 'row')} to {result['path']}"] if result else []
+
+
+@command(app, render=_render, example="monte export tickets --table tasks --out answers.csv")
+def export(
+    workspace: Workspace,
+    terminal: Terminal,
+    name: Annotated[
+        str,
+        typer.Argument(metavar="EXP[/RUN]", help="The experiment, or one run of it.", autocompletion=experiment_names),
+    ],
+    table: Annotated[
+        Literal["runs", "tasks", "metrics"],
+        typer.Option(help="Runs with their scores, every answer with its reward, or training metrics."),
+    ] = "runs",
+    form: Annotated[
+        Literal["csv", "jsonl"] | None, typer.Option("--format", help="csv, unless --out ends in .jsonl.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Without it, stdout.")] = None,
+) -> Json | list[Json] | None:
+    """Write runs, per-task results or training metrics as CSV or JSONL."""
+    rows = workspace.export(name, table)
+    if out is None:
+        if terminal.as_json:
+            return list(rows)
+        _write(rows, form or "csv", terminal.out)
+        return None
+    if out.exists() and not out.is_file():
+        raise Refusal("E_REFUSAL", f"{out} is not a plain file", "name a file with --out, or drop it to use stdout")
+    form = form or ("jsonl" if out.suffix.lower() == ".jsonl" else "csv")
+    with staged_file(out.resolve()) as staged, staged.open("w", encoding="utf-8", newline="") as file:
+        written = _write(rows, form, file)
+    return {"path": str(out.absolute()), "table": table, "format": form, "rows": written}

@@ -1,0 +1,102 @@
+"""The verdict and the caveats, in words."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from monte_core.api import Json, Refusal, format_limit
+from monte_plugin_report.record import Record
+
+
+class Verdict(NamedTuple):
+    tone: Literal["good", "mixed", "bad", "open"]
+    sentence: str
+    detail: str
+
+
+def limits(delta: Json, threshold: float = 0) -> str:
+    if delta["low"] is None:
+        return "too few tasks or clusters"
+    unpaired = ", unpaired" * (delta["method"] == "unpaired")
+    return f"{format_limit(delta['low'], threshold)} to {format_limit(delta['high'], threshold)}{unpaired}"
+
+
+def verdict(record: Record) -> Verdict:
+    found = _of_claim(record.claim) if record.claim else Verdict("open", *_before_claim(record))
+    return found._replace(sentence=f"[mock] {found.sentence}") if record.status["mock"] else found
+
+
+def _of_claim(claim: Json) -> Verdict:
+    result, delta = claim["results"][0], claim["delta"]
+    change = f"from {result['baseline_score']:.3f} to {result['score']:.3f}"
+    detail = f"The change on {result['tasks']:,} sealed tasks is {delta['value']:+.3f} (95% interval: {limits(delta)})."
+    if delta["method"] == "unpaired":
+        return Verdict("open", "The claim cannot be confirmed here, because its per-task files are missing.", detail)
+    if not delta["improved"]:
+        if delta["high"] is not None and delta["high"] < 0:
+            return Verdict("bad", f"An honest null: on the sealed test, the score fell {change}.", detail)
+        sentence = "An honest null: the sealed test does not show that post-training helped."
+        return Verdict("mixed", sentence, f"{detail} That does not prove that it had no effect.")
+    for beaten, words in ((True, "It also beats"), (False, "It is not shown to beat")):
+        if names := [name for name, against in claim["rivals"].items() if against["improved"] == beaten]:
+            detail += f" {words} {_rivals(names)}."
+    if claim["unbeaten"]:
+        sentence = f"Post-training improved on the base model, but not on {_rivals(claim['unbeaten'])}."
+        return Verdict("mixed", sentence, f"{detail} So it cannot be promoted.")
+    return Verdict("good", f"Post-training improved the model: on the sealed test, its score rose {change}.", detail)
+
+
+def _rivals(names: list[str]) -> str:
+    return f"the rival{'s' * (len(names) > 1)} {', '.join(f'“{name}”' for name in names)}"
+
+
+def _before_claim(record: Record) -> tuple[str, str]:
+    focus, detail = record.focus, "Only the sealed test can give one."
+    if focus and focus.dev:
+        delta = focus.dev["delta"]
+        detail += f" On dev, step {focus.step} is at {delta['value']:+.3f} (95% interval: {limits(delta)})."
+    if record.status["ticket"]:
+        why = "the claim has begun, and is blind until it finishes"
+    elif record.status["selected"]:
+        why = "the claim has not been made"
+    elif focus and focus.dev:
+        why = "every scored checkpoint is lost or has not passed every guard"
+    else:
+        why = "no checkpoint has been scored" if record.baseline else "the base model has not been scored"
+    return f"No verdict yet: {why}.", detail
+
+
+def caveats(record: Record) -> Iterator[str]:
+    status = record.status
+    if status["mock"]:
+        yield "This is a rehearsal with a simulated learner. Its numbers say nothing about any model."
+    yield "The result covers tasks like these exams', under their grader and sampling, and nothing else."
+    if status["selected"]:
+        yield f"Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
+    for result in record.results:
+        delta, exam = result["delta"], result["exam"]
+        if delta["truncated_flips"]:
+            flips = f"{delta['truncated_flips']:,} of the {delta['won'] + delta['lost']:,} flipped tasks"
+            yield f"On {exam}, {flips} involve an answer that was cut off at the token limit."
+        if result["failed"]:
+            yield f"Tasks on {exam} that failed and were counted as wrong: {result['failed']:,}."
+    if status["other_claims"] or status["visible_uses"]:
+        reuse = f"other claims: {status['other_claims']}; visible uses: {status['visible_uses']}"
+        yield f"The sealed prompts have been used elsewhere ({reuse}). Each use makes a false gain more likely."
+    if record.claim and record.claim["restarted"]:
+        yield "The claim was interrupted, and restarted once on the same checkpoint."
+    if status["other_cohorts"]:
+        yield f"Other cohorts, whose dev evals are not comparable and not shown: {len(status['other_cohorts'])}."
+    if record.measurement["allow_other_grader"]:
+        yield "Training was allowed a grader other than the exams'."
+    for stage in record.stages:
+        if dropped := stage[0].training["dropped_rows"]:
+            yield f"Rows of {stage[0].training['source']} dropped for overlap with an exam: {dropped:,}."
+    evals = (run for run in status["runs"] if run["admissible"] and run["results"])
+    if retries := sum(not all(result["counts"] for result in run["results"]) for run in evals):
+        yield f"Evals that repeated an earlier one, and do not count: {retries:,}."
+    yield from (f"Some flipped tasks are not listed: {one.cause}." for one in record.diffs if isinstance(one, Refusal))
+    shown = {result["run"] for result in [*record.results, *status["baseline"]]}
+    shown |= {one.training["run"] for one in record.lineage.values()}
+    warnings = Counter(warning for run in status["runs"] if run["id"] in shown for warning in run["warnings"])
+    yield from (f"{'A run' if runs == 1 else f'{runs} runs'} warned: {text}" for text, runs in warnings.items())

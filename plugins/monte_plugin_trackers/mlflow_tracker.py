@@ -1,0 +1,45 @@
+"""One MLflow run for each monte run, in an MLflow experiment of the same name."""
+
+import os
+import re
+import time
+
+from monte_core.api import Json
+from monte_plugin_trackers.summary import parameters, title
+
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # MLflow's own defaults wait minutes for a server that is down, and the run would wait with them.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+}
+_ENDINGS = {"succeeded": "FINISHED", "stopped": "KILLED"}
+
+
+class MlflowTracker:
+    def start(self, run: Json) -> None:
+        for name, value in _DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+        from mlflow.entities import Param
+
+        self._client = client = MlflowClient()
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", run["experiment"])
+        known = client.get_experiment_by_name(name)
+        experiment = known.experiment_id if known else client.create_experiment(name)
+        self._id = client.create_run(experiment, run_name=title(run)).info.run_id
+        client.log_batch(self._id, params=[Param(_key(key), str(value)) for key, value in parameters(run).items()])
+
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        self._client.log_batch(self._id, [Metric(_key(name), value, now, step) for name, value in metrics.items()])
+
+    def finish(self, status: str) -> None:
+        self._client.set_terminated(self._id, _ENDINGS.get(status, "FAILED"))
+
+
+def _key(name: str) -> str:
+    """MLflow refuses a name such as `pass@1`."""
+    return re.sub(r"[^\w./ -]", "_", name)
