@@ -1,4 +1,7 @@
+import ipaddress
 import os
+import socket
+import sys
 
 import pytest
 from hypothesis import settings
@@ -29,6 +32,30 @@ os.environ.pop("LAMBDA_API_KEY", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def refuse_the_network(event, args):
+    """In this process, a forgotten setting cannot reach a real service."""
+    if event == "socket.getaddrinfo":
+        host = args[0]
+    elif event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+        host = args[1][0]
+    else:
+        return
+    host = host.decode() if isinstance(host, bytes) else host
+    if host in (None, "", "localhost", socket.gethostname()):
+        return
+    try:
+        local = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        local = False
+    if not local:
+        raise PermissionError(f"tests talk to loopback only, not to {host}")
+
+
+def pytest_configure(config):
+    if "not optin" in config.option.markexpr:
+        sys.addaudithook(refuse_the_network)
 
 
 @pytest.fixture
