@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import signal
+import stat
 import sys
 import traceback
 from pathlib import Path
@@ -22,13 +23,14 @@ from support.lab import write_rows
 MODE, FOLDER = sys.argv[1], Path(sys.argv[2])
 LIVE, SAVED = FOLDER / "live", FOLDER / "saved"
 monte = Monte(LIVE / "root")
+RECIPE = ["--recipe", "sft", "--source", "train", "--steps", "2", "--from-base"]
 STEPS = {
     "dev": ["env", "add", "--eval", write_rows(FOLDER / "dev.jsonl", "dev", 5), "--as", "dev"],
     "test": ["env", "add", "--eval", write_rows(FOLDER / "test.jsonl", "test", 7), "--as", "test"],
     "train": ["dataset", "add", "--from-file", write_rows(FOLDER / "train.jsonl", "train", 5), "--as", "train"],
     "init": ["experiment", "init", "x", "--model", "a/b", "--dev", "dev", "--test", "test", "--serving", "mock"],
     "baseline": ["eval", "x", "--yes"],
-    "chunk": ["train", "x", "--yes", "--recipe", "sft", "--source", "train", "--steps", "2", "--from-base", "--set", "gain=1", "--set", "noise=0", "--push"],
+    "chunk": ["train", "x", "--yes", *RECIPE, "--set", "gain=1", "--set", "noise=0", "--push"],
     "cycle": ["eval", "x", "--yes"],
     "claim": ["eval", "x", "--yes", "--claim"],
     "promote": ["promote", "x", "--confirm", "x", "--dest", LIVE / "out"],
@@ -119,7 +121,7 @@ def restore(source, target):
 def main():
     add_line = Journal.add
     Journal.add = lambda self, line: (write(), add_line(self, line))
-    os.fsync = lambda descriptor: write() if os.path.isfile(descriptor) else None
+    os.fsync = lambda descriptor: write() if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
     sys.addaudithook(audit)
     LIVE.mkdir()
     restore(LIVE, SAVED)

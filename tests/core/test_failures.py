@@ -74,7 +74,8 @@ def test_a_failing_grader_keeps_the_answers_and_scores_nothing(monte, tmp_path, 
         "import os\n"
         "def grade(task, answer):\n"
         "    print(task['prompt'])\n"
-        f"    return {failure} if os.path.exists({str(broken)!r}) and task['id'].endswith('-1') else float(answer == task['answer'])\n"
+        f"    if os.path.exists({str(broken)!r}) and task['id'].endswith('-1'): return {failure}\n"
+        "    return float(answer == task['answer'])\n"
     )
     own = Lab(monte, tmp_path, own=True, grader=("--grader", "g.py")).init()
     broken.touch()

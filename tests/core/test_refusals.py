@@ -215,7 +215,8 @@ def test_drift(lab, monte, refuses):
 def test_grader_drift(monte, refuses, tmp_path):
     (tmp_path / "mood").write_text("1")
     (tmp_path / "g.py").write_text(
-        f"def grade(task, answer):\n    return float(open({str(tmp_path / 'mood')!r}).read()) * (answer == task['answer'])\n"
+        "def grade(task, answer):\n"
+        f"    return float(open({str(tmp_path / 'mood')!r}).read()) * (answer == task['answer'])\n"
     )
     lab = Lab(monte, tmp_path, grader=("--grader", "g.py")).init()
     right = round(lab.eval()["results"][0]["score"] * 40)

@@ -1,0 +1,98 @@
+"""How often monte promotes a model that is no better, beside picking the best of ten checkpoints on test.
+
+Each loop has ten checkpoints that equal the base model: every task has one pass probability, from Beta(1/3, 1/3),
+which makes two rollouts disagree on a fifth of tasks. The records go through monte's own selection and claim gates.
+"""
+
+import math
+import random
+
+from measuring import verdict
+from monte_core.api import GraderInfo, GraderPin, Refusal
+from monte_core.evidence import gates
+from monte_core.evidence import records as r
+from monte_core.evidence.history import History, Run
+from monte_core.evidence.standing import Standing
+from monte_core.evidence.statistics import TaskScore, paired
+
+LOOPS, CYCLES = 4000, 10
+COHORT, SERVING = {"serving": "simulated"}, r.Selected(name="simulated")
+FILE = r.File(hash="", size=0)
+SCORES = (TaskScore(0.0), TaskScore(1.0))
+
+
+class Simulation:
+    def __init__(self, tasks: int, chance: random.Random) -> None:
+        self.chance = chance
+        self.passing = {exam: [chance.betavariate(1 / 3, 1 / 3) for _ in range(tasks)] for exam in ("dev", "test")}
+        self.runs: list[Run] = []
+        self.scores: dict[tuple[str, str], dict[str, TaskScore]] = {}
+        grader = GraderPin(name="exact", info=GraderInfo())
+        exams = tuple(
+            r.Exam(name=name, role=role, fingerprint="", tasks=tasks, clusters=tasks, grader=grader, sampling={})
+            for name, role in (("dev", "visible"), ("test", "sealed"))
+        )
+        model = r.ModelPin(source="base")
+        self.experiment = r.Experiment(
+            id="", name="x", generation=1, created="", model=model, exams=exams, sampling={}, repeats=1, seed=0
+        )
+
+    def rollouts(self, exam: str) -> dict[str, TaskScore]:
+        return {str(task): SCORES[self.chance.random() < p] for task, p in enumerate(self.passing[exam])}
+
+    def record(self, kind: type, results: tuple[r.Result, ...] = (), **fields: object) -> str:
+        run = f"{len(self.runs):026}"
+        plan = kind(experiment="x", experiment_hash="", model="base", seed=0, **fields)
+        started = r.Started(id=run, config_hash="", time="", machine="here", pid=0)
+        outcome = r.Outcome(id=run, config_hash="", status="succeeded", time="", results=results)
+        self.runs.append(Run(plan=plan, started=started, outcome=outcome, status="succeeded"))
+        return run
+
+    def evaluate(self, checkpoint: str | None, *exams: str, claim: r.PlannedClaim | None = None) -> str:
+        unread = {"path": "", "file": FILE, "tasks": 0, "truncated": 0, "failed": 0, "score": 0, "low": 0, "high": 0}
+        results = tuple(r.Result(exam=exam, subject=r.TARGET, answers="", **unread) for exam in exams)
+        planned = tuple(
+            r.PlannedExam(name=exam, role=self.experiment.exam(exam).role, tasks=0, sampling={}) for exam in exams
+        )
+        setup = {"weights": "", "repeats": 1, "serving": SERVING, "cohort": COHORT, "concurrency": 1}
+        run = self.record(r.EvalPlan, results, step=0, checkpoint=checkpoint, exams=planned, claim=claim, **setup)
+        self.scores |= {(run, exam): self.rollouts(exam) for exam in exams}
+        return run
+
+    def standing(self) -> Standing:
+        def compare(*sides):
+            return paired(*(self.scores[side.run.id, side.result.exam] for side in sides))
+
+        return Standing(History(experiment=self.experiment, experiment_hash="", runs=tuple(self.runs)), compare)
+
+    def run(self) -> tuple[bool, bool]:
+        """Whether monte promotes, and whether the best of the checkpoints on test looks significant."""
+        baseline, parent = self.evaluate(None, "dev", "test"), None
+        recipe = {"algorithm": "sft", "trainer": "", "settings": {}, "source": "", "source_fingerprint": "", "rows": 1}
+        for step in range(1, CYCLES + 1):
+            run = self.record(r.TrainPlan, step=step, start_step=step - 1, parent=parent, launcher=SERVING, **recipe)
+            self.evaluate(parent := f"{run}/{step}", "dev")
+        standing = self.standing()
+        attempt = gates.claim_attempt(standing.history, COHORT, "here", restart=False)
+        claim = r.PlannedClaim(attempt=attempt, other_claims=0, visible_uses=0)
+        self.evaluate(gates.claimable(standing, COHORT).name, "test", claim=claim)
+        peeks = [paired(self.scores[baseline, "test"], self.rollouts("test")) for _ in range(CYCLES)]
+        fished = max(peeks, key=lambda delta: delta.value).improved
+        try:
+            gates.promotable(self.standing())
+        except Refusal:
+            return False, fished
+        return True, fished
+
+
+if __name__ == "__main__":
+    limit = 0.025 + 1.96 * math.sqrt(0.025 * 0.975 / LOOPS)
+    for tasks in (50, 200):
+        chance = random.Random(tasks)
+        promoted, fished = (
+            sum(column) / LOOPS for column in zip(*(Simulation(tasks, chance).run() for _ in range(LOOPS)), strict=True)
+        )
+        print(
+            f"{LOOPS} loops, {tasks} tasks an exam: monte promotes {promoted:.1%} "
+            f"(at most {limit:.1%}: {verdict(promoted <= limit)}); the best of ten on test, {fished:.1%}"
+        )

@@ -1,0 +1,55 @@
+"""What the benchmarks share: peers in their own virtual environments, and timing a whole process."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+MONTE = Path(sys.executable).with_name("monte")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    output: str
+
+
+def peer(name: str, *requirements: str) -> Path:
+    """The bin folder of a virtual environment that holds only this peer."""
+    folder = Path(__file__).parent / ".peers" / name
+    if not (folder / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *requirements], check=True)
+        (folder / "installed").touch()
+    return folder / "bin"
+
+
+def measure(*argv: object, cwd: Path | None = None, code: int = 0, **variables: object) -> Cost:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MONTE_")}
+    env |= {name: str(value) for name, value in variables.items()}
+    began = time.perf_counter()
+    with subprocess.Popen(list(map(str, argv)), cwd=cwd, env=env, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - began
+    if os.waitstatus_to_exitcode(status) != code:
+        sys.exit(f"{argv} ended with {os.waitstatus_to_exitcode(status)}: {output}")
+    megabytes = usage.ru_maxrss / 1e6 * (1 if sys.platform == "darwin" else 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, megabytes, output)
+
+
+def write_tasks(path: Path, count: int) -> Path:
+    rows = (
+        {"prompt": f"{path.stem} question {number}", "answer": "yes" if number % 4 else "no"} for number in range(count)
+    )
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"

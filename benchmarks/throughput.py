@@ -1,0 +1,105 @@
+"""monte's own cost for each task, on a server that answers at once, with 64 connections.
+
+monte's time includes starting and ending the server, and syncing; the peers find theirs running.
+"""
+
+import json
+import shlex
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measuring import MONTE, Cost, measure, peer, verdict, write_tasks
+from monte_core.api import free_port
+
+SERVER = [sys.executable, str(Path(__file__).with_name("instant_server.py"))]
+FEW, MANY = 2000, 100_000
+
+INSPECT = """
+import sys
+from inspect_ai import Task, eval
+from inspect_ai.dataset import FieldSpec, json_dataset
+from inspect_ai.scorer import exact
+
+task = Task(dataset=json_dataset(sys.argv[1], FieldSpec(input="prompt", target="answer")), scorer=exact())
+(log,) = eval(task, model="openai-api/local/instant", max_connections=64, display="none")
+print(log.results.scores[0].metrics["mean"].value)
+"""
+
+BARE = """
+import asyncio, json, sys
+import aiohttp
+
+async def main():
+    rows = map(json.loads, open(sys.argv[1]))
+    with open("answers.jsonl", "w", buffering=1) as answers:
+        async with aiohttp.ClientSession() as session:
+            async def work():
+                for row in rows:
+                    request = {"model": "instant", "messages": [{"role": "user", "content": row["prompt"]}]}
+                    async with session.post(sys.argv[2] + "/chat/completions", json=request) as response:
+                        text = (await response.json())["choices"][0]["message"]["content"]
+                    answers.write(json.dumps({"text": text, "reward": text == row["answer"]}) + "\\n")
+            await asyncio.gather(*(work() for _ in range(64)))
+
+asyncio.run(main())
+"""
+
+
+def through_monte(tasks: Path) -> Cost:
+    folder = Path(tempfile.mkdtemp(dir=tasks.parent))
+    (folder / "model").mkdir()
+    (folder / "model/weights").write_text("none")
+
+    def monte(*args: object) -> Cost:
+        return measure(MONTE, *args, cwd=folder, MONTE_LOCAL=folder / "root")
+
+    monte("env", "add", "--eval", tasks, "--as", "dev")
+    monte("env", "add", "--eval", write_tasks(folder / "test.jsonl", 8), "--as", "test")
+    serving = ("--serving", "command", "--serving-set", f"command={shlex.join(SERVER)} {{port}}")
+    monte("experiment", "init", "x", "--model", "model", "--dev", "dev", "--test", "test", *serving)
+    cost = monte("eval", "x", "--exam", "dev", "--concurrency", 64, "--yes")
+    assert json.loads(monte("show", "x/eval@0", "--json").output)["results"][0]["score"] == 0.75
+    return cost
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+if __name__ == "__main__":
+    inspect, port = peer("inspect", "inspect-ai", "openai") / "python", free_port()
+    url = f"http://127.0.0.1:{port}/v1"
+    with tempfile.TemporaryDirectory() as temporary, subprocess.Popen([*SERVER, str(port)]) as server:
+        try:
+            while not listening(port):
+                time.sleep(0.05)
+            folder = Path(temporary)
+            files = {count: write_tasks(folder / f"dev{count}.jsonl", count) for count in (FEW, MANY)}
+            theirs = measure(
+                inspect, "-c", INSPECT, files[FEW], cwd=folder, LOCAL_BASE_URL=url, LOCAL_API_KEY="none", HOME=folder
+            )
+            assert float(theirs.output) == 0.75
+            ours = statistics.median(through_monte(files[FEW]).seconds for _ in range(3))
+            most = through_monte(files[MANY])
+            bare = {
+                count: measure(sys.executable, "-c", BARE, files[count], url, cwd=folder).seconds for count in files
+            }
+        finally:
+            server.terminate()
+    speedup = theirs.seconds / ours
+    print(
+        f"{FEW} tasks: monte {ours:.2f} s, Inspect AI {theirs.seconds:.1f} s: {speedup:.1f} times faster (20: {verdict(speedup >= 20)})"
+    )
+    further, floor = (
+        (many - few) / (MANY - FEW) * 1000 for many, few in ((most.seconds, ours), (bare[MANY], bare[FEW]))
+    )
+    print(
+        f"each further task: {further:.3f} ms, bare aiohttp {floor:.3f} ms: {further / floor:.2f} times (2: {verdict(further <= 2 * floor)})"
+    )
+    print(f"{MANY} tasks: {most.megabytes:.0f} MB (300: {verdict(most.megabytes < 300)})")
