@@ -47,7 +47,10 @@ def _convert(value: Any, kind: Any) -> Any:
     origins = {get_origin(part) or part for part in (kind, *get_args(kind))}
     if isinstance(value, str) and origins & {tuple, list, dict}:
         value = json.loads(value) if value.lstrip()[:1] in ("[", "{") else [part.strip() for part in value.split(",")]
-    return converter.structure(value, kind)
+    try:
+        return converter.structure(value, kind)
+    except (cattrs.errors.CattrsError, AttributeError) as error:
+        raise ValueError(value) from error
 
 
 def _finite(value: Any) -> float:

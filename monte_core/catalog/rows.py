@@ -157,7 +157,7 @@ def read_rows(path: Path, rows: Rows) -> Iterator[Row]:
         raise Refusal("E_REFUSAL", "the system prompt is not UTF-8 text", "save it as UTF-8") from bad
     for number, cells in read_table(path, {*_OWN, *_REPLIES, *named.values()}):
         try:
-            values = _values(_renamed(cells, named) if named else cells, system)
+            values = _values(cells, named, system)
         except BadRow as bad:
             raise bad.at(path, number) from None
         yield Row(path, number, cells, values)
@@ -175,14 +175,15 @@ def _renamed(cells: Json, named: dict[str, str]) -> Json:
     return renamed
 
 
-def _values(cells: Json, system: str) -> Json:
-    values = {name: cell for name, cell in cells.items() if not _is_absent(name, cell)}
+def _values(cells: Json, named: dict[str, str], system: str) -> Json:
+    renamed = _renamed(cells, named) if named else cells
+    values = {name: cell for name, cell in renamed.items() if not _is_absent(name, cell)}
     messages = _prompt(values)
     for side in ("chosen", "rejected"):
         if isinstance(values.get(side), list):
             messages = _take_reply(values, side, messages)
     if not any(turn["role"] == "user" and not is_blank(turn["content"]) for turn in messages):
-        if "prompt" in cells or "messages" in cells:
+        if "prompt" in renamed or "messages" in renamed:
             raise BadRow("the prompt is blank, or has no user turn", "fill it in, or remove the row")
         raise missing_column("prompt", cells, "name the column with --prompt-column")
     if (completion := values.pop("completion", None)) is not None:

@@ -1,5 +1,6 @@
 """Recipes: an algorithm's name, or a YAML file of `algorithm`, `trainer` and `settings`."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -60,11 +61,20 @@ def _read_yaml(path: Path) -> Json:
         if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
             raise Refusal("E_REFUSAL", f"{path} uses a YAML alias", "write the value out")
         content = yaml.safe_load(text)
+        if key := _repeated_key(yaml.compose(text, yaml.SafeLoader)):
+            raise Refusal("E_REFUSAL", f"{path} sets {key} twice", "keep one")
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise Refusal("E_REFUSAL", f"{path} cannot be read: {error}", shape) from error
     if not isinstance(content, dict):
         raise Refusal("E_REFUSAL", f"{path} is not a recipe", shape)
     return {str(key): value for key, value in content.items()}
+
+
+def _repeated_key(node: Any) -> str | None:
+    """PyYAML would keep the last without a word."""
+    pairs = node.value if node and node.id == "mapping" else []
+    repeated = [key for key, times in Counter(key.value for key, _ in pairs).items() if times > 1]
+    return next(filter(None, [*repeated, *(_repeated_key(value) for _, value in pairs)]), None)
 
 
 def with_portable_types(settings: Mapping[str, Any]) -> Json:
