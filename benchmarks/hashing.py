@@ -38,7 +38,5 @@ if __name__ == "__main__":
         assert one_thread(folder) == [file.hash for file in hash_folder(folder, index).values()]
         theirs, ours = fastest(lambda: one_thread(folder)), fastest(lambda: hash_folder(folder, None))
         again = fastest(lambda: hash_folder(folder, index))
-    print(f"monte {2048 / ours:.0f} MiB/s, one thread {2048 / theirs:.0f} MiB/s")
-    print(
-        f"{theirs / ours:.2f} times faster (at least 1.5: {verdict(theirs / ours >= 1.5)}); unchanged, {again * 1000:.0f} ms"
-    )
+    print(f"monte {2048 / ours:.0f} MiB/s, one thread {2048 / theirs:.0f} MiB/s; unchanged, {again * 1000:.0f} ms")
+    print(f"  {theirs / ours:.2f} times faster (at least 1.5: {verdict(theirs / ours >= 1.5)})")

@@ -93,13 +93,10 @@ if __name__ == "__main__":
         finally:
             server.terminate()
     speedup = theirs.seconds / ours
-    print(
-        f"{FEW} tasks: monte {ours:.2f} s, Inspect AI {theirs.seconds:.1f} s: {speedup:.1f} times faster (20: {verdict(speedup >= 20)})"
-    )
-    further, floor = (
-        (many - few) / (MANY - FEW) * 1000 for many, few in ((most.seconds, ours), (bare[MANY], bare[FEW]))
-    )
-    print(
-        f"each further task: {further:.3f} ms, bare aiohttp {floor:.3f} ms: {further / floor:.2f} times (2: {verdict(further <= 2 * floor)})"
-    )
-    print(f"{MANY} tasks: {most.megabytes:.0f} MB (300: {verdict(most.megabytes < 300)})")
+    print(f"{FEW} tasks: monte {ours:.2f} s, Inspect AI {theirs.seconds:.1f} s")
+    print(f"  {speedup:.1f} times faster (at least 20: {verdict(speedup >= 20)})")
+    further = (most.seconds - ours) / (MANY - FEW) * 1000
+    floor = (bare[MANY] - bare[FEW]) / (MANY - FEW) * 1000
+    print(f"each further task: monte {further:.3f} ms, bare aiohttp {floor:.3f} ms")
+    print(f"  {further / floor:.2f} times its cost (at most 2: {verdict(further <= 2 * floor)})")
+    print(f"{MANY} tasks: {most.megabytes:.0f} MB (under 300: {verdict(most.megabytes < 300)})")
