@@ -19,13 +19,15 @@ _GYM_CONFIG = re.compile(r"^\s*(entrypoint|config_paths|_inherit_from):", re.MUL
 class Finder:
     own: Path
     """The user's roots, merged, before any prepare script ran."""
+    prepared: Path
+    """The copy of them in which it ran. Of what it wrote, only the files that a config names belong to a server."""
     builtins: Path
     task_files: frozenset[Path]
 
     @classmethod
-    def over(cls, own: Path, builtins: Path) -> "Finder":
+    def over(cls, own: Path, prepared: Path, builtins: Path) -> "Finder":
         # Every config's task files are left out, so that eval and training get the same grader.
-        return cls(own=own, builtins=builtins, task_files=_declared_task_files(own))
+        return cls(own=own, prepared=prepared, builtins=builtins, task_files=_declared_task_files(own))
 
     def is_builtin(self, server: Server) -> bool:
         return not self._has_code(Path(server.kind, server.folder))
@@ -40,8 +42,8 @@ class Finder:
             for _, text in server.texts:
                 if re.fullmatch(r"\w[\w./-]{0,200}", text) and re.search(r"[./]", text) and ".." not in text:
                     for path in (Path(text), home / text):
-                        if found := self._locate(path):
-                            files |= {path: found} if found.is_file() else dict(self._contents(path, found))
+                        if (named := self._locate(path) or self.prepared / path).exists():
+                            files.update(self._contents(path, named))
         seen = set()
         while pending:
             if (unit := pending.pop()) not in seen and (found := self._locate(unit)):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shutil
 from pathlib import Path
@@ -23,7 +22,8 @@ def freeze(source: Source, into: Path, host: Host) -> Frozen:
     runtime = Runtime.find(host)
     roots = sources.user_roots()
     config = sources.find(source.name, source.kind, [*roots, runtime.builtins])
-    finder = Finder.over(_copy(roots, host), runtime.builtins)
+    own = _copy(roots, host)
+    finder = Finder.over(own, _copy([own], host), runtime.builtins)
     prepared, rows = _prepare(config, finder, runtime, host)
 
     servers = {name: Server.of(block) for name, block in prepared["blocks"].items() if name != POLICY}
@@ -45,7 +45,9 @@ def freeze(source: Source, into: Path, host: Host) -> Frozen:
         agent=agent,
         grader=grader,
         entry=entry,
-        key_env=sorted(set(re.findall(r'"\$\{oc\.env:(\w+)', json.dumps([each.block for each in servers.values()])))),
+        key_env=sorted(
+            set(re.findall(r"(?<!\\)\$\{oc\.env:(\w+)", json.dumps([each.block for each in servers.values()])))
+        ),
         tools=rows.tools,
         one_turn=one_turn,
         regradable=one_turn or declared["reverify"] == "stateless",
@@ -76,8 +78,7 @@ def _copy(roots: list[Path], host: Host) -> Path:
 
 
 def _prepare(config: sources.Config, finder: Finder, runtime: Runtime, host: Host) -> tuple[Json, Rows]:
-    """Run Gym's steps in a copy of their own, so that what they write is never taken for grader code."""
-    root, output = _copy([finder.own], host), host.scratch()
+    root, output = finder.prepared, host.scratch()
     if config.root == runtime.builtins:
         # A prepare script writes beside itself, and may call another benchmark's.
         for path in [*runtime.builtins.glob("benchmarks/*"), runtime.builtins.joinpath(*config.path.parts[:2])]:
@@ -91,9 +92,7 @@ def _prepare(config: sources.Config, finder: Finder, runtime: Runtime, host: Hos
         "policy": {"policy_base_url": _POLICY_URL, "policy_model_name": "policy"},
         "no_tasks": [sources.no_tasks("it", config.kind), sources.how_to_declare(config.name, config.kind)],
     }
-    # The user's own scripts and configs may need the user's keys.
-    keys = {name: value for name, value in os.environ.items() if name.endswith(("_KEY", "_TOKEN"))}
-    with runtime.spawn("prepare.py", job, host, cwd=root, env=keys) as process:
+    with runtime.spawn("prepare.py", job, host, cwd=root, env={}) as process:
         code = process.wait()
     if not (output / "result.json").exists():
         cause = f"Gym exited with code {code} while preparing {config.name}: {host.tail()}"

@@ -105,9 +105,7 @@ def install(python: str | None, host: Host) -> None:
 
 def _install(runtime: Runtime, python: str | None, host: Host) -> None:
     def succeeds(argv: Sequence[object]) -> bool:
-        # A private index's address may hold a password, which is otherwise kept from a child.
-        installer = {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "UV_", "CONDA_"))}
-        env = {**installer, **_SWITCHES, "UV_PYTHON_INSTALL_DIR": str(runtime.folder / "python")}
+        env = {**_SWITCHES, "UV_PYTHON_INSTALL_DIR": str(runtime.folder / "python")}
         with host.spawn([str(word) for word in argv], env=env, cwd=runtime.folder) as process:
             return process.wait() == 0
 

@@ -2,21 +2,18 @@
 
 import json
 import random
-import re
 from pathlib import Path
 
 from monte_core.api import Json, Refusal
 from monte_plugin_gym.sources import user_roots
 
+_LONGEST_NAME = 100
 _ROWS = {"train": 200, "dev": 50, "test": 50}
 
 
 def create(name: str) -> Json:
-    if not re.fullmatch(r"[a-z0-9_]{1,100}", name):
-        cause = f"{name!r} is not 1 to 100 lowercase letters, digits and _"
-        raise Refusal(
-            "E_REFUSAL", cause, f"monte env create {re.sub(r'[^a-z0-9]+', '_', name.lower())[:100] or 'NAME'}"
-        )
+    if len(name) > _LONGEST_NAME:
+        raise Refusal("E_REFUSAL", f"the name has more than {_LONGEST_NAME} characters", "choose a shorter one")
     root = user_roots()[0]
     server, benchmark = root / "resources_servers" / name, root / "benchmarks" / name
     for folder in (server, benchmark):

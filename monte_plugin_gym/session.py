@@ -138,6 +138,8 @@ def _grade(result: Json) -> Grade:
 @contextlib.asynccontextmanager
 async def open_session(env: Environment, policy: Policy | None, host: Host) -> AsyncIterator[GymSession]:
     runtime, layout = Runtime.find(host), Layout.read(env.folder)
+    if unset := [name for name in layout.key_env if name not in os.environ]:
+        host.warn(f"{env.name} reads keys from variables that are not set: {', '.join(unset)}")
     url = await policy.url() if policy and not layout.one_turn else None
     blocks = {name: server.block for name, server in {**layout.servers, POLICY: _policy_server(url)}.items()}
     # Servers may write where they run.
@@ -153,10 +155,8 @@ async def open_session(env: Environment, policy: Policy | None, host: Host) -> A
     # Ray's sockets need a short path. It probes three clouds' metadata addresses unless its home holds this file.
     with tempfile.TemporaryDirectory(prefix="gym", ignore_cleanup_errors=True) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = {name: os.environ[name] for name in layout.key_env if name in os.environ}
-        variables |= {"HOME": home, "RAY_TMPDIR": home}
         job = {"blocks": blocks, "start": start, "state": str(state)}
-        with runtime.spawn("serve.py", job, host, cwd=root, env=variables) as process:
+        with runtime.spawn("serve.py", job, host, cwd=root, env={"HOME": home, "RAY_TMPDIR": home}) as process:
             servers = Servers(env=env, runtime=runtime, process=process, state=state)
             ports = await servers.ports()
             async with aiohttp.ClientSession(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
 import time
 import uuid
@@ -12,7 +13,7 @@ from typing import Literal
 import attrs
 from attrs.validators import ge, gt, le, optional
 
-from monte_core.api import Chat, Host, Json, Refusal, StackInfo, child_chat, free_port, public_environment
+from monte_core.api import Chat, Host, Json, Refusal, StackInfo, child_chat, free_port
 from monte_plugin_gym import machine
 
 _SWITCHES = {
@@ -102,7 +103,7 @@ def _version(program: str) -> str:
     try:
         output = subprocess.run(
             [program, "--version"],
-            env={**public_environment(), **_SWITCHES},
+            env={**os.environ, **_SWITCHES},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -14,7 +14,12 @@ from nemo_gym import global_config
 from omegaconf import OmegaConf
 
 Json = dict[str, Any]
-SECRET = re.compile(r"(^|[_-])(api[_-]?keys?|(access|secret)_key|token|secret|password|authorization)$", re.IGNORECASE)
+# Narrow, because a setting such as `stop_token` or `answer_key` decides rewards and must be frozen.
+SECRET_SETTING = re.compile(
+    r"(^|[_-])(api[_-]?keys?|(access|secret)_key|client_secret|password|authorization|(access|api|auth|hf)_token)$",
+    re.IGNORECASE,
+)
+SECRET_VARIABLE = re.compile(r"(^|_)(KEYS?|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 
 
 class Unusable(Exception):
@@ -140,16 +145,22 @@ def exported(node: Any, instance: str) -> Any:
         return [exported(item, instance) for item in node]
     if not OmegaConf.is_dict(node):
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", node) if isinstance(node, str) else node
-    values = {}
-    for key, raw in node.items_ex(resolve=False):
-        if SECRET.search(str(key)) and raw and not isinstance(raw, int | float):
-            named = re.search(r"oc\.env:(\w+)", str(raw)) or re.search(r"\$\{(?:oc\.select:)?(\w+)", str(raw))
-            variable = named[1] if named else re.sub(r"\W", "_", f"{instance}_{key}")
-            default = "null" if str(raw).endswith(("null}", "null}}")) else "unset"
-            values[key] = f"${{oc.env:{variable if 'oc.env' in str(raw) else variable.upper()},{default}}}"
-        else:
-            values[key] = exported(node[key], instance)
-    return values
+    return {
+        key: key_reference(str(key), raw, instance) or exported(node[key], instance)
+        for key, raw in node.items_ex(resolve=False)
+    }
+
+
+def key_reference(setting: str, raw: Any, instance: str) -> str | None:
+    """For a setting that holds a key, an interpolation that reads it from the environment."""
+    text = raw if isinstance(raw, str) else ""
+    source = re.search(r"\$\{oc\.env:(\w+)", text) or re.search(r"\$\{(?:oc\.select:)?(\w+)", text)
+    if not (raw and SECRET_SETTING.search(setting)) and not (source and SECRET_VARIABLE.search(source[1])):
+        return None
+    name = source[1] if source else re.sub(r"\W", "_", f"{instance}_{setting}")
+    name = name if "oc.env:" in text else name.upper()
+    prefix = "Bearer " if text.startswith("Bearer ") else ""
+    return f"{prefix}${{oc.env:{name},{'null' if text.rstrip('}').endswith(',null') else 'unset'}}}"
 
 
 def prepare(job: Json) -> Json:
