@@ -1,12 +1,11 @@
 """What this machine offers vLLM."""
 
-import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+from monte_core.api import visible_gpus
 
 INSTALL_VLLM = "pip install '.[vllm]' in monte's checkout"
 
@@ -16,35 +15,8 @@ def vllm_program() -> str | None:
 
 
 def gpu_names() -> list[str]:
-    """The models of the visible GPUs, in CUDA's order."""
-    with _gpus() as (nvml, handles):
-        return [nvml.nvmlDeviceGetName(handle) for handle in handles]
+    return [gpu.name for gpu in visible_gpus() or []]
 
 
 def gpu_processes() -> set[int]:
-    with _gpus() as (nvml, handles), contextlib.suppress(nvml.NVMLError):
-        return {user.pid for handle in handles for user in nvml.nvmlDeviceGetComputeRunningProcesses(handle)}
-    return set()
-
-
-@contextlib.contextmanager
-def _gpus() -> Iterator[tuple[Any, list[Any]]]:
-    import pynvml
-
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        yield pynvml, []
-        return
-    try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            handles = [
-                handle
-                for entry in filter(None, map(str.strip, visible.split(",")))
-                for index, handle in enumerate(handles)
-                if entry == str(index) or pynvml.nvmlDeviceGetUUID(handle).startswith(entry)
-            ]
-        yield pynvml, handles
-    finally:
-        pynvml.nvmlShutdown()
+    return {pid for gpu in visible_gpus() or [] for pid in gpu.pids}

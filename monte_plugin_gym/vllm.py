@@ -48,7 +48,7 @@ class Vllm:
         return StackInfo(
             cohort={
                 "version": _version(_program()),
-                "device": ", ".join(sorted(set(machine.gpu_names()[:gpus]))) or "cpu",
+                "device": ", ".join(sorted(set(machine.gpu_names()[:gpus]))) or "unknown",
                 "batch_invariant": self.batch_invariant,
                 **self._flags,
             },

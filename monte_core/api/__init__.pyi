@@ -18,6 +18,7 @@ from ._errors import Json as Json
 from ._errors import Refusal as Refusal
 from ._errors import nearest as nearest
 from ._fsspec import FsspecStorage as FsspecStorage
+from ._gpus import visible_gpus as visible_gpus
 from ._grading import Answer as Answer
 from ._grading import Grade as Grade
 from ._grading import Grader as Grader

@@ -3,14 +3,13 @@
 import os
 import shutil
 
-from monte_core.api import Host, Refusal
+from monte_core.api import Host, Refusal, visible_gpus
 from monte_core.catalog.graders import pinned_grader
 from monte_core.catalog.models import require_unchanged
 from monte_core.catalog.site import Site
 from monte_core.evidence.history import History, Scored
 from monte_core.evidence.records import RIVAL, Exam
 from monte_core.runs.eval_plan import EvalLaunch, pinned_exams
-from monte_core.runs.gpus import visible_gpus
 from monte_core.runs.grading import describe
 from monte_core.runs.pairing import Pairing
 from monte_core.runs.regrading import regrade_lines

@@ -8,12 +8,11 @@ from typing import Any, get_args
 
 import attrs
 
-from monte_core.api import Json, Refusal, nearest
+from monte_core.api import Json, Refusal, nearest, visible_gpus
 from monte_core.ledger.files import names_in, remove_folder, staged_file
 from monte_core.ledger.records import stored_form
 from monte_core.registry.plugins import Kind
 from monte_core.registry.settings import Settings, check_settings, environment_settings, stored_settings
-from monte_core.runs.gpus import visible_gpus
 from monte_core.runs.host import temporary_host
 from monte_core.workspace.base import Base
 

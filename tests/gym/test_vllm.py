@@ -3,12 +3,14 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pynvml
 import pytest
 
 from gym.kit import MODEL, write
+from monte_core.testing import ServingSuite
 from monte_plugin_gym import machine, monte_serving_stacks
 from monte_plugin_gym.vllm import Vllm
 from support.tiny_model import build_tiny_model
@@ -53,6 +55,8 @@ def gpus(monkeypatch):
         "nvmlDeviceGetHandleByIndex": lambda index: index,
         "nvmlDeviceGetName": ["NVIDIA A10", "NVIDIA H100"].__getitem__,
         "nvmlDeviceGetUUID": ["GPU-aaaa", "GPU-bbbb"].__getitem__,
+        "nvmlDeviceGetComputeRunningProcesses": lambda handle: [],
+        "nvmlDeviceGetMemoryInfo": lambda handle: SimpleNamespace(used=0, total=1),
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, answer)
@@ -66,6 +70,15 @@ def init(monte, model, *options):
     model = model or write(Path("model/weights"), "none").parent
     exams = ["--visible", "devs", "--sealed", "tests"]
     monte.ok("experiment", "init", "e", "--model", model, *exams, "--max-tokens", 4, "--serving", "vllm", *options)
+
+
+@pytest.mark.usefixtures("scripted_vllm")
+class TestConformance(ServingSuite):
+    name = "vllm"
+
+    @pytest.fixture
+    def model(self, tmp_path):
+        return write(tmp_path / "model/weights", "none").parent
 
 
 @pytest.mark.heavy
@@ -125,7 +138,7 @@ def test_it_is_preferred_exactly_when_a_gpu_is_visible(gpus, scripted_vllm, monk
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     [plugin] = monte_serving_stacks()
     assert plugin.preference() == (2 if names else 0)
-    assert Vllm().describe(None).cohort["device"] == (names[0] if names else "cpu")
+    assert Vllm().describe(None).cohort["device"] == (names[0] if names else "unknown")
 
 
 def test_a_gpu_alone_does_not_make_it_the_default(gpus, monkeypatch):
