@@ -10,7 +10,7 @@ from monte_core.api import Json
 from monte_core.cli._command import command, group
 from monte_core.cli._describe import marks
 from monte_core.cli._flags import Experiment, Yes
-from monte_core.cli._text import count, duration, interval, one_line, pairs, table
+from monte_core.cli._text import count, dollars, duration, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
 
 app = group("Approve in advance what may be launched on an experiment.", "monte envelope create tickets --hours 8")
@@ -22,9 +22,8 @@ def _local(time: str) -> str:
 
 
 def _used(envelope: Json, unit: str) -> str:
-    shape = "${:,.2f}" if unit == "spend" else "{:,}"
     used, ceiling = envelope["used"][unit], envelope["ceilings"][unit]
-    return shape.format(used) + ("" if ceiling is None else f" of {shape.format(ceiling)}")
+    return " of ".join(dollars(one) if unit == "spend" else f"{one:,}" for one in (used, ceiling) if one is not None)
 
 
 def _who(record: Json) -> str:
@@ -98,6 +97,7 @@ def _listed(envelopes: list[Json]) -> list[str]:
 
 @command(
     app,
+    "create",
     render=lambda one: [f"approved until {_local(one['ends'])}; monte envelope close {one['experiment']} ends it"],
     example="monte envelope create tickets --hours 8 --runs 20 --recipe sft --source tickets-train --allow-set lr",
 )
@@ -142,13 +142,13 @@ def list_(workspace: Workspace) -> list[Json]:
     return workspace.list_envelopes()
 
 
-@command(app, render=_lines, example="monte envelope show tickets")
+@command(app, "show", render=_lines, example="monte envelope show tickets")
 def show(workspace: Workspace, experiment: Experiment) -> Json:
     """Show what was approved, what is used, what each run did and what was refused."""
     return workspace.show_envelope(experiment)
 
 
-@command(app, render=_lines, example="monte envelope close tickets")
+@command(app, "close", render=_lines, example="monte envelope close tickets")
 def close(workspace: Workspace, experiment: Experiment) -> Json:
     """End the envelope. A launch in progress goes on, until its deadline at most."""
     return workspace.close_envelope(experiment)

@@ -1,0 +1,52 @@
+"""What an agent may not see of a run. Sealed exams stay hidden here even after the claim has unblinded them."""
+
+import re
+
+from monte_core.api import Json
+
+_OWN_DATA = "agent-"
+_METRIC = re.compile(r" (?:loss|reward|kl|grad_norm|lr) (?:[-+.\de]+|nan|-?inf)(?= |$)")
+_STEP = re.compile(r"step \d+(?= )")
+
+
+def visible(items: list[Json]) -> list[Json]:
+    """Of exams or their results."""
+    return [item for item in items if item["role"] != "sealed"]
+
+
+def touches_sealed(plan: Json) -> bool:
+    return any(exam["role"] == "sealed" for exam in plan.get("exams", ()))
+
+
+def hides_rows(plan: Json) -> bool:
+    """A trainer may count or quote its rows, and so show which were taken out. Own data is always treated so."""
+    return plan["kind"] == "train" and bool(plan["source"].startswith(_OWN_DATA) or plan["dropped_rows"])
+
+
+def preview(full: Json, sealed: list[str]) -> Json:
+    """The `plan` and `warnings` of a dry run or a run."""
+    plan, warnings = full["plan"], full["warnings"]
+    if hides_rows(plan) or touches_sealed(plan):
+        warnings = []
+    return {
+        "plan": {**plan, "exams": visible(plan["exams"])} if plan["kind"] == "eval" else plan,
+        "warnings": [warning for warning in warnings if not any(name in warning for name in sealed)][:10],
+    }
+
+
+def run(full: Json, sealed: list[str]) -> Json:
+    error = full["error"]
+    if error and error["code"] != "E_ENVELOPE" and (hides_rows(full["plan"]) or touches_sealed(full["plan"])):
+        cause = "the run failed; its own words are withheld, because they could tell of a sealed exam"
+        error = {"code": error["code"], "cause": cause, "fix": f"the owner can read monte show {_name(full)}"}
+    return {**full, **preview(full, sealed), "results": visible(full["results"]), "error": error}
+
+
+def only_metrics(log: str) -> str:
+    """Such numbers as `epoch` and token counts would give the rows away too."""
+    steps = ((step[0], line) for line in log.split("\n") if (step := _STEP.match(line)))
+    return "".join(f"{step}{''.join(_METRIC.findall(line))}\n" for step, line in steps)
+
+
+def _name(full: Json) -> str:
+    return f"{full['experiment']}/{full['id']}"
