@@ -4,7 +4,7 @@ import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -29,7 +29,10 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], ending: Callable[[],
     """After a failure or Ctrl+C, `ending` is called before the work in hand is waited for."""
     pool = ThreadPoolExecutor(8)
     try:
-        return list(pool.map(work, items))
+        futures = [pool.submit(work, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
     finally:
         ending()
         pool.shutdown(cancel_futures=True)

@@ -107,11 +107,10 @@ class Sources(Base):
     def install_sources(self, shelf: Shelf, name: str | None, *, force: bool = False) -> list[Json]:
         """One version, or with None every version in the Vault."""
         site, installed = self._site, []
-        refs = (
-            [sources.resolve(site, name, [shelf])]
-            if name
-            else [ref for ref in self._stored_refs() if ref.shelf == shelf]
-        )
+        with fetching("what was asked for"):
+            refs = (
+                [sources.resolve(site, name, [shelf])] if name else [r for r in self._stored_refs() if r.shelf == shelf]
+            )
         for ref in refs:
             fetch = force or not (self.root / ref.key).exists()
             with fetching(str(ref)):

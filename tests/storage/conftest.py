@@ -1,3 +1,5 @@
+import copy
+import hashlib
 import os
 import socket
 import subprocess
@@ -7,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from monte_core.api import free_port
+from monte_core.api import Console, free_port
+from monte_core.catalog.site import Site
+from monte_core.testing import Monte
+from support.lab import Lab
 from support.minio import running_minio, wait_until_answering
 from support.tools import program
 
@@ -55,3 +60,68 @@ def no_real_cloud(monkeypatch, tmp_path):
     for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "GOOGLE_APPLICATION_CREDENTIALS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "no-gcloud"))
+
+
+class Team:
+    """Machines that share a Vault. `ann` has added the sources, and `lab` acts as her."""
+
+    def __init__(self, folder, env, **options):
+        self.folder, self.env = folder, env
+        self.ann, self.bob, self.ci = map(self.machine, ("ann", "bob", "ci"))
+        self.lab = Lab(self.ann, folder, **options)
+        self.storage = Site(folder, Console()).open_storage(env["MONTE_VAULT"])
+
+    def machine(self, name, **env):
+        return Monte(self.folder / name, {**self.env, **env})
+
+    def lab_of(self, machine):
+        lab = copy.copy(self.lab)
+        lab.monte = machine
+        return lab
+
+    def key_of(self, file):
+        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        [key] = [key for key in self.storage.list("files/") | self.storage.list("records/") if key.endswith(digest)]
+        return key
+
+    def replace(self, key, data):
+        self.storage.delete(key)
+        self.storage.create(key, data)
+
+    def weights(self, checkpoint, machine=None):
+        run, step = checkpoint.split("/")
+        return (machine or self.ann).root / "experiments/x/runs" / run / "checkpoints" / step
+
+    def status(self, machine):
+        """Without the one thing that is the machine's own: where its weights are."""
+        status = machine.json("status", "x")
+        return {**status, "checkpoints": [{**one, "path": None} for one in status["checkpoints"]]}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return {"MONTE_VAULT": str(tmp_path / "shared")}
+
+
+@pytest.fixture
+def vault(request, monte, monkeypatch):
+    """A folder Vault, or the kind that the test names indirectly."""
+    env = request.getfixturevalue(getattr(request, "param", "folder"))
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    if "AWS_ENDPOINT_URL" in env:
+        # Building a client for each command would take most of these tests' time.
+        client = Site(monte.root, Console()).open_storage(env["MONTE_VAULT"]).connect()
+        monkeypatch.setattr("monte_plugin_s3.storage.S3.connect", lambda self: client)
+    return env
+
+
+@pytest.fixture
+def team(tmp_path, vault):
+    return Team(tmp_path, vault)
+
+
+@pytest.fixture
+def own_team(tmp_path, vault):
+    """With a real server and trainer, so that the base model matters and the claim can be promoted."""
+    return Team(tmp_path, vault, own=True)
