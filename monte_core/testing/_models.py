@@ -1,0 +1,102 @@
+"""The conformance suites for `monte_serving_stacks` and `monte_trainers`."""
+
+import asyncio
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+from monte_core.api import Algorithm, Host, Job, Json, LauncherInfo, Recipe, ServingStack, SourceInfo, Trainer
+from monte_core.catalog.site import Site
+from monte_core.evidence.history import STATE
+from monte_core.ledger.hashing import hash_folder
+from monte_core.runs.grading import run_async
+from monte_core.runs.policy import dependable
+from monte_core.runs.training import parse_metrics
+from monte_core.testing._suite import PluginSuite, write_rows
+
+_ALGORITHM: Algorithm = "sft"
+_SOURCE = SourceInfo(name="rows@1", kind="sft", rows=16)
+_SAMPLING = {"max_tokens": 8, "temperature": 0, "top_p": 1}
+
+
+class ServingSuite(PluginSuite):
+    """Give it `name` and a fixture `model`: a folder that the stack can serve."""
+
+    def test_the_cohort_is_stable_and_names_no_machine(self, options: Json, _site: Site, _host: Host) -> None:
+        first, second = (_site.registry.build("serving", self.name, options).describe(_host) for _ in range(2))
+        assert first.cohort == second.cohort
+        assert str(_site.root) not in json.dumps(first.cohort)
+        assert socket.gethostname() not in first.cohort.values()
+
+    def test_it_answers_at_once_and_leaves_nothing(self, options: Json, model: Path, _site: Site, _host: Host) -> None:
+        stack: ServingStack = _site.registry.build("serving", self.name, options)
+        deadline, before = stack.describe(_host).deadline, hash_folder(model, None)
+        requests = [
+            {"messages": [{"role": "user", "content": text}], "seed": 0, **_SAMPLING}
+            for text in ("Say 1.", "2 答案 🙂?", "Count to 3. " * 8)
+        ]
+
+        async def ask() -> None:
+            async with stack.serve(model, _host) as chat:
+                # As in an eval, anything but a finished chat completion raises.
+                await asyncio.gather(*map(dependable(chat, deadline), requests))
+
+        run_async(ask())
+        assert hash_folder(model, None) == before, "serving changed the model's folder"
+
+
+class TrainerSuite(PluginSuite):
+    """Give it `name` and a fixture `model`: a folder that the trainer can run SFT on."""
+
+    @pytest.fixture
+    def _trainer(self, _site: Site) -> Trainer:
+        trainer: Trainer = _site.registry.build("trainer", self.name)
+        return trainer
+
+    def test_resolved_settings_are_final(self, options: Json, _trainer: Trainer) -> None:
+        settings = json.loads(json.dumps(_trainer.resolve(Recipe(algorithm=_ALGORITHM, settings=options), _SOURCE)))
+        assert {key: settings.get(key) for key in options} == options
+        assert (
+            json.loads(json.dumps(_trainer.resolve(Recipe(algorithm=_ALGORITHM, settings=settings), _SOURCE)))
+            == settings
+        )
+
+    def test_a_chunk_continues_its_parent(self, options: Json, model: Path, _trainer: Trainer, _host: Host) -> None:
+        chats = (
+            [{"role": "user", "content": f"Say {n}."}, {"role": "assistant", "content": str(n)}] for n in range(16)
+        )
+        rows = write_rows(
+            _host.scratch() / "rows.jsonl", ({"id": chat[1]["content"], "messages": chat} for chat in chats)
+        )
+        parent, weights, inputs = None, [], {model: hash_folder(model, None)}
+        for start in (0, 2):
+            job = Job(
+                algorithm=_ALGORITHM,
+                settings=_trainer.resolve(Recipe(algorithm=_ALGORITHM, settings=options), _SOURCE),
+                source=_SOURCE,
+                rows=rows,
+                start_step=start,
+                end_step=start + 2,
+                stage_start=0,
+                resume=parent is not None,
+                seed=0,
+                sampling=_SAMPLING,
+                launcher=LauncherInfo(name="process", in_process=True),
+                base_model=model,
+                parent=parent,
+                reference=model,
+                teacher=None,
+                output=_host.scratch(),
+                metrics=_host.scratch() / "metrics.jsonl",
+                grader_url=None,
+            )
+            _trainer.train(job, _host)
+            steps = [step for step, _ in parse_metrics(job.metrics.read_bytes())]
+            assert job.start_step < min(steps) <= max(steps) == job.end_step, "steps count from the base model"
+            assert {folder: hash_folder(folder, None) for folder in inputs} == inputs, "training changed an input"
+            parent, inputs[job.output] = job.output, hash_folder(job.output, None)
+            weights.append({path: file for path, file in inputs[job.output].items() if not path.startswith(STATE)})
+        assert all(weights), "a chunk left no model"
+        assert weights[0] != weights[1], "the second chunk left the weights as they were"
