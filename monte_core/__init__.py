@@ -6,7 +6,7 @@ The public surface is `Workspace`, `monte_core.api` and `monte_core.testing`. Ev
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from monte_core.workspace import Workspace
+    from monte_core.workspace.whole import Workspace
 
 __all__ = ["Workspace"]
 
@@ -14,7 +14,7 @@ __all__ = ["Workspace"]
 def __getattr__(name: str) -> Any:
     # Every plugin imports this package, and `monte --help` should not pay for the whole core.
     if name == "Workspace":
-        from monte_core.workspace import Workspace
+        from monte_core.workspace.whole import Workspace
 
         return Workspace
     raise AttributeError(name)

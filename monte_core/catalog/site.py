@@ -2,15 +2,20 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from monte_core.api import Console, Storage
 from monte_core.ledger.store import Ledger
-from monte_core.registry.plugins import Registry
 from monte_core.registry.settings import Settings, load_settings
-from monte_core.vault.objects import Vault, scheme_of
+
+if TYPE_CHECKING:
+    from monte_core.registry.plugins import Registry
+    from monte_core.vault.objects import Vault
 
 
 class Site:
+    """Plugins and the Vault are imported on first use, since a local `status` needs neither."""
+
     def __init__(self, root: Path, console: Console) -> None:
         self.root = root
         self.console = console
@@ -21,17 +26,23 @@ class Site:
         return load_settings(self.root)
 
     @cached_property
-    def registry(self) -> Registry:
+    def registry(self) -> "Registry":
+        from monte_core.registry.plugins import Registry
+
         return Registry(self.settings.disable_plugins)
 
     @cached_property
-    def vault(self) -> Vault:
+    def vault(self) -> "Vault":
+        from monte_core.vault.objects import Vault
+
         url = self.settings.vault or str(self.root / "vault")
         if "://" not in url:
             url = str(Path(url).expanduser().absolute())
         return Vault(url, self.open_storage, self.ledger, self.console)
 
     def open_storage(self, url: str) -> Storage:
+        from monte_core.vault.objects import scheme_of
+
         storage: Storage = self.registry.load("storage", scheme_of(url))(url)
         return storage
 

@@ -12,7 +12,6 @@ import typer
 
 from monte_core.cli._console import Terminal
 from monte_core.cli._text import echo
-from monte_core.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,13 +37,15 @@ def group(help: str, example: str) -> typer.Typer:
 def command(
     app: typer.Typer, name: str | None = None, *, render: Callable[[Any], Iterable[str]], example: str, **settings: Any
 ) -> Callable[[F], F]:
-    """The function's first parameter is the workspace, and one named `terminal` is its console.
+    """The function's first parameter is the `Workspace`, or the part of it that its annotation names. One called
+    `terminal` is its console.
 
     It returns the command's JSON, which `render` turns into lines for people.
     """
 
     def register(function: F) -> F:
-        own = dict(list(inspect.signature(function).parameters.items())[1:])
+        (_, workspace), *rest = inspect.signature(function).parameters.items()
+        own = dict(rest)
         wants_terminal = own.pop("terminal", None) is not None
         groups = {
             key: (mark.read, inspect.signature(mark.read).parameters)
@@ -61,7 +62,9 @@ def command(
                 # Whatever a plugin or a library prints must not reach the JSON.
                 with contextlib.redirect_stdout(sys.stderr):
                     result = function(
-                        Workspace(console=terminal), **values, **({"terminal": terminal} if wants_terminal else {})
+                        workspace.annotation(console=terminal),
+                        **values,
+                        **({"terminal": terminal} if wants_terminal else {}),
                     )
             except KeyboardInterrupt as interrupt:
                 raise typer.Abort from interrupt

@@ -12,8 +12,8 @@ from monte_core.api import Json
 from monte_core.cli._command import Flags, command, group
 from monte_core.cli._console import Terminal
 from monte_core.cli._flags import Yes, assignments
-from monte_core.cli._text import duration, table
-from monte_core.workspace import Workspace
+from monte_core.cli._text import dollars, duration, table
+from monte_core.workspace.whole import Workspace
 
 app = group("Rent or add the machines that --remote runs on.", "monte box up --stack vllm")
 
@@ -42,13 +42,9 @@ def _setup(
 SetupFlags = Annotated[Json, Flags(_setup)]
 
 
-def _dollars(amount: float | None) -> str:
-    return "" if amount is None else f"${amount:,.2f}"
-
-
 def _type_lines(offers: list[Json]) -> list[str]:
     rows = (
-        (one["name"], one["description"], _dollars(one["price"]), ", ".join(one["regions"]) or "no capacity")
+        (one["name"], one["description"], dollars(one["price"]), ", ".join(one["regions"]) or "no capacity")
         for one in offers
     )
     return table([("TYPE", "GPUS", "PER HOUR", "AVAILABLE IN"), *rows])
@@ -63,8 +59,8 @@ def _status_lines(boxes: list[Json]) -> Iterator[str]:
             box["name"],
             box["state"],
             box["type"] or box["provider"],
-            _dollars(box["price"]),
-            _dollars(box["spend"]),
+            dollars(box["price"]),
+            dollars(box["spend"]),
             "" if box["idle_seconds"] is None else duration(box["idle_seconds"]),
             duration(box["watchdog"]["seconds_left"]) if box["watchdog"] else "",
             ", ".join(box["runs"] or box["jobs"] or ()),
@@ -86,7 +82,7 @@ def _ready_lines(box: Json) -> list[str]:
 
 
 def _down_lines(box: Json) -> list[str]:
-    cost = f"has ended, and cost at most {_dollars(box['spend'])}" if box["type"] else "is no longer in use"
+    cost = f"has ended, and cost at most {dollars(box['spend'])}" if box["type"] else "is no longer in use"
     return [f"box {box['name']} {cost}"]
 
 
@@ -124,7 +120,7 @@ def up(
 @command(app, "add", render=_ready_lines, example="monte box add me@gpu.example.com --name lab --stack local")
 def add(
     workspace: Workspace,
-    host: Annotated[str, typer.Argument(metavar="HOST", help="What ssh takes: an alias or USER@HOST.")],
+    host: Annotated[str | None, typer.Argument(metavar="HOST", help="What ssh takes: an alias or USER@HOST.")] = None,
     *,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The host's name by default.")] = None,
     ssh_config: Annotated[
@@ -135,7 +131,11 @@ def add(
     setup: SetupFlags,
 ) -> Json:
     """Use a machine that you already have, and install this monte on it. monte never shuts it down."""
-    given = {"host": host, **({"config": str(ssh_config.absolute())} if ssh_config else {})}
+    if host is None and provider is None:
+        raise typer.BadParameter("give a HOST, or another --provider")
+    given = {
+        key: str(value) for key, value in [("host", host), ("config", ssh_config and ssh_config.absolute())] if value
+    }
     return workspace.box_add(assignments(options, "--set") | given, name, provider=provider, **setup)
 
 

@@ -10,7 +10,7 @@ from monte_core.cli._command import command, group
 from monte_core.cli._flags import GraderFlags, RowFlags, Yes
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.ledger.manifests import Shelf
-from monte_core.workspace import Workspace
+from monte_core.workspace.whole import Workspace
 
 environments = group("Add and manage environments: tasks with a grader.", "monte env list")
 datasets = group("Add, split and manage training data.", "monte dataset list")

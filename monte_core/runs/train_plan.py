@@ -70,7 +70,14 @@ def plan_train(
         _require_same(request, "source fingerprint", continued.source_fingerprint, manifest.fingerprint)
         _require_same(request, "recipe", continued.algorithm, recipe.algorithm)
         _require_same(request, "trainer", continued.trainer, trainer_name)
-    overlap = source_overlap(site, history, manifest)
+    gated = needs_baseline and not request.smoke
+    try:
+        overlap = source_overlap(site, history, manifest)
+    except Refusal as refusal:
+        # Reading the exams finds their drift early, but a missing baseline is reported first.
+        if gated and refusal.code == "E_PREFLIGHT":
+            gates.require_baseline(history)
+        raise
     if overlap.rows and not (request.drop_overlap or (continued and continued.dropped_rows)):
         cause = f"{ref} repeats exam prompts: {_describe(overlap.rows)}"
         raise Refusal("E_REFUSAL", cause, "add --drop-overlap to train without those rows")
@@ -94,7 +101,7 @@ def plan_train(
     )
     facts = trainer.preview(chunk, lambda: tokenizer_folder(site, experiment)) if hasattr(trainer, "preview") else {}
     warnings = [*_overlap_warnings(overlap, experiment), *facts.pop("warnings", ())]
-    if needs_baseline and not request.smoke:
+    if gated:
         gates.require_baseline(history)
     plan = TrainPlan(
         experiment=experiment.name,

@@ -8,7 +8,6 @@ from pathlib import Path
 from monte_core.api import InitRequest, Json, Refusal
 from monte_core.catalog.measurement import cautions, create_experiment
 from monte_core.ledger.locks import hold, is_held
-from monte_core.remote.boxes import open_boxes
 from monte_core.runs import evidence_file, promotion
 from monte_core.runs.diffing import diff_runs
 from monte_core.runs.envelopes.store import open_envelope, refuse_under
@@ -18,12 +17,11 @@ from monte_core.runs.output import Follower
 from monte_core.runs.pairing import Pairing
 from monte_core.runs.recovery import recover
 from monte_core.runs.regrading import regrade_run
-from monte_core.runs.status import experiment_status
 from monte_core.runs.views import experiment_view, run_view
 from monte_core.vault import experiments
 from monte_core.vault.sync import LOG, stored_log
 from monte_core.workspace.base import Base
-from monte_core.workspace.boxes import box_running, hear_from_boxes, warn_of_lost_runs
+from monte_core.workspace.boxes import box_running, hear_from_boxes
 
 
 class Experiments(Base):
@@ -62,33 +60,6 @@ class Experiments(Base):
                 recover(site, site.ledger.history(name))
             experiments.delete(site.vault, experiment)
         return {"deleted": name}
-
-    def status(self, name: str) -> Json:
-        hear_from_boxes(self._site, name)
-        status = experiment_status(self._site, name)
-        warn_of_lost_runs(self._site, status["runs"])
-        return status
-
-    def overview(self) -> Json:
-        """`monte status` with no name."""
-        experiments = [self._summary(name) for name in self._site.ledger.names()]
-        return {"experiments": experiments, "boxes": [box.as_json() for box in open_boxes(self._site)]}
-
-    def _summary(self, name: str) -> Json:
-        try:
-            status = self.status(name)
-        except Refusal as refusal:
-            # One damaged experiment must not hide the others, or a box that is billing.
-            return {"experiment": name, "error": refusal.as_json()}
-        selected = (cycle["delta"] for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"])
-        return {
-            **{key: status[key] for key in ("experiment", "model", "mock", "selected", "claim", "next")},
-            "runs": len(status["runs"]),
-            "running": sum(run["status"] == "running" for run in status["runs"]),
-            "cycles": len(status["cycles"]),
-            "dev_delta": next(selected, None),
-            "error": None,
-        }
 
     def show(self, run: str) -> Json:
         hear_from_boxes(self._site, run.partition("/")[0])

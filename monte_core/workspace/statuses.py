@@ -1,0 +1,36 @@
+"""`status`. It is typed more than any other command, so it imports as little as it can."""
+
+from monte_core.api import Json, Refusal
+from monte_core.remote.boxes import open_boxes
+from monte_core.runs.status import experiment_status
+from monte_core.workspace.base import Base
+from monte_core.workspace.boxes import hear_from_boxes, warn_of_lost_runs
+
+
+class Statuses(Base):
+    def status(self, name: str) -> Json:
+        hear_from_boxes(self._site, name)
+        status = experiment_status(self._site, name)
+        warn_of_lost_runs(self._site, status["runs"])
+        return status
+
+    def overview(self) -> Json:
+        """`monte status` with no name."""
+        experiments = [self._summary(name) for name in self._site.ledger.names()]
+        return {"experiments": experiments, "boxes": [box.as_json() for box in open_boxes(self._site)]}
+
+    def _summary(self, name: str) -> Json:
+        try:
+            status = self.status(name)
+        except Refusal as refusal:
+            # One damaged experiment must not hide the others, or a box that is billing.
+            return {"experiment": name, "error": refusal.as_json()}
+        selected = (cycle["delta"] for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"])
+        return {
+            **{key: status[key] for key in ("experiment", "model", "mock", "selected", "claim", "next")},
+            "runs": len(status["runs"]),
+            "running": sum(run["status"] == "running" for run in status["runs"]),
+            "cycles": len(status["cycles"]),
+            "dev_delta": next(selected, None),
+            "error": None,
+        }
