@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from monte_core.api import Refusal, nearest
+from monte_core.cli._plain import skip_conversion
 from monte_core.cli._text import echo
 
 if TYPE_CHECKING:
@@ -68,6 +69,10 @@ class _Root(TyperGroup):
                 echo(f"warning: the plugin {offer.distribution} cannot replace monte {offer.plugin.name}", sys.stderr)
         added = {offer.plugin.name: offer.plugin.summary for offer in self._registry.offers("command")}
         return added | {name: summary for name, (_, summary) in COMMANDS.items()}
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        skip_conversion(self, ctx)
+        return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(self._summaries)

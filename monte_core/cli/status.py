@@ -1,16 +1,16 @@
 """`status`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
 from monte_core.api import Json
 from monte_core.cli._chart import delta_chart
 from monte_core.cli._command import command
 from monte_core.cli._describe import Row, marks, result_rows, reuse
 from monte_core.cli._flags import experiment_names
+from monte_core.cli._plain import PlainCommand
 from monte_core.cli._text import dollars, flips, interval, one_line, pairs, table
 from monte_core.workspace.statuses import Statuses
 
@@ -139,15 +139,7 @@ def _render(result: Json) -> Iterator[str]:
     return _overview_lines(result) if "experiments" in result else status_lines(result)
 
 
-class _Unconverted(TyperCommand):
-    """Typer imports pydantic to find that a name is text, which takes a quarter of this command's time."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        vars(self.params[0])["process_value"] = lambda ctx, value: value
-        return super().parse_args(ctx, args)
-
-
-@command(app, cls=_Unconverted, render=_render, example="monte status tickets")
+@command(app, cls=PlainCommand, render=_render, example="monte status tickets")
 def status(
     workspace: Statuses,
     experiment: Annotated[

@@ -62,10 +62,11 @@ class Rules(RuleBasedStateMachine):
         scored = [(-round(delta, 9), int(name[27:]), name) for (of, name), delta in self.firsts.items() if of == cohort]
         return self.claim["checkpoint"] if self.claim else min(scored)[2] if scored else None
 
-    @initialize(head_start=st.sampled_from([True, True, False]), gain=st.sampled_from([0, 0.1]))
-    def begin(self, head_start, gain):
-        if head_start:
-            self.base("1", rebaseline=False, smoke=False)
+    @initialize(baselines=st.sampled_from(["21", "1", ""]), gain=st.sampled_from([0.1, 0]))
+    def begin(self, baselines, gain):
+        for cohort in baselines:
+            self.base(cohort, rebaseline=True, smoke=False)
+        if baselines:
             self.chunk(None, gain, smoke=False)
             self.score(next(iter(self.checkpoints)), "1", smoke=False)
 
@@ -125,6 +126,7 @@ class Rules(RuleBasedStateMachine):
         ):
             assert run["checkpoint"] == selected
             self.claim = run
+            self.promote()
 
     @rule(cohort=cohorts)
     def peek(self, cohort):
