@@ -70,7 +70,7 @@ def _best_reading(path: Path, known: Collection[str]) -> Grid:
     # Spaces after a separator are padding only where both the header and the first row have them.
     with contextlib.suppress(BadRow):
         top = itertools.islice(filter(any, itertools.islice(grid(), _find_header(grid, known)[1] - 1, None)), 2)
-        if all(len(record) > 1 and record[1].startswith(" ") for record in top):
+        if all(any(cell.startswith(" ") for cell in record[1:]) for record in top):
             return functools.partial(grid, padded=True)
     return grid
 
