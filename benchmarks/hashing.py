@@ -31,7 +31,7 @@ def fastest(work: Callable[[], object]) -> float:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        folder, index = Path(temporary, "checkpoint"), Index(Path(temporary, "index.sqlite"))
+        folder, index = Path(temporary, "checkpoint"), Index(Path(temporary))
         folder.mkdir()
         for shard in range(8):
             (folder / f"model-{shard}.safetensors").write_bytes(os.urandom(2**20) * 256)

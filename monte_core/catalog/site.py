@@ -5,21 +5,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from monte_core.api import Console, Storage
-from monte_core.ledger.store import Ledger
+from monte_core.ledger.index import Index
 from monte_core.registry.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from monte_core.ledger.store import Ledger
     from monte_core.registry.plugins import Registry
     from monte_core.vault.objects import Vault
 
 
 class Site:
-    """Plugins and the Vault are imported on first use, since a local `status` needs neither."""
+    """Its parts are imported on first use, since `status` with a current index needs none of them."""
 
     def __init__(self, root: Path, console: Console) -> None:
         self.root = root
         self.console = console
-        self.ledger = Ledger(root)
+        self.index = Index(root)
+
+    @cached_property
+    def ledger(self) -> "Ledger":
+        from monte_core.ledger.store import Ledger
+
+        return Ledger(self.root, self.index)
 
     @cached_property
     def settings(self) -> Settings:

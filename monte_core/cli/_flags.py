@@ -8,13 +8,7 @@ import typer
 
 from monte_core.api import Choice, Json, Measure, Rows
 from monte_core.cli._command import Flags
-from monte_core.ledger.store import Ledger
-from monte_core.registry.settings import data_root
-
-
-def experiment_names(incomplete: str) -> list[str]:
-    return [name for name in Ledger(data_root()).names() if name.startswith(incomplete)]
-
+from monte_core.cli._completion import experiment_names
 
 Experiment = Annotated[str, typer.Argument(metavar="EXP", help="The experiment.", autocompletion=experiment_names)]
 Run = Annotated[str, typer.Argument(metavar="EXP/RUN", help="RUN is an id, eval@N, train@N or claim.")]

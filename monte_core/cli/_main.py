@@ -13,12 +13,12 @@ from monte_core.cli._app import app
 from monte_core.cli._text import echo
 
 
-def main() -> None:
+def run_and_exit() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        code = run(sys.argv[1:])
+        code = run_command(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -26,7 +26,7 @@ def main() -> None:
     sys.exit(code)
 
 
-def run(argv: list[str]) -> int:
+def run_command(argv: list[str]) -> int:
     try:
         code = typer.main.get_command(app).main(argv, prog_name="monte", standalone_mode=False)
     except Refusal as refusal:

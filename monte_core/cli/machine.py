@@ -27,9 +27,9 @@ def _config_lines(settings: Json) -> list[str]:
 @command(config, render=_config_lines, example="monte config set vault s3://my-bucket/monte")
 def configure(
     workspace: Workspace,
-    action: Annotated[Literal["set"] | None, typer.Argument(metavar="[set]", help="Store a setting.")] = None,
-    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="The setting.")] = None,
-    value: Annotated[str | None, typer.Argument(metavar="[VALUE]", help="An empty one restores the default.")] = None,
+    action: Annotated[Literal["set"] | None, typer.Argument(metavar="set", help="Store a setting.")] = None,
+    key: Annotated[str | None, typer.Argument(metavar="KEY", help="The setting.")] = None,
+    value: Annotated[str | None, typer.Argument(metavar="VALUE", help="An empty one restores the default.")] = None,
 ) -> Json:
     """Show the settings and where each comes from, or store one in config.toml."""
     if action is None:

@@ -76,7 +76,7 @@ def diff(
     workspace: Workspace,
     first: Run,
     second: Annotated[
-        str | None, typer.Argument(metavar="[EXP/RUN]", help="Without it, the first against its baseline.")
+        str | None, typer.Argument(metavar="EXP/RUN", help="Without it, the first against its baseline.")
     ] = None,
     rival: Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this rival's answers.")] = None,
 ) -> Json:

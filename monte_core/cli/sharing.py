@@ -7,7 +7,8 @@ import typer
 
 from monte_core.api import Json
 from monte_core.cli._command import command
-from monte_core.cli._flags import CheckpointFlag, Experiment, Yes, experiment_names
+from monte_core.cli._completion import experiment_names
+from monte_core.cli._flags import CheckpointFlag, Experiment, Yes
 from monte_core.cli._text import count
 from monte_core.workspace.whole import Workspace
 
@@ -22,7 +23,7 @@ syncing, pushing, pulling, pruning, checking = (typer.Typer() for _ in range(5))
 def sync(
     workspace: Workspace,
     experiment: Annotated[
-        str | None, typer.Argument(metavar="[EXP]", help="Without one, all of them.", autocompletion=experiment_names)
+        str | None, typer.Argument(metavar="EXP", help="Without one, all of them.", autocompletion=experiment_names)
     ] = None,
 ) -> Json:
     """Exchange records and per-task files with the Vault. Weights move only by push and pull."""

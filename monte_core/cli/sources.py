@@ -206,7 +206,7 @@ def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
     def install(
         workspace: Workspace,
         name: Annotated[
-            str | None, typer.Argument(metavar="[NAME[@N]]", help="A bare name is the newest version.")
+            str | None, typer.Argument(metavar="NAME[@N]", help="A bare name is the newest version.")
         ] = None,
         everything: Annotated[bool, typer.Option("--all", help="Install all that the Vault holds.")] = False,
         force: Annotated[bool, typer.Option("--force", help="Replace the local copy.")] = False,

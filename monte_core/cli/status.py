@@ -8,8 +8,8 @@ import typer
 from monte_core.api import Json
 from monte_core.cli._chart import delta_chart
 from monte_core.cli._command import command
+from monte_core.cli._completion import experiment_names
 from monte_core.cli._describe import Row, marks, result_rows, reuse
-from monte_core.cli._flags import experiment_names
 from monte_core.cli._plain import PlainCommand
 from monte_core.cli._text import dollars, flips, interval, one_line, pairs, table
 from monte_core.workspace.statuses import Statuses
@@ -143,7 +143,7 @@ def _render(result: Json) -> Iterator[str]:
 def status(
     workspace: Statuses,
     experiment: Annotated[
-        str | None, typer.Argument(metavar="[EXP]", help="Without one, all of them.", autocompletion=experiment_names)
+        str | None, typer.Argument(metavar="EXP", help="Without one, all of them.", autocompletion=experiment_names)
     ] = None,
 ) -> Json:
     """Show the baseline, each cycle, the selection, the claim and the next command; or all experiments and boxes."""

@@ -95,3 +95,12 @@ def files_under(folder: Path) -> list[str]:
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
         found += [Path(parent, name).relative_to(folder).as_posix() for name in files if not name.startswith(".")]
     return sorted(found)
+
+
+def stamp(path: str | Path, folder: int | None = None) -> str:
+    """Changes whenever the file does. Unlike mtime, ctime cannot be set back."""
+    try:
+        status = os.stat(path, dir_fd=folder)
+    except OSError:
+        return "absent"
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from monte_core.evidence.records import File, Files
-from monte_core.ledger.files import files_under
+from monte_core.ledger.files import files_under, stamp
 from monte_core.ledger.index import Index
 
 _WORTH_REMEMBERING = 2**20
@@ -18,15 +18,6 @@ _CLOCK_TICK_NS = 20_000_000
 def hash_file(path: Path) -> File:
     with path.open("rb") as file:
         return File(hash=f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}", size=file.tell())
-
-
-def stamp(path: str | Path, folder: int | None = None) -> str:
-    """Changes whenever the file does. Unlike mtime, ctime cannot be set back."""
-    try:
-        status = os.stat(path, dir_fd=folder)
-    except OSError:
-        return "absent"
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def hash_folder(folder: Path, index: Index | None, paths: Iterable[str] | None = None) -> Files:

@@ -15,8 +15,8 @@ _GENERATION = 1
 
 
 class Index:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, root: Path) -> None:
+        self._path = path = root / "index.sqlite"
         self._database: Any = peewee.SqliteDatabase(str(path), timeout=2, pragmas={"synchronous": "off"})
         self._table: Any = peewee.Table("cache", ("key", "value", "checksum")).bind(self._database)
 

@@ -25,9 +25,9 @@ class _Machine:
 
 
 class Ledger:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, index: Index | None = None) -> None:
         self.root = root
-        self.index = Index(root / "index.sqlite")
+        self.index = index or Index(root)
 
     @cached_property
     def machine(self) -> str:

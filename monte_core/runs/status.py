@@ -6,13 +6,13 @@ from pathlib import Path
 
 from monte_core.api import Json
 from monte_core.catalog.site import Site
-from monte_core.ledger.hashing import stamp
+from monte_core.ledger.files import stamp
 from monte_core.ledger.locks import is_held
 
 
 def experiment_status(site: Site, name: str) -> Json:
-    key = f"status:{site.root}:{name}"
-    cached = site.ledger.index.get(key) if site.ledger.has(name) else None
+    key = f"status:{site.root!r}:{name!r}"
+    cached = site.index.get(key)
     if cached and cached["state"] == _state(site.root, cached["watched"], cached["locks"]):
         status: Json = cached["status"]
         return status
@@ -29,7 +29,7 @@ def experiment_status(site: Site, name: str) -> Json:
     pairing = Pairing(site, site.ledger.history(name))
     status = status_view(site, pairing.standing)
     if pairing.complete:
-        site.ledger.index.put(key, {"watched": watched, "locks": locks, "state": state, "status": status})
+        site.index.put(key, {"watched": watched, "locks": locks, "state": state, "status": status})
     return status
 
 

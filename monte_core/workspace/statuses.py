@@ -1,14 +1,16 @@
 """`status`. It is typed more than any other command, so it imports as little as it can."""
 
 from monte_core.api import Json, Refusal
-from monte_core.remote.boxes import open_boxes
 from monte_core.runs.status import experiment_status
 from monte_core.workspace.base import Base
-from monte_core.workspace.boxes import hear_from_boxes, warn_of_lost_runs
 
 
 class Statuses(Base):
     def status(self, name: str) -> Json:
+        if not (self.root / "boxes").exists():
+            return experiment_status(self._site, name)
+        from monte_core.workspace.boxes import hear_from_boxes, warn_of_lost_runs
+
         hear_from_boxes(self._site, name)
         status = experiment_status(self._site, name)
         warn_of_lost_runs(self._site, status["runs"])
@@ -16,6 +18,8 @@ class Statuses(Base):
 
     def overview(self) -> Json:
         """`monte status` with no name."""
+        from monte_core.remote.boxes import open_boxes
+
         experiments = [self._summary(name) for name in self._site.ledger.names()]
         return {"experiments": experiments, "boxes": [box.as_json() for box in open_boxes(self._site)]}
 

@@ -17,7 +17,7 @@ from monte_core.catalog.keys import prompt_key
 from monte_core.catalog.overlap import clusters
 from support.tools import CHECKOUT
 
-HEAVY = {"scipy", "aiohttp", "fsspec", "paramiko", "torch"}
+HEAVY = {"scipy", "aiohttp", "fsspec", "paramiko", "torch", "pydantic"}
 generator = runpy.run_path(str(CHECKOUT / "docs/generate_cli.py"))
 
 
