@@ -11,8 +11,8 @@ import typer
 
 from monte_core.api import Json, Refusal
 from monte_core.cli._command import command
+from monte_core.cli._completion import experiment_names
 from monte_core.cli._console import Terminal
-from monte_core.cli._flags import experiment_names
 from monte_core.cli._text import count, inert
 from monte_core.ledger.files import staged_file
 from monte_core.workspace.whole import Workspace
