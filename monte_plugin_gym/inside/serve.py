@@ -63,7 +63,7 @@ def serve_policy(failures: Path) -> None:
         async def call(self: Any, request: Any, body: Any) -> Any:
             try:
                 return await method(self, request, body)
-            except Exception:
+            except BaseException:
                 with failures.open("a") as log:
                     log.write((body.metadata or {}).get("monte_rollout", "unknown") + "\n")
                 raise

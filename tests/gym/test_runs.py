@@ -288,7 +288,7 @@ def test_a_ray_grader_with_a_key_stays_on_loopback_and_off_the_disk(gym, tmp_pat
     calls = trace.read_text(errors="replace").splitlines()
     assert any("raylet" in call for call in calls if "execve" in call)
     assert not any(key in call for call in calls if "execve" in call)
-    pattern = r'(?:connect|sendto)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"'
+    pattern = r'(?:connect|bind|sendto)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"'
     addresses = {found[1].removeprefix("::ffff:") for call in calls if (found := re.search(pattern, call))}
     assert "127.0.0.1" in addresses
     assert addresses <= {"127.0.0.1", "::1"}
