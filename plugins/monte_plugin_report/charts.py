@@ -108,7 +108,7 @@ def _mark(axes: Axes, points: Sequence[tuple[float, float]], marker: str, **styl
 
 def training_chart(record: Record, metric: str, number: int) -> Drawing:
     """One line for each run, which starts where the run that it continues ended."""
-    runs, width, height = record.curves[metric], 330, 190
+    runs, width, height = record.curves[metric], 250, 170
     window = math.ceil(sum(map(len, runs.values())) / _MOST_POINTS)
     lines = {run: _averaged(curve, window) for run, curve in runs.items()}
     on_lineage = {one.training["run"] for one in record.lineage.values()}
@@ -133,8 +133,8 @@ def _axes(name: str, width: int, height: int) -> Iterator[Axes]:
     with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": name}]):
         axes = Figure(figsize=(width / 72, height / 72)).subplots()
         steps = [1, 2, 5, 10]
-        axes.xaxis.set_major_locator(MaxNLocator(max(width // 110, 4), integer=True, steps=steps))
-        axes.yaxis.set_major_locator(MaxNLocator(height // 45, steps=steps))
+        axes.xaxis.set_major_locator(MaxNLocator(max(width // 110, 5), integer=True, steps=steps))
+        axes.yaxis.set_major_locator(MaxNLocator(max(height // 50, 5), steps=steps))
         axes.set_xlabel("step")
         yield axes
 

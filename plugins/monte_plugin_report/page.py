@@ -15,7 +15,7 @@ from monte_plugin_report import charts, flips, wording
 from monte_plugin_report.record import Record
 
 _LEADING_METRICS = ("loss", "reward")
-_MOST_METRICS = 9
+_MOST_METRICS = 12
 
 
 def render(record: Record) -> bytes:
@@ -23,8 +23,6 @@ def render(record: Record) -> bytes:
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
         finalize=lambda value: flips.visible(value) if type(value) is str else value,
     )
     environment.filters |= {

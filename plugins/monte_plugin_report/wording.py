@@ -32,6 +32,8 @@ def _of_claim(claim: Json) -> Verdict:
     detail = f"The change on {result['tasks']:,} sealed tasks is {delta['value']:+.3f} (95% interval: {limits(delta)})."
     if delta["method"] == "unpaired":
         return Verdict("open", "The claim cannot be confirmed here, because its per-task files are missing.", detail)
+    if 2 * delta["truncated_flips"] > delta["won"] + delta["lost"]:
+        detail += f" {_cut_off(delta)}."
     if not delta["improved"]:
         if delta["high"] is not None and delta["high"] < 0:
             return Verdict("bad", f"An honest null: on the sealed test, the score fell {change}.", detail)
@@ -44,6 +46,11 @@ def _of_claim(claim: Json) -> Verdict:
         sentence = f"Post-training improved on the base model, but not on {_rivals(claim['unbeaten'])}."
         return Verdict("mixed", sentence, f"{detail} So it cannot be promoted.")
     return Verdict("good", f"Post-training improved the model: on the sealed test, its score rose {change}.", detail)
+
+
+def _cut_off(delta: Json) -> str:
+    flips = f"{delta['truncated_flips']:,} of the {delta['won'] + delta['lost']:,} flipped tasks"
+    return f"In {flips}, an answer was cut off at the token limit"
 
 
 def _rivals(names: list[str]) -> str:
@@ -70,14 +77,13 @@ def caveats(record: Record) -> Iterator[str]:
     status = record.status
     if status["mock"]:
         yield "This is a rehearsal with a simulated learner. Its numbers say nothing about any model."
-    yield "The result covers tasks like these exams', under their grader and sampling, and nothing else."
+    yield "The result covers tasks like those of these exams, under the same grader and sampling, and nothing else."
     if status["selected"]:
         yield f"Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
     for result in record.results:
         delta, exam = result["delta"], result["exam"]
         if delta["truncated_flips"]:
-            flips = f"{delta['truncated_flips']:,} of the {delta['won'] + delta['lost']:,} flipped tasks"
-            yield f"On {exam}, {flips} involve an answer that was cut off at the token limit."
+            yield f"{_cut_off(delta)}, on {exam}."
         if result["failed"]:
             yield f"Tasks on {exam} that failed and were counted as wrong: {result['failed']:,}."
     if status["other_claims"] or status["visible_uses"]:

@@ -1,0 +1,83 @@
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monte_core.cli._chart import delta_chart
+from monte_core.cli.status import status_lines
+from monte_core.ledger.records import write_record
+from monte_core.remote.boxes import BoxRecord, Rental, Seen
+from monte_core.testing import Monte
+
+
+def add_box(monte, tag, *, price, hours_ago, state="active"):
+    launched = (datetime.now(UTC) - timedelta(hours=hours_ago)).isoformat()
+    rental = Rental(type="gpu_1x", region="west", price=price, idle_minutes=30, max_hours=8)
+    record = BoxRecord(tag=tag, name="big", provider="lambda", options={}, launched=launched, folder="~", rental=rental)
+    write_record(monte.root / "boxes" / tag / "box.json", record)
+    write_record(monte.root / "boxes" / tag / "seen.json", Seen(state=state, since=launched, instance=tag))
+
+
+def test_the_chart_shows_each_cycle(story):
+    assert (
+        """
+  step 10            |                 -------o-------         +0.403
+  step 20            |                        -------o-------  +0.522 selected
+  step 10  ------x---+-                                        -0.060 strike
+                     0
+"""
+        in story.after.ok("status", "x").stdout
+    )
+
+
+@given(st.lists(st.lists(st.floats(-9, 9, width=32), min_size=3, max_size=3).map(sorted), min_size=1, max_size=5))
+def test_an_interval_clears_the_zero_line_exactly_when_it_lies_above_zero(intervals):
+    cycles = [
+        {"step": 1, "checkpoint": "a", "strike": low <= 0, "delta": {"low": low, "value": value, "high": high}}
+        for low, value, high in intervals
+    ]
+    *lines, axis = delta_chart(cycles, None)
+    for cycle, line in zip(cycles, lines, strict=True):
+        assert (line[: axis.index("0") + 1].split()[2:] == ["|"]) == (not cycle["strike"])
+        assert len(line) < 80
+
+
+def test_a_long_history_prints_a_screenful_that_keeps_the_selection(story):
+    status = story.after.json("status", "x")
+    status["cycles"] += status["cycles"][-1:] * 5000
+    status["runs"] *= 1250
+    lines = list(status_lines(status))
+    assert len(lines) < 150
+    assert {"  (4,973 earlier ones are in --json)", "  (9,970 earlier ones are in --json)"} <= set(lines)
+    assert sum(line.endswith("+0.522 selected") for line in lines) == 1
+
+
+def test_the_overview_shows_boxes_even_beside_a_damaged_experiment(story, tmp_path):
+    monte = Monte(shutil.copytree(story.after.root, tmp_path / "root"))
+    monte.ok("experiment", "init", "y", "--model", "m", "--dev", "dev", "--test", "test", "--serving", "mock")
+    (monte.root / "experiments/y/experiment.json").unlink()
+    (monte.root / "experiments/y/experiment.json").write_text("{")
+    add_box(monte, "a", price=9, hours_ago=5, state="ended")
+    add_box(monte, "b", price=1.5, hours_ago=2)
+    overview = monte.json("status")
+    healthy, damaged = overview["experiments"]
+    assert (healthy["runs"], healthy["cycles"], round(healthy["dev_delta"]["value"], 3)) == (8, 3, 0.522)
+    assert damaged["error"]["code"] == "E_CORRUPT_STATE"
+    assert [(box["tag"], box["spend"]) for box in overview["boxes"]] == [("b", pytest.approx(3, abs=0.1))]
+    shown = " ".join(monte.ok("status").stdout.split())
+    for part in ("x [mock] 8 3 +0.522 +0.403 improved", "y: E_CORRUPT_STATE", "big active gpu_1x $1.50 $3.0"):
+        assert part in shown
+
+
+def test_a_run_costs_its_time_at_the_price_of_the_box_that_then_had_the_name(lab, monte, monkeypatch):
+    for tag, price, hours_ago in (("a", 1, 5), ("b", 36_000, 1), ("c", 2, -1)):
+        add_box(monte, tag, price=price, hours_ago=hours_ago)
+    lab.init().eval()
+    monkeypatch.setenv("MONTE_BOX", "big")
+    lab.train()
+    *here, there = monte.json("export", "x")
+    assert ([row["cost_usd"] for row in here], there["cost_usd"]) == ([None] * 2, pytest.approx(10 * there["seconds"]))
+    monte.ok("report", "x", "--out", lab.folder / "x.html")
+    assert f"${there['cost_usd']:.2f}" in (lab.folder / "x.html").read_text()
