@@ -15,6 +15,7 @@ from monte_core.api import Address, Json, Machine, Offer, Order, Refusal
 from monte_plugin_lambda import client
 from monte_plugin_lambda.client import LAUNCH, TAG_KEY, TERMINATE, ApiError, Client, tag_of
 
+DEFAULT_URL = "https://cloud.lambda.com"
 _KEY = "LAMBDA_API_KEY"
 _NEW_KEY = f"create a key in Lambda's console, then: export {_KEY}=KEY"
 _STATES: dict[str, Any] = {
@@ -135,7 +136,7 @@ def _api() -> Iterator[Client]:
 
 
 def _url() -> str:
-    url = (os.environ.get("MONTE_LAMBDA_URL") or "https://cloud.lambda.com").rstrip("/").removesuffix("/api/v1")
+    url = (os.environ.get("MONTE_LAMBDA_URL") or DEFAULT_URL).rstrip("/").removesuffix("/api/v1")
     if not re.fullmatch(r"(https://[\w.-]+|http://(127\.0\.0\.1|localhost))(:\d+)?(/[\w./-]*)?", url, re.ASCII):
         raise Refusal("E_BOX", "MONTE_LAMBDA_URL is not a plain https:// address", "unset MONTE_LAMBDA_URL")
     return f"{url}/api/v1"

@@ -82,7 +82,7 @@ class CloudProvider(BoxProvider, Protocol):
         """Ask once, and return the machine's id.
 
         Refuse only when it is certain that nothing was started. After a timeout or a server error return None:
-        the core then looks for the tag.
+        the core then looks for the tag. For lack of capacity, the refusal's fix is `monte box types`.
         """
 
     def terminate(self, machine: str) -> None:

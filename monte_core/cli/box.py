@@ -17,7 +17,7 @@ from monte_core.workspace.whole import Workspace
 
 app = group("Rent or add the machines that --remote runs on.", "monte box up --stack vllm")
 
-Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="The box; needed only when there are several.")]
+Name = Annotated[str | None, typer.Argument(metavar="NAME", help="The box; needed only when there are several.")]
 Provider = Annotated[str | None, typer.Option(metavar="NAME", help="The provider; see monte plugins.")]
 Options = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="One of the provider's options.")]
 
@@ -142,7 +142,7 @@ def add(
 @command(app, "status", render=_status_lines, example="monte box status")
 def status(
     workspace: Workspace,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this box.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this box.")] = None,
     ended: Annotated[bool, typer.Option("--all", help="Include boxes that ended long ago.")] = False,
 ) -> list[Json]:
     """Show each box's state, runs, idle time and spend so far."""

@@ -59,6 +59,7 @@ class Agent:
         return {
             "jobs": sorted(set(jobs.values())),
             "runs": [run.name for run in runs if run.status == "running"],
+            "unsaved": sorted({run.plan.experiment for run in runs}),
             "only_there": watchdog.only_here(self._folder),
             "idle_seconds": 0 if watchdog.working(self._folder) else max(time.time() - active_at, 0),
             "watchdog": guard and {"armed": guard["armed"], "seconds_left": guard["ends_at"] - time.time()},

@@ -43,13 +43,17 @@ def choose_offer(offers: list[Offer], name: str | None, region: str | None) -> t
         regions = [free for free in offer.regions if region in (None, free)]
         if regions and (offer.name == name if name else offer.gpus == 1):
             return offer, regions[0]
-    raise no_capacity(offers, f"{name or 'a box with one GPU'}{f' in {region}' if region else ''}")
+    raise _no_capacity(offers, f"{name or 'a box with one GPU'}{f' in {region}' if region else ''}")
 
 
-def no_capacity(offers: list[Offer], wanted: str) -> Refusal:
+def _no_capacity(offers: list[Offer], wanted: str) -> Refusal:
     free = sorted((offer for offer in offers if offer.regions), key=lambda offer: offer.price)
     listing = "; ".join(f"{offer.name} at ${offer.price:.2f}/h in {', '.join(offer.regions)}" for offer in free)
-    fix = f"monte box up --type {free[0].name}" if free else "try again later: monte box types"
+    fix = (
+        f"monte box up --type {free[0].name} --region {free[0].regions[0]}"
+        if free
+        else "try again later: monte box types"
+    )
     return Refusal("E_BOX", f"there is no capacity for {wanted}. Available now: {listing or 'nothing'}", fix)
 
 
@@ -92,11 +96,16 @@ def launch(site: Site, provider: CloudProvider, box: Box) -> Box:
                 boot_script=script,
             )
         )
-    except Refusal:
+    except Refusal as refusal:
         shutil.rmtree(box.home)
-        # Capacity that was on offer a moment ago may have gone.
-        choose_offer(provider.offers(), rental.type, rental.region)
-        raise
+        if refusal.fix != "monte box types":
+            raise
+        # The listing may still show the capacity that has just proved to be gone.
+        offers = [
+            attrs.evolve(one, regions=tuple(at for at in one.regions if (one.name, at) != (rental.type, rental.region)))
+            for one in provider.offers()
+        ]
+        raise _no_capacity(offers, f"{rental.type} in {rental.region}") from refusal
     if not instance:
         site.console.warn("the launch got no clear answer, so monte looks for its tag and does not ask again")
     return box.note(Seen(state="requested", since=now(), instance=instance))
@@ -152,12 +161,14 @@ def address_of(site: Site, box: Box, machine: Machine | None) -> Address:
     return attrs.evolve(machine.address, key_files=(*own, *machine.address.key_files))
 
 
-def wait_until_active(site: Site, box: Box) -> tuple[Box, Machine | None]:
+def wait_until_active(site: Site, box: Box) -> Box:
     deadline, told = time.monotonic() + BOOT, None
     while True:
         box, machine = look(site, box)
-        if box.state not in ("requested", "booting") and (box.state != "active" or (machine and machine.address)):
-            return box, machine
+        if box.state not in ("requested", "booting", "ending") and (
+            box.state != "active" or (machine and machine.address)
+        ):
+            return box
         if time.monotonic() > deadline:
             cause = f"box {box.name} is still {box.state} after {BOOT / 60:g} minutes, and may be billing"
             raise Refusal("E_BOX", cause, f"monte box up {box.name} to wait longer, or monte box down {box.name}")

@@ -79,15 +79,15 @@ def collect(link: Link, *, everything: bool) -> Json:
     if is_carried(site):
         settle_tickets(link, link.call("tickets"))
         carry_in(link, site.vault.storage.list("tombstones/"))
-    for found in link.call("save"):
-        if is_carried(site) and site.ledger.has(found["name"]):
-            _carry_home(link, found, everything=everything)
-    for name in sorted(set(box.pending().values())):
+    experiments = [found for found in link.call("save") if site.ledger.has(found["name"])]
+    for found in experiments if is_carried(site) else ():
+        _carry_home(link, found, everything=everything)
+    for name in sorted({*box.pending().values(), *(found["name"] for found in experiments)}):
         if refusal := try_sync(site, name):
             site.console.warn(f"not synced from the Vault: {refusal.cause} (monte sync {name})")
             pending = {}
     report: Json = link.call("report", tag=box.record.tag)
-    unfinished = {*before["jobs"], *report["jobs"], *(run.partition("/")[0] for run in report["only_there"])}
+    unfinished = {*before["jobs"], *report["jobs"], *report.pop("unsaved")}
     for marker, name in pending.items():
         if name not in unfinished:
             marker.unlink(missing_ok=True)

@@ -44,24 +44,33 @@ class Wish:
 
 
 def up(site: Site, wish: Wish, *, yes: bool) -> Json:
-    """Rent a box, or finish preparing the one that is already there."""
+    """Rent a box, or finish preparing the one that is already there. Without a name, added machines do not count."""
     _check(site, wish)
     cloud.refresh(site)
-    if any(wish.name in (None, box.name, box.record.tag) for box in open_boxes(site)):
-        box = choose_box(site, wish.name, "E_BOX")
-        _require_same(box, wish)
-        _note_setup(site, box, wish)
-        box = cloud.wait_until_active(site, box)[0]
-        if box.state != "ended":
-            return _make_ready(site, box)
-    box = cloud.wait_until_active(site, _rent(site, wish, yes=yes))[0]
-    if box.state == "ended":
-        what = "ended before it was ready" if box.seen.instance else "never appeared, so nothing is billing"
-        raise Refusal("E_BOX", f"box {box.name} {what}", "run the same command again")
-    return _make_ready(site, box)
+    boxes = open_boxes(site)
+    found = [box for box in boxes if (wish.name in (box.name, box.record.tag) if wish.name else box.record.rental)]
+    try:
+        if found:
+            box = choose_box(site, found[0].record.tag if len(found) == 1 else wish.name, "E_BOX")
+            _require_same(box, wish)
+            _note_setup(site, box, wish)
+            box = cloud.wait_until_active(site, box)
+            if box.state != "ended":
+                return _make_ready(site, box)
+        taken = {box.name for box in boxes if not box.record.rental}
+        free = next(name for name in ("gpu", *(f"gpu-{n + 2}" for n in range(len(taken)))) if name not in taken)
+        box = cloud.wait_until_active(site, _rent(site, wish, wish.name or free, yes=yes))
+        if box.state == "ended":
+            what = "ended before it was ready" if box.seen.instance else "never appeared, so nothing is billing"
+            raise Refusal("E_BOX", f"box {box.name} {what}", "run the same command again")
+        return _make_ready(site, box)
+    except KeyboardInterrupt:
+        for box in (box for box in open_boxes(site) if box.record.rental):
+            site.console.warn(f"box {box.name} may be billing (monte box up {box.name}, or monte box down {box.name})")
+        raise
 
 
-def _rent(site: Site, wish: Wish, *, yes: bool) -> Box:
+def _rent(site: Site, wish: Wish, name: str, *, yes: bool) -> Box:
     provider_name = wish.provider or site.registry.default("box")
     provider = cloud.cloud_named(site, provider_name, wish.options)
     _refuse_keys(provider.key_variables, wish)
@@ -75,7 +84,7 @@ def _rent(site: Site, wish: Wish, *, yes: bool) -> Box:
     if not yes:
         site.console.confirm("launch?")
     rental = Rental(type=offer.name, region=region, price=offer.price, idle_minutes=idle, max_hours=lifetime)
-    record = _record(wish, wish.name or "gpu", provider_name, f"~{provider.user}", rental)
+    record = _record(wish, name, provider_name, f"~{provider.user}", rental)
     with cloud.recorded(site, record) as box:
         _note_setup(site, box, wish)
         return cloud.launch(site, provider, box)
@@ -83,9 +92,9 @@ def _rent(site: Site, wish: Wish, *, yes: bool) -> Box:
 
 def add(site: Site, wish: Wish) -> Json:
     """Adopt a machine that the user has. monte never ends it."""
-    name = wish.name or re.sub(r"[^A-Za-z0-9._-]+", "-", str(wish.options.get("host", "box")).rpartition("@")[2])[:64]
-    _check(site, attrs.evolve(wish, name=name.strip("-._") or "box"))
-    record = _record(wish, name.strip("-._") or "box", wish.provider or "ssh", "~", None)
+    _check(site, wish)
+    host = re.sub(r"[^A-Za-z0-9._-]+", "-", wish.options.get("host", "").rpartition("@")[2]).strip("-._")
+    record = _record(wish, wish.name or host[:64] or "box", wish.provider or "ssh", "~", None)
     provider = cloud.provider_of(site, record)
     if hasattr(provider, "launch"):
         raise Refusal("E_BOX", f"monte never adopts a foreign {record.provider} instance", "add it by its SSH address")
@@ -154,6 +163,9 @@ def _note_setup(site: Site, box: Box, wish: Wish) -> None:
     stacks, pass_env = dict.fromkeys([*before.stacks, *wish.stacks]), dict.fromkeys([*before.pass_env, *wish.pass_env])
     python = before.python if wish.python is None else wish.python or None
     box.note(Setup(python=python, stacks=tuple(stacks), pass_env=tuple(pass_env)))
+    if wish.stacks and (installed := box.installed):
+        # Naming a stack again installs it again, as a newer plugin may need.
+        box.note(attrs.evolve(installed, stacks=tuple(one for one in installed.stacks if one not in wish.stacks)))
 
 
 def _make_ready(site: Site, box: Box) -> Json:
@@ -165,7 +177,10 @@ def _make_ready(site: Site, box: Box) -> Json:
                 prepare(site, box, connection, verify=True)
             return _described(site, read_box(box.home))
         except Refusal as refusal:
-            box = read_box(box.home)
+            box, installed = read_box(box.home), box.installed
+            if not isinstance(refusal, Unreachable):
+                # A stack that cannot be installed must not block every later command.
+                box.note(attrs.evolve(box.setup, stacks=installed.stacks if installed else ()))
             if not box.record.rental or box.state == "ended":
                 raise
             # A new machine's SSH server comes up, and learns the key, some time after the provider calls it active.
@@ -202,7 +217,7 @@ def status(site: Site, name: str | None, *, ended: bool) -> list[Json]:
 
 
 def _described(site: Site, box: Box, *, ask: bool = True) -> Json:
-    report: Json = {"jobs": None, "runs": None, "only_there": None, "idle_seconds": None, "watchdog": None}
+    report: Json = dict.fromkeys(("jobs", "runs", "only_there", "idle_seconds", "watchdog"))
     problem = None
     if ask and box.state in ("active", "unhealthy", "foreign"):
         try:
@@ -228,6 +243,7 @@ def down(site: Site, name: str | None, *, force: bool) -> Json:
     if box.state not in ("ending", "ended") and box.installed and not force:
         _require_nothing_only_there(site, box)
     if box.record.rental:
+        site.console.say(f"ending box {box.name}, and waiting for {box.record.provider} to confirm")
         box = cloud.terminate(site, box)
     else:
         box = box.note(Seen(state="ended", since=now()))

@@ -54,10 +54,12 @@ def prepare(
         folder=found["folder"],
         scripts=found["scripts"],
         machine="",
-        stacks=before.stacks if before else (),
     )
     with talking(site, box, connection, installed) as link:
-        installed = attrs.evolve(installed, machine=link.call("machine"))
+        machine = link.call("machine")
+        # Another data root means that the folder was wiped, stacks and all.
+        kept = before.stacks if before and before.machine == machine else ()
+        installed = attrs.evolve(installed, machine=machine, stacks=kept)
         for stack in setup.stacks:
             if stack not in installed.stacks:
                 box.note(installed)

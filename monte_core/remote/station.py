@@ -94,12 +94,13 @@ class Station:
         folder = self.site.ledger.run_folder(run)
         finished = (folder / TRAINED).exists() or bool(names_in(folder / WORK / HANDLES))
         adoptable = run.status == "abandoned" and finished and bool(names_in(folder / "checkpoints"))
-        return adoptable or (run.is_claim and history.claim is None and bool(history.tickets))
+        has_ticket = any(ticket.machine == run.started.machine for ticket in history.tickets[-1:])
+        return adoptable or (run.is_claim and has_ticket and history.claim is None)
 
 
 def _in_memory(text: str) -> str:
     """A path to a credentials file that is on no disk, and that is gone when this process is."""
-    descriptor = os.memfd_create("credentials")
+    descriptor = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
     os.write(descriptor, text.encode())
     return f"/proc/{os.getpid()}/fd/{descriptor}"
 

@@ -1,17 +1,25 @@
+import contextlib
 import subprocess
+import sys
 
+import psutil
 import pytest
 
 from monte_core.remote import cloud as renting
-from monte_plugin_lambda import client
+from monte_plugin_lambda import client, provider
 from remote.lambda_cloud import LambdaCloud
 from remote.sshd import Sshd
+from support.lab import wait_for
 from support.tools import program
 
 
 @pytest.fixture(autouse=True)
-def no_real_cloud(monkeypatch):
-    """A test that forgets the stand-in meets a closed loopback port, and has no key."""
+def no_real_cloud(monte, monkeypatch):
+    """A test that forgets the stand-in meets a closed loopback port, and has no key.
+
+    It asks for `monte` so that this fixture, which clears every `MONTE_*` variable, has already run.
+    """
+    monkeypatch.setattr(provider, "DEFAULT_URL", "http://127.0.0.1:1")
     monkeypatch.setenv("MONTE_LAMBDA_URL", "http://127.0.0.1:1")
     monkeypatch.delenv("LAMBDA_API_KEY", raising=False)
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
@@ -36,7 +44,7 @@ def sshd(tmp_path):
 
 
 @pytest.fixture
-def cloud(tmp_path, monkeypatch, hurried):
+def cloud(no_real_cloud, tmp_path, monkeypatch, hurried):
     with LambdaCloud(tmp_path / "cloud") as stand_in:
         for name, value in stand_in.env.items():
             monkeypatch.setenv(name, value)
@@ -71,3 +79,53 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+class Remote:
+    """The loopback server as a box, in a folder with a hostile name, and the project as the current directory."""
+
+    def __init__(self, monte, sshd, folder):
+        self.monte, self.sshd = monte, sshd
+        self.parent = folder / "box $(touch pwned) 'a' \"b\""
+        self.flags = ["--python", sys.executable, "--dir", self.parent]
+        self.clients = []
+
+    def add(self, *flags):
+        return self.monte.json("box", "add", "gpu", "--ssh-config", self.sshd.config, *self.flags, *flags)
+
+    def up_args(self, *flags):
+        login = ["--set", f"user={self.sshd.user}", "--set", f"port={self.sshd.port}"]
+        return ["box", "up", "--yes", *login, *self.flags, *flags]
+
+    def start(self, *args):
+        self.clients.append(self.monte.start(*args))
+        return self.clients[-1]
+
+    def runs(self):
+        """The folders of the box's runs, oldest first."""
+        return sorted(path.parent for path in self.parent.glob("*/data/experiments/*/runs/*/started.json"))
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if any(path.startswith(str(self.parent)) for path in [process.cwd(), *process.cmdline()[:1]]):
+                    found.append(process)
+        return found
+
+    def wait_until_quiet(self):
+        wait_for(lambda: not self.processes())
+
+
+@pytest.fixture
+def remote(monte, sshd, project, tmp_path, monkeypatch):
+    monkeypatch.chdir(project.top)
+    box = Remote(monte, sshd, tmp_path)
+    yield box
+    for laptop in box.clients:
+        laptop.kill()
+        laptop.communicate()
+    for process in box.processes():
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    assert not list(tmp_path.rglob("pwned"))

@@ -5,21 +5,13 @@ import getpass
 import os
 import socket
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
 
 from monte_core.api import free_port
+from support.lab import wait_for
 from support.tools import program
-
-
-def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still waiting for {condition}"
-        time.sleep(0.03)
-    return result
 
 
 def make_key(path, kind="ed25519", passphrase=""):

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from monte_core.api import CloudProvider, Order, Refusal
-from monte_plugin_lambda import client
+from monte_plugin_lambda import client, provider
 from monte_plugin_lambda.provider import LambdaCloud
 from remote import lambda_cloud
 from remote.lambda_cloud import JUPYTER_TOKEN, KEY, error
@@ -23,17 +23,17 @@ def test_the_stand_in_holds_itself_to_the_schema():
 
 
 def test_a_machine_from_launch_to_its_end(cloud):
-    provider = LambdaCloud(image="lambda-stack-24-04", file_systems=("data",))
-    assert isinstance(provider, CloudProvider)
-    id = provider.launch(ORDER)
-    booting, active = provider.machines() + provider.machines()
+    lambda_labs = LambdaCloud(image="lambda-stack-24-04", file_systems=("data",))
+    assert isinstance(lambda_labs, CloudProvider)
+    id = lambda_labs.launch(ORDER)
+    booting, active = lambda_labs.machines() + lambda_labs.machines()
     assert (booting.id, booting.tag, booting.state, booting.address) == (id, "TAG", "booting", None)
     assert (active.state, active.address.user, active.address.host) == ("active", "ubuntu", "127.0.0.1")
     assert JUPYTER_TOKEN not in repr(active)
-    provider.terminate(id)
-    assert [machine.state for machine in provider.machines() + provider.machines()] == ["ending"]
-    provider.terminate(id)
-    provider.launch(ORDER)
+    lambda_labs.terminate(id)
+    assert [machine.state for machine in lambda_labs.machines() + lambda_labs.machines()] == ["ending"]
+    lambda_labs.terminate(id)
+    lambda_labs.launch(ORDER)
     assert len(cloud.keys) == 1
 
 
@@ -101,3 +101,9 @@ def test_bad_settings(cloud, monkeypatch, name, value, cause):
     with pytest.raises(Refusal, match=cause) as raised:
         LambdaCloud().offers()
     assert not value or value not in str(raised.value)
+
+
+def test_the_fixtures_point_at_loopback_in_any_order(cloud, monte, monkeypatch):
+    assert provider._url() == f"{cloud.env['MONTE_LAMBDA_URL']}/api/v1"
+    monkeypatch.delenv("MONTE_LAMBDA_URL")
+    assert provider._url().startswith("http://127.0.0.1:")

@@ -16,7 +16,7 @@ from monte_core.remote.connection import Connection
 from monte_plugin_basics.ssh import SshMachine
 from monte_plugin_lambda.provider import LambdaCloud
 from remote.lambda_cloud import KEY, error
-from remote.sshd import wait_for
+from support.lab import wait_for
 
 pytestmark = pytest.mark.heavy
 

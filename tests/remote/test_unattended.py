@@ -1,0 +1,128 @@
+"""Everything together: the stand-in rents out the loopback server, which has the real watchdog."""
+
+import contextlib
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from monte_core.ledger.locks import hold
+from monte_core.remote import preparation
+from monte_core.remote.link import Link
+from remote.lambda_cloud import JUPYTER_TOKEN, KEY
+from support.lab import Lab, wait_for
+from support.minio import PASSWORD, minio  # noqa: F401
+
+pytestmark = pytest.mark.heavy
+PASSED = ("GREETING", "COPY", "GOOGLE_APPLICATION_CREDENTIALS")
+
+
+@pytest.fixture
+def rented(cloud, remote):
+    cloud.sshd, cloud.boots = remote.sshd, True
+    return cloud
+
+
+@contextlib.contextmanager
+def kept_busy(rented, remote):
+    """A test machine may take longer than the idle limit to get from one command to the next."""
+    with contextlib.ExitStack() as locks:
+
+        def launch(handle):
+            [record] = remote.monte.root.glob("boxes/*/box.json")
+            locks.enter_context(hold(remote.parent / record.parent.name / "test.lock"))
+            return handle()
+
+        rented.hooks["instance-operations/launch"] = launch
+        remote.monte.ok(*remote.up_args("--idle-minutes", 0.02, *(f"--pass-env={name}" for name in PASSED)))
+        yield
+
+
+def terminated(rented):
+    return all(instance["status"].startswith("terminat") for instance in rented.instances.values())
+
+
+def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
+    rented,
+    remote,
+    monte,
+    minio,  # noqa: F811
+    tmp_path,
+    monkeypatch,
+):
+    for name, value in {**minio.new_bucket(), "GREETING": "a $(b)", "COPY": KEY, "UNNAMED_TOKEN": "x"}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "key.json").write_text(account := "a service account's key")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    own = Lab(monte, tmp_path, own=True).init()
+    with kept_busy(rented, remote):
+        with monkeypatch.context() as patch:
+            patch.setattr("monte_core.remote.link._VARIABLES", {})
+            refusal = monte.refusal("eval", "x", "--remote", "--yes")
+            assert (refusal["exit"], "cannot serve" in refusal["cause"]) == (16, True)
+        own.order(trainer="wait")
+        laptop = remote.start(*own.train_args("--remote", "--cycles", 2, command="loop"))
+        wait_for(lambda: own.noted("jobs") or laptop.poll() is not None, 180)
+    environment = own.noted("jobs")[0]["env"]
+    assert Path(environment["GOOGLE_APPLICATION_CREDENTIALS"]).read_text() == account
+    assert environment["GOOGLE_APPLICATION_CREDENTIALS"].startswith("/proc/")
+    listing = []
+    for process in [*remote.processes(), *(psutil.Process(one.pid) for one in rented.watchdogs.values())]:
+        with contextlib.suppress(psutil.Error):
+            listing += process.cmdline()
+    laptop.kill()
+    printed = "".join(laptop.communicate())
+    [id] = rented.instances
+    state = rented.folder / id / "opt/monte-watchdog/state.json"
+    seen = json.loads(state.read_text())["active_at"]
+    wait_for(lambda: json.loads(state.read_text())["active_at"] > seen + 2)
+    assert not terminated(rented)
+    own.order()
+    wait_for(lambda: terminated(rented), 180)
+
+    with remote.sshd.switched_off():
+        status = own.status()
+        assert [cycle["delta"]["value"] for cycle in status["cycles"]] == [0.3, 0.6], printed
+        [box] = monte.json("box", "status")
+        assert (box["state"], box["spend"] > 0) == ("ended", True)
+        own.eval("--claim")
+        monte.ok("promote", "x", "--confirm", "x", "--dest", tmp_path / "out")
+    assert (tmp_path / "out/skill.txt").read_text() == "8"
+
+    assert (environment["GREETING"], environment["MONTE_BOX"]) == ("a $(b)", "gpu")
+    assert KEY not in str(environment) and "UNNAMED_TOKEN" not in environment
+    files = [path for folder in (monte.root, remote.parent) for path in folder.rglob("*") if path.is_file()]
+    everything = b"".join(path.read_bytes() for path in files) + str([listing, printed, box]).encode()
+    assert "monte_core.remote.job" in listing
+    assert [secret for secret in (KEY, JUPYTER_TOKEN, PASSWORD, account) if secret.encode() in everything] == []
+
+
+def test_a_box_whose_run_died_while_starting_ends_itself(rented, remote, own, monte, monkeypatch):
+    own.init()
+    call = Link.call
+
+    def die(link, request, *files, **arguments):
+        result = call(link, request, *files, **arguments)
+        if request == "submit":
+            for process in remote.processes():
+                if "monte_core.remote.job" in process.cmdline():
+                    os.killpg(process.pid, signal.SIGKILL)
+                    break
+        return result
+
+    monkeypatch.setattr(Link, "call", die)
+    own.order(fault="hang")
+    with kept_busy(rented, remote):
+        refusal = monte.refusal("eval", "x", "--remote", "--yes")
+    assert (refusal["exit"], "died" in refusal["cause"]) == (16, True)
+    wait_for(lambda: terminated(rented))
+
+
+def test_a_box_that_boots_without_its_watchdog_is_ended(rented, remote, monte, monkeypatch):
+    rented.boots = False
+    monkeypatch.setattr(preparation, "ARMING", 0)
+    assert "did not start, so the box was ended" in monte.refusal(*remote.up_args())["cause"]
+    assert (len(rented.instances), rented.billing) == (1, [])
