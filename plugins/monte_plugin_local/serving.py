@@ -30,7 +30,7 @@ class LocalStack:
             gpus=min(device.gpus, 1),
             # Several batches wait at once, so that each can be made of prompts of like length.
             concurrency=4 * self.batch_size,
-            # On a laptop, a call can honestly wait for hours behind the batches ahead of it.
+            # On a laptop, one batch of long replies can honestly take hours.
             deadline=12 * 3600,
         )
 

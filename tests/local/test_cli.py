@@ -89,7 +89,7 @@ def test_the_model_learns_to_answer_and_stop_and_the_promoted_folder_does_so_wit
     tasks = monte.root / "environments/tests/1/tasks.jsonl"
     plain = subprocess.check_output([sys.executable, "-c", script, tmp_path / "best", tasks])
     assert json.loads(plain.splitlines()[-1]) == {
-        line["task"]: line["text"] + ("" if line["truncated"] else END_OF_TURN) for line in recorded
+        line["id"]: line["text"] + ("" if line["truncated"] else END_OF_TURN) for line in recorded
     }
 
 

@@ -1,5 +1,6 @@
 """The `local` trainer as the core sees it: one `Job` at a time."""
 
+import asyncio
 import http.server
 import json
 import math
@@ -10,6 +11,8 @@ import attrs
 import pytest
 
 from monte_core.api import Job, LauncherInfo, Recipe, Refusal, SourceInfo
+from monte_plugin_local import preview
+from monte_plugin_local.serving import LocalStack
 from monte_plugin_local.trainer import LocalTrainer
 from support.tiny_model import build_tiny_model
 
@@ -242,3 +245,37 @@ def test_the_output_differs_from_the_base_only_in_weights_and_where_it_stops(tra
     assert read(output, "tokenizer.json") == read(tiny, "tokenizer.json")
     assert read(output, "generation_config.json")["eos_token_id"] == [1, 3]
     assert read(output, "generation_config.json")["temperature"] == 1.5
+
+
+def test_a_model_taught_a_tool_call_makes_it_in_eval_and_in_grpo(train, grader):
+    call = {"id": "call00000", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    ask = {"messages": [{"role": "user", "content": "Sum?"}], "tools": [{"function": {"name": "add"}}]}
+    lesson = {**ask, "id": "sum", "messages": [*ask["messages"], {"role": "assistant", "tool_calls": [call]}]}
+    taught = train("sft", 40, rows=[lesson], batch_size=1, lora_rank=0, lr=0.005).output
+
+    async def served():
+        async with LocalStack().serve(taught, None) as chat:
+            return (await chat({**ask, "max_tokens": 80}))["choices"][0]
+
+    choice = asyncio.run(served())
+    assert (choice["message"]["tool_calls"], choice["finish_reason"]) == ([call], "tool_calls")
+
+    with pytest.raises(Refusal, match="same reward"):
+        train("grpo", 1, rows=[{**ask, "id": "sum"}], changes={"reference": taught}, temperature=0.1, max_tokens=80)
+    assert grader.asked == [{"task_id": "sum", "text": "", "tool_calls": [call]}] * 8
+
+
+def test_the_plan_estimates_when_too_many_rows_are_long(train, tiny, monkeypatch):
+    job = train("sft", 1, rows=[row("sft", 1, "x" * length) for length in [300] * 12 + [5] * 3], max_length=250)
+    exact = LocalTrainer().preview(job, lambda: tiny)
+    monkeypatch.setattr(preview, "_MOST_ROWS_TO_ENCODE", 4)
+
+    assert exact["warnings"] == ["12 of 15 rows have nothing to learn, and will be skipped, at max_length=250"]
+    assert LocalTrainer().preview(job, lambda: tiny)["warnings"] == [f"about {exact['warnings'][0]}"]
+
+
+def test_an_adapter_is_never_continued_on_merged_weights(train):
+    first = train("sft", 1)
+
+    with pytest.raises(Refusal, match="not on merged ones"):
+        train("sft", 1, after=first, changes={"reference": first.output})
