@@ -38,6 +38,7 @@ def test_a_loop_and_its_claim_with_a_folder_vault_promote_after_the_box_is_gone(
     assert all(job["base_model"].startswith(str(remote.parent)) for job in own.noted("jobs"))
     assert own.eval("--claim", "--remote")["results"][0]["delta"]["value"] == 0.4
     assert monte.json("box", "down")["state"] == "ended"
+    remote.wait_until_quiet()
     shutil.rmtree(remote.parent)
 
     monte.ok("promote", "x", "--confirm", "x", "--dest", tmp_path / "out")
@@ -197,6 +198,7 @@ def test_adding_a_machine_can_be_repeated_after_each_failure(monte, remote, tmp_
     assert "lacks vllm" in monte.refusal(*add, "--python", sys.executable, "--stack", "vllm")["cause"]
     assert "not prepared" in monte.json("box", "status")[0]["problem"]
     assert monte.json("box", "up", "gpu")["stacks"] == []
+    remote.wait_until_quiet()
     shutil.rmtree(remote.parent)
     assert "does not work" in monte.json("box", "status")[0]["problem"]
     assert monte.json("box", "up", "gpu", "--stack", "local")["problem"] is None
