@@ -136,7 +136,11 @@ def status_view(site: Site, standing: Standing) -> Json:
     scored = {one.checkpoint.name: one for one in candidates if None not in one.guards.values()}
     promising = selected is not None and selected.name in scored and scored[selected.name].delta.improved
     unscored = [tip for tip in history.tips if tip.name not in scored]
-    return {**status, "next": _next_command(standing, status["promotions"], unscored, promising=promising)}
+    command = _next_command(standing, status["promotions"], unscored, promising=promising)
+    # Launched here, it would meet another cohort.
+    elsewhere = any(run.started.box and run.started.machine != site.ledger.machine for run in history.runs[-1:])
+    remote = " --remote" if elsewhere and command.startswith(("monte eval ", "monte loop ")) else ""
+    return {**status, "next": command + remote}
 
 
 def claim_view(standing: Standing) -> Json | None:

@@ -121,6 +121,20 @@ def test_a_box_whose_run_died_while_starting_ends_itself(rented, remote, own, mo
     wait_for(lambda: terminated(rented))
 
 
+def test_a_run_that_was_lost_with_its_box_is_called_lost(rented, remote, own, monte):
+    own.init().order(fault="hang")
+    monte.ok(*remote.up_args())
+    laptop = remote.start("eval", "x", "--remote", "--yes")
+    run = next(line for line in laptop.stdout if line.startswith("started")).split()[-1]
+    laptop.kill()
+    assert "is running" in monte.refusal("box", "down")["cause"]
+    assert not terminated(rented)
+    monte.ok("box", "down", "--force")
+    assert not rented.billing
+    assert f"{run} will never finish" in monte.ok("status", "x").stderr
+    assert monte.refusal("stop", run)["exit"] == 10
+
+
 def test_a_box_that_boots_without_its_watchdog_is_ended(rented, remote, monte, monkeypatch):
     rented.boots = False
     monkeypatch.setattr(preparation, "ARMING", 0)
