@@ -1,16 +1,17 @@
 """Envelopes at the command line and through `Workspace`."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from threading import Barrier
-from unittest import mock
 
 import pytest
 
 from agents.helpers import approve, outside, shown, widening
 from monte_core import Workspace
 from monte_core.api import Choice, Console, EvalRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.evidence import envelopes
 from monte_core.ledger.records import new_id, now, write_record
 from monte_core.remote.boxes import BoxRecord, Rental
 from support.lab import wait_for, write_rows
@@ -166,7 +167,7 @@ def test_spend_refuses_what_has_no_price(ready, monte):
     assert shown(monte)["used"]["spend"] == 0
 
 
-def test_twenty_threads_cannot_reserve_more_than_the_ceiling(ready, monte):
+def test_twenty_threads_cannot_reserve_more_than_the_ceiling(ready, monte, monkeypatch):
     """The experiment's own lock would hide a race here, so each reservation is held without launching."""
     approve(monte, "--steps", 75)
     together = Barrier(20, timeout=120)
@@ -183,8 +184,14 @@ def test_twenty_threads_cannot_reserve_more_than_the_ceiling(ready, monte):
             together.wait()
             return refusal.code
 
+    def dawdle(*args, check=envelopes.require_room):
+        check(*args)
+        time.sleep(0.2)
+
+    monkeypatch.setattr(envelopes, "require_room", dawdle)
     record_box(monte, 1)
-    with mock.patch.object(Workspace, "_route", hold), ThreadPoolExecutor(20) as pool:
+    monkeypatch.setattr(Workspace, "_route", hold)
+    with ThreadPoolExecutor(20) as pool:
         assert sorted(pool.map(reserve, range(20))) == ["E_ENVELOPE"] * 13 + ["reserved"] * 7
     assert used(monte) == (0, 0)
 
@@ -246,16 +253,3 @@ def test_a_killed_loop_gives_back_only_what_it_never_started(ready, monte):
         assert used(monte) == (6, 30)
         loop.kill()
     assert used(monte) == (1, 10)
-
-
-@pytest.mark.heavy
-def test_twenty_simultaneous_commands_never_exceed_a_ceiling(ready, monte):
-    approve(monte, "--runs", 2)
-    launches = [monte.start(*ready.train_args()) for _ in range(20)]
-    for launch in launches:
-        launch.communicate()
-    codes = [launch.returncode for launch in launches]
-    trained = [run for run in ready.status()["runs"] if run["kind"] == "train"]
-    assert set(codes) <= {0, 6, 17}
-    assert 1 <= codes.count(0) == len(trained) == used(monte)[0] <= 2
-    assert len(shown(monte)["refused"]) == 20 - len(trained)

@@ -1,10 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
+import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monte_core.api import GraderInfo, GraderPin, Refusal
 from monte_core.evidence.envelopes import Envelope, Meter, deadline, spend
+from monte_core.runs.envelopes.approval import Asked, _require_price
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -47,3 +50,15 @@ def test_the_deadline_is_the_first_moment_at_the_ceiling_or_the_windows_end(boxe
     assert START < found <= at(10)
     assert spend(meters, START, found - timedelta(seconds=1)) < ceiling
     assert found == at(10) or spend(meters, START, found) == pytest.approx(ceiling)
+
+
+def test_a_spend_ceiling_refuses_a_judge_on_another_host():
+    def judge(url):
+        return GraderPin(name="judge", options={}, info=GraderInfo(revision="1", destination=url))
+
+    lists = dict.fromkeys(("recipes", "sources", "allow_set"), ())
+    asked = Asked(hours=1, runs=None, steps=None, spend=5, allow_own_data=False, **lists)
+    _require_price(asked, "dev@1", judge("http://127.0.0.1:8000/v1"))
+    _require_price(attrs.evolve(asked, spend=None), "dev@1", judge("https://judge.invalid/v1"))
+    with pytest.raises(Refusal, match="no price"):
+        _require_price(asked, "dev@1", judge("https://judge.invalid/v1"))
