@@ -109,7 +109,7 @@ def _run_rows(run: Json) -> Iterator[Row]:
 
 def _overview_lines(overview: Json) -> Iterator[str]:
     if overview["experiments"]:
-        header = ("EXPERIMENT", "RUNS", "CYCLES", "BEST ON DEV", "CLAIM", "NEXT")
+        header = ("EXPERIMENT", "RUNS", "CYCLES", "SELECTED (DEV)", "CLAIM", "NEXT")
         yield from table([header, *map(_experiment_row, overview["experiments"])])
     else:
         yield "no experiments yet; try monte demo, or monte quickstart FILE"

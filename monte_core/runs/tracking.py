@@ -70,9 +70,8 @@ class Tracking:
             if name not in self._failed:
                 self._failed.add(name)
                 why = f"{error.cause} ({error.fix})" if isinstance(error, Refusal) else explain(error)
-                self._site.console.warn(
-                    f"the tracker {name} failed, and the run goes on without it: {Log(None).redact(why)}"
-                )
+                why = " ".join(Log(None).redact(why).split())
+                self._site.console.warn(f"the tracker {name} failed, and the run goes on without it: {why}")
 
 
 def _limits(name: str, delta: Json | None) -> Json:

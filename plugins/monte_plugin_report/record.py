@@ -82,7 +82,8 @@ class Record:
     @cached_property
     def lineage(self) -> dict[str, Checkpoint]:
         """From the base model to the focus."""
-        return {one.name: one for one in reversed(list(self.ancestry(self.focus and self.focus.name)))}
+        ancestry = list(self.ancestry(self.focus.name)) if self.focus else []
+        return {one.name: one for one in reversed(ancestry)}
 
     @cached_property
     def stages(self) -> list[list[Checkpoint]]:

@@ -18,8 +18,8 @@ _ENDINGS = {"succeeded": "FINISHED", "stopped": "KILLED"}
 
 class MlflowTracker:
     def start(self, run: Json) -> None:
-        for name, value in _DEFAULTS.items():
-            os.environ.setdefault(name, value)
+        for variable, value in _DEFAULTS.items():
+            os.environ.setdefault(variable, value)
         from mlflow import MlflowClient
         from mlflow.entities import Param
 

@@ -22,6 +22,7 @@ class WandbTracker:
             x_disable_stats=True,
             x_save_requirements=False,
             # An absent key or server must not hold up the run.
+            finish_timeout=60,
             init_timeout=30,
             login_timeout=30,
             quiet=True,

@@ -131,6 +131,7 @@ def test_only_a_must_beat_rival_blocks_promotion(own, monte, tmp_path, must_beat
         assert "not shown better" in (tmp_path / "out" / "README.md").read_text()
 
 
+@pytest.mark.heavy
 def test_a_hosted_rival_gets_only_fields_that_openai_knows(lab, monte, hosted):
     from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
@@ -145,6 +146,7 @@ def test_a_hosted_rival_gets_only_fields_that_openai_knows(lab, monte, hosted):
     assert {one["request"]["model"] for one in hosted.seen} == {"big-model"}
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("headers", "wait"),
     [
@@ -163,6 +165,7 @@ def test_nothing_is_sent_until_a_429_has_been_waited_out(lab, hosted, headers, w
     assert again["time"] - refused["time"] >= wait
 
 
+@pytest.mark.heavy
 def test_a_tight_rate_limit_slows_the_baseline_and_fails_no_task(lab, hosted):
     def unlucky():
         """Of the 32 tasks in flight, one waits for more than ten rounds while the others get through."""
@@ -176,6 +179,7 @@ def test_a_tight_rate_limit_slows_the_baseline_and_fails_no_task(lab, hosted):
     assert max(map(prompts.count, prompts)) > 10
 
 
+@pytest.mark.heavy
 def test_a_rival_that_cannot_answer_fails_the_baseline_and_loses_nothing(lab, monte, hosted, monkeypatch, tmp_path):
     lab.init("--rival", hosted.flag)
     monkeypatch.delenv("HOSTED_KEY")

@@ -52,7 +52,9 @@ def serve(control, model, port):
             if fault in ("garbage", "empty"):
                 return self.reply(200, b"<html>" if fault == "garbage" else {"choices": []})
             if isinstance(fault, int):
-                return self.reply(fault, {"error": f"cannot answer {prompt}"})
+                return self.reply(
+                    fault, {"error": f"cannot answer {prompt}"}, **({"Retry_After": 0} if fault == 429 else {})
+                )
             text = orders.get("prefix", "") + (f"label-{number % 4}" if number % 10 < skill else "no idea")
             reason = "length" if fault == "truncate" else "stop"
             return self.reply(200, {"choices": [{"message": {"content": text}, "finish_reason": reason}]})
