@@ -43,7 +43,7 @@ def backend(settings: Json) -> Backend:
 def build(chunk: Chunk, places: Places) -> Json:
     """By dotted key."""
     example = native.defaults(chunk.algorithm)
-    replaced = ("data.", "env.", "policy.scheduler")
+    replaced = ("data.", "env.")
     config = {key: value for key, value in example.items() if not key.startswith(replaced)}
     config |= _run(chunk, places) | _policy(chunk, places) | _lora(chunk.settings) | _data(chunk, places)
     if chunk.algorithm in ("grpo", "distill"):
@@ -138,7 +138,10 @@ def _policy(chunk: Chunk, places: Places) -> Json:
         "dtensor_cfg.tensor_parallel_size": 1,
         "dtensor_cfg.context_parallel_size": 1,
         # A resumed scheduler ignores the config, so the rate must not depend on where a chunk ends.
-        "scheduler": {"name": "torch.optim.lr_scheduler.ConstantLR", "kwargs": {"factor": 1.0, "total_iters": _NEVER}},
+        "scheduler": [
+            {"name": "torch.optim.lr_scheduler.ConstantLR", "kwargs": {"factor": 1.0, "total_iters": _NEVER}},
+            {"milestones": []},
+        ],
     }
     if kind == "megatron":
         policy |= {

@@ -5,20 +5,10 @@ import shlex
 import sys
 from pathlib import Path
 
-SERVER = """
-import http.server, json, sys
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        choice = {"message": {"role": "assistant", "content": "yes"}, "finish_reason": "stop"}
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps({"choices": [choice]}).encode())
-    do_POST = do_GET
-http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
-"""
+OWN_STACK = Path(__file__).parents[1] / "support/own_stack.py"
+
 MODEL_FILES = {
+    "skill.txt": "0",
     "config.json": '{"dtype": "bfloat16"}',
     "model.safetensors": "[]",
     "tokenizer_config.json": "{}",
@@ -52,8 +42,8 @@ def prepare_experiment(monte, folder, *, model=None, serving=None, answer="yes")
         rows = write_rows(folder / "rows.jsonl", [{"id": f"r{n}", "prompt": f"row {n}?", **extra} for n in range(8)])
         adding = ("env", "add", "--training") if name == "tasks" else ("dataset", "add", "--from-file")
         monte.ok(*adding, rows, "--as", name)
-    (folder / "server.py").write_text(SERVER)
-    command = shlex.join([sys.executable, "-S", str(folder / "server.py"), "{port}"])
+    (folder / "orders.json").write_text("{}")
+    command = shlex.join([sys.executable, "-S", str(OWN_STACK), "serve", f"{folder}/orders.json", "{model}", "{port}"])
     serving = serving or ("--serving", "command", "--serving-set", f"command={command}")
     exams = ("--visible", "exam-dev", "--sealed", "exam-test")
     monte.ok("experiment", "init", "exp", "--model", model, *exams, "--max-tokens", 16, *serving)

@@ -1,12 +1,12 @@
 """A real Ray cluster and a real Slurm cluster, of two nodes each, on loopback."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 import uuid
 from pathlib import Path
@@ -15,18 +15,14 @@ import psutil
 import pytest
 
 from monte_core.api import ProcessGroup, free_port
+from support.lab import wait_for
 from support.tools import program
 
 PATH = f"{Path(sys.executable).parent}:/usr/bin:/bin"
 RAY_WORKER = Path(__file__).with_name("ray_worker.py")
 
 
-def until(condition, patience=180):
-    deadline = time.monotonic() + patience
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.1)
-    return result
+until = functools.partial(wait_for, seconds=180)
 
 
 def gone(pid):

@@ -11,6 +11,7 @@ from cluster.experiment import checkpoint_folder, newest_run, prepare_experiment
 from cluster.jobs import RAY_DRIVER, SHOW_ENV, python, run, shown_environments
 from cluster.servers import gone, until
 from monte_core.api import Refusal
+from monte_core.testing import LauncherSuite
 from monte_plugin_cluster.ray_jobs import RayJobs
 from monte_plugin_cluster.slurm import Slurm
 from support.tiny_model import build_tiny_model
@@ -51,6 +52,19 @@ def ranks(tmp_path):
     files = [tmp_path / f"rank-{rank}" for rank in (0, 1)]
     until(lambda: all(map(Path.exists, files)))
     return [json.loads(file.read_text()) for file in files]
+
+
+class TestRay(LauncherSuite):
+    name = "ray"
+
+    @pytest.fixture
+    def options(self, ray_cluster):
+        return {"address": ray_cluster.address}
+
+
+@pytest.mark.usefixtures("slurm_cluster")
+class TestSlurm(LauncherSuite):
+    name = "slurm"
 
 
 def test_a_job_runs_on_each_node_and_outlives_monte_until_stopped(monte, tmp_path, launcher, monkeypatch):

@@ -8,8 +8,17 @@ import pytest
 from cluster.jobs import SHOW_ENV, python, run, shown_environments, start
 from cluster.servers import gone, until
 from monte_core.api import Refusal
+from monte_core.testing import LauncherSuite
 from monte_plugin_cluster.common import mounts
 from monte_plugin_cluster.docker import Docker
+
+
+class TestDocker(LauncherSuite):
+    name = "docker"
+
+    @pytest.fixture
+    def options(self, engine):
+        return {"image": "any"}
 
 
 def test_a_container_gets_the_job_and_only_the_named_variables(engine, tmp_path, monkeypatch):
@@ -49,12 +58,6 @@ def test_another_process_stops_the_container_by_its_handle(engine, tmp_path, mon
     Docker().stop(handle)
     assert gone(int(pid.read_text()))
     assert Docker().poll(handle) == 143
-
-
-def test_a_job_that_never_started_has_failed(engine, tmp_path):
-    handle = Docker(image="any").prepare(python(""), tmp_path)
-    Docker().stop(handle)
-    assert Docker().poll(handle) == 1
 
 
 def test_files_written_as_root_go_back_to_the_user(engine, tmp_path, monkeypatch):

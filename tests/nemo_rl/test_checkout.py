@@ -42,32 +42,35 @@ def test_nemo_rl_loads_every_config_and_its_rows(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "settings", "learned"),
+    ("recipe", "settings", "chunks", "learned"),
     [
-        ("sft", {"lora_rank": 8}, {"2024-01-05<|end|>"}),
-        ("dpo", {}, {"2024-01-05<|end|>", "2024-01-06<|end|>"}),
-        ("grpo", {"group_size": 2}, {"yes", "no"}),
-        ("distill", {"teacher": "tiny"}, {"yes", "no"}),
+        ("sft", {"lora_rank": 8}, (1, 3), {"2024-01-05<|end|>"}),
+        ("dpo", {}, (4,), {"2024-01-05<|end|>", "2024-01-06<|end|>"}),
+        ("grpo", {"group_size": 2}, (4,), {"yes", "no"}),
+        ("distill", {"teacher": "tiny"}, (4,), {"yes", "no"}),
     ],
 )
-def test_nemo_rls_own_loop_continues_where_it_stopped(monte, tmp_path, recipe, settings, learned):
+def test_nemo_rls_own_loop_trains_on_each_row_once(monte, tmp_path, recipe, settings, chunks, learned):
     from transformers import AutoModelForCausalLM
 
-    prepare_experiment(
-        monte, tmp_path, model=build_tiny_model(tmp_path / "tiny"), answer="yes" if recipe == "grpo" else "2024-01-05"
-    )
+    (build_tiny_model(tmp_path / "tiny") / "skill.txt").write_text("0")
+    prepare_experiment(monte, tmp_path, model=tmp_path / "tiny", answer="yes" if recipe == "grpo" else "2024-01-05")
     batches = tmp_path / "batches.jsonl"
     with tempfile.TemporaryDirectory() as home:
         env = INSTALL | quiet_ray(Path(home)) | {"PYTHONPATH": str(HERE / "cpu_workers"), "BATCHES": str(batches)}
+        # Else NeMo RL joins any Ray cluster that it finds on this machine.
+        env |= {"RAY_ADDRESS": "local"}
         nemo = attrs.evolve(monte, env=env)
-        first = nemo.json(*train("nemo-rl", recipe, steps=1, settings=settings | {"batch_size": 2}))
-        second = nemo.json(*train("nemo-rl", recipe, steps=3, start=("--parent", first["checkpoint"])))
+        start = ("--from-base",)
+        for steps in chunks:
+            last = nemo.json(*train("nemo-rl", recipe, steps=steps, start=start, settings=settings | {"batch_size": 2}))
+            start = ("--parent", last["checkpoint"])
     samples = [json.loads(line) for line in batches.read_text().splitlines()]
     prompts = {sample["text"].removesuffix(sample["learned"]) for sample in samples}
     assert prompts == {f"<s><|user|>row {number}?<|end|>\n<|assistant|>" for number in range(8)}
     assert {sample["learned"] for sample in samples} == learned
     assert ("step 4 loss 0.5 reward 0.5" if recipe == "grpo" else "step 4 loss 0.5") in nemo.ok(
-        "logs", f"exp/{second['id']}"
+        "logs", f"exp/{last['id']}"
     ).stdout
-    _, report = AutoModelForCausalLM.from_pretrained(checkpoint_folder(nemo, second), output_loading_info=True)
+    _, report = AutoModelForCausalLM.from_pretrained(checkpoint_folder(nemo, last), output_loading_info=True)
     assert not report["missing_keys"]

@@ -13,8 +13,8 @@ from monte_plugin_nemo_rl.trainer import NemoRL
 from nemo_rl.variants import KINDS, VARIANTS, staged
 
 REAL = json.loads(Path(__file__).with_name("real_keys.json").read_text())
-# monte's own environment, and sections that NeMo RL passes whole to a scheduler's constructor.
-PASSED_ON = ("env.monte", "policy.scheduler.", "policy.megatron_cfg.scheduler.override_opt_param_scheduler")
+# monte's own environment, and a key that NeMo RL passes on to Megatron's scheduler.
+PASSED_ON = ("env.monte", "policy.megatron_cfg.scheduler.override_opt_param_scheduler")
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

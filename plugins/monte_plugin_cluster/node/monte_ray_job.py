@@ -101,7 +101,7 @@ def run_on_ranks(job: dict[str, Any], ranks: list[Any]) -> int:
         ray.wait([rank.end.remote() for rank in ranks], num_returns=len(ranks), timeout=2 * GRACE)
 
 
-def main() -> int:
+def main() -> None:
     job = monte_node.read_job(FOLDER)
     if (secrets := FOLDER / monte_node.SECRETS).exists():
         job["env"] |= json.loads(secrets.read_text())
@@ -117,7 +117,7 @@ def main() -> int:
         sys.exit(monte_node.REFUSED + problem)
     (FOLDER / monte_node.CHECKED).touch()
     if not job["ray"]:
-        return run_on_ranks(job, ranks)
+        sys.exit(run_on_ranks(job, ranks))
     # A Ray driver places its own workers, so it gets the nodes back and takes this process's place.
     ray.util.remove_placement_group(group)
     ray.shutdown()
@@ -128,4 +128,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

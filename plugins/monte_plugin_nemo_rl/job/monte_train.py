@@ -4,15 +4,19 @@ import importlib
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import monte_rows
 import nemo_rl.data.utils
 from nemo_rl.data.processors import register_processor
 from nemo_rl.distributed.ray_actor_environment_registry import ACTOR_ENVIRONMENT_REGISTRY
 from nemo_rl.environments.utils import register_env
 from nemo_rl.utils.config import register_omegaconf_resolvers
 from nemo_rl.utils.logger import Logger
+
+if TYPE_CHECKING:
+    from monte_plugin_nemo_rl.job import monte_rows
+else:
+    import monte_rows
 
 HERE = Path(__file__).parent
 REWARDS = "monte_rewards.Rewards"

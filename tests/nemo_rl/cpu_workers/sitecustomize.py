@@ -29,6 +29,7 @@ def replace_workers():
             tokens = (data["token_mask"] * data["sample_mask"][:, None]).sum().item()
             numbers = dict.fromkeys(("sft_loss", "preference_loss", "accuracy", "gen_kl_error"), (0.0,))
             numbers |= dict.fromkeys(("rewards_chosen_mean", "rewards_rejected_mean", "num_valid_samples"), (1.0,))
+            numbers |= dict.fromkeys(("token_mult_prob_error", "global_valid_seqs"), (1.0,))
             batches = {name: list(value) for name, value in numbers.items()} | {"global_valid_toks": [tokens]}
             return {"loss": torch.tensor([0.5]), "grad_norm": torch.tensor([1.0]), "all_mb_metrics": batches}
 
