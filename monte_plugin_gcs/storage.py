@@ -1,6 +1,5 @@
 """Credentials are Google's application defaults. With `STORAGE_EMULATOR_HOST`, none are looked up or sent."""
 
-import functools
 import logging
 import os
 from typing import TYPE_CHECKING, Any
@@ -44,9 +43,13 @@ def _credentials() -> Any:
     from google.auth.exceptions import DefaultCredentialsError, RefreshError
     from google.auth.transport.requests import Request
 
+    class Impatient(Request):  # type: ignore[misc]
+        def __call__(self, *args: Any, **options: Any) -> Any:
+            return super().__call__(*args, **{"timeout": 10, **options})
+
     try:
         credentials, _ = google.auth.default(scopes=[_SCOPE])
-        credentials.refresh(functools.partial(Request(), timeout=10))
+        credentials.refresh(Impatient())
     except DefaultCredentialsError as error:
         if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
             # Google's message repeats the variable, and people put the key itself there.

@@ -14,7 +14,7 @@ from typing import Any
 from monte_core.api._errors import Json, Refusal
 from monte_core.api._storage import Progress
 
-_PATIENCE = 20.0
+_PATIENCE = 16.0
 """Seconds of silence before a call fails. Left alone, s3fs and gcsfs retry a silent endpoint for seven minutes."""
 _LARGE = 8 * 2**20
 _LARGE_AT_ONCE = 2

@@ -10,6 +10,7 @@ import pytest
 from monte_core.api import NoCredentials, Refusal, _fsspec
 from monte_core.testing import StorageSuite
 from monte_plugin_basics.folder import Folder
+from monte_plugin_gcs import storage as gcs
 from monte_plugin_gcs.storage import Gcs
 from monte_plugin_s3.storage import S3
 
@@ -226,3 +227,23 @@ def test_gcs_does_not_repeat_a_key_pasted_in_place_of_its_path(monkeypatch):
     with pytest.raises(PermissionError) as raised:
         Gcs("gs://team/vault").connect()
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("revoked", [False, True])
+def test_gcs_tries_a_key_once(serve, monkeypatch, tmp_path, revoked):
+    from cryptography.hazmat.primitives import serialization as pem
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    answers = [(400, '{"error": "invalid_grant"}') if revoked else (200, '{"access_token": "t", "expires_in": 3600}')]
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()
+    )
+    account = {"type": "service_account", "client_email": "ci@example.invalid", "project_id": "test"}
+    account |= {"private_key": key.decode(), "token_uri": serve(lambda method, path: answers.pop())}
+    (tmp_path / "key.json").write_text(json.dumps(account))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    if revoked:
+        with pytest.raises(PermissionError, match="invalid_grant"):
+            gcs._credentials()
+    else:
+        assert gcs._credentials().token == "t"
