@@ -368,10 +368,10 @@ def test_mock_and_real_never_mix(own, refuses):
 
 
 def test_no_traceback_without_debug(lab, monte, monkeypatch):
-    from monte_core import Workspace
     from monte_core.testing import Monte
+    from monte_core.workspace.statuses import Statuses
 
-    monkeypatch.setattr(Workspace, "status", lambda *_: 1 / 0)
+    monkeypatch.setattr(Statuses, "status", lambda *_: 1 / 0)
     result = Monte(monte.root, {"MONTE_DEBUG": ""})("status", "x")
     assert (result.exit, len(result.stderr.splitlines())) == (3, 1)
     assert "MONTE_DEBUG=1" in result.stderr
