@@ -53,7 +53,7 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
     tmp_path,
     monkeypatch,
 ):
-    for name, value in {**minio.new_bucket(), "GREETING": "a $(b)", "COPY": KEY, "UNNAMED_TOKEN": "x"}.items():
+    for name, value in {**minio.new_bucket(), "GREETING": "a $(b)", "COPY": KEY, "UNNAMED": "x"}.items():
         monkeypatch.setenv(name, value)
     (tmp_path / "key.json").write_text(account := "a service account's key")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
@@ -64,7 +64,8 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
             refusal = monte.refusal("eval", "x", "--remote", "--yes")
             assert (refusal["exit"], "cannot serve" in refusal["cause"]) == (16, True)
         own.order(trainer="wait")
-        laptop = remote.start(*own.train_args("--remote", "--cycles", 2, command="loop"))
+        secret = ["--launcher-set", "pass_env=GOOGLE_APPLICATION_CREDENTIALS"]
+        laptop = remote.start(*own.train_args("--remote", "--cycles", 2, *secret, command="loop"))
         wait_for(lambda: own.noted("jobs") or laptop.poll() is not None, 180)
     environment = own.noted("jobs")[0]["env"]
     assert Path(environment["GOOGLE_APPLICATION_CREDENTIALS"]).read_text() == account
@@ -93,7 +94,7 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
     assert (tmp_path / "out/skill.txt").read_text() == "8"
 
     assert (environment["GREETING"], environment["MONTE_BOX"]) == ("a $(b)", "gpu")
-    assert KEY not in str(environment) and "UNNAMED_TOKEN" not in environment
+    assert KEY not in str(environment) and "UNNAMED" not in environment
     files = [path for folder in (monte.root, remote.parent) for path in folder.rglob("*") if path.is_file()]
     everything = b"".join(path.read_bytes() for path in files) + str([listing, printed, box]).encode()
     assert "monte_core.remote.job" in listing
