@@ -1,7 +1,7 @@
 """The report of 100 checkpoints on 10,000 tasks: its size, and the time to write, open and search it.
 
 Targets: under 10 MB, and it opens promptly. The experiment is a real loop on the mock stacks, so setting it up takes
-most of the time; `python benchmarks/report.py 20` runs fewer checkpoints. The peer for writing parses each per-task
+minutes; `python benchmarks/report.py 20` runs fewer checkpoints. The peer for writing parses each per-task
 file once, and the peer for opening is the same flipped tasks as a plain HTML table.
 """
 
@@ -10,13 +10,14 @@ import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+
+from measuring import MONTE, measure, verdict
 
 TASKS = 10_000
 WORDS = [f"word{number}" for number in range(5000)]
@@ -25,12 +26,8 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--h
 
 def monte(folder, *args):
     """Return the command's JSON and its CPU seconds."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("MONTE_")}
-    argv, before = [sys.executable, "-m", "monte_core", *map(str, args), "--json"], sum(os.times()[2:4])
-    done = subprocess.run(argv, env={**env, "MONTE_LOCAL": str(folder / "root")}, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout), sum(os.times()[2:4]) - before
+    cost = measure(MONTE, *args, "--json", MONTE_LOCAL=folder / "root")
+    return json.loads(cost.output), cost.cpu_seconds
 
 
 def set_up(folder, checkpoints):
@@ -83,19 +80,21 @@ def main(folder, checkpoints):
     flips, parsing = write_plain_table(folder, plain, (selected, "claim")), parse_results(folder)
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE).new_page()
-        peer, opening = seconds_to_open(page, plain), seconds_to_open(page, report)
+        opening = seconds_to_open(page, report)
         began = time.perf_counter()
         page.fill("#search", "word4242")
         found, searching = page.inner_text("#found"), time.perf_counter() - began
+        peer = seconds_to_open(page, plain)
     size = written["bytes"] / 1e6
     print(f"{checkpoints} checkpoints, {TASKS:,} tasks an exam, {flips:,} flipped; load {os.getloadavg()[0]:.1f}")
-    print(f"size    {size:.1f} MB, {written['bytes'] / plain.stat().st_size:.2f}x the plain table")
+    print(
+        f"size    {size:.1f} MB, {written['bytes'] / plain.stat().st_size:.2f}x the plain table: {verdict(size < 10)}"
+    )
     print(f"write   {writing:.1f} CPU s, {writing / parsing:.2f}x parsing the per-task files")
     print(f"open    {opening:.2f} s, {opening / peer:.2f}x the plain table")
     print(f"search  {searching:.2f} s ({found})")
-    return size < 10
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 100) else "over 10 MB")
+        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 100)
