@@ -79,7 +79,12 @@ def main(folder, checkpoints):
     selected = next(cycle["run"] for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"])
     flips, parsing = write_plain_table(folder, plain, (selected, "claim")), parse_results(folder)
     with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE).new_page()
+        page = driver.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[*OFFLINE, "--disable-gpu"]
+        ).new_page()
+        # The first page pays for starting the browser.
+        (folder / "first.html").write_text("<p>first")
+        seconds_to_open(page, folder / "first.html")
         opening = seconds_to_open(page, report)
         began = time.perf_counter()
         page.fill("#search", "word4242")
