@@ -93,7 +93,7 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
     watcher.check_outcome()
     if trainer.is_world_process_zero():
         output.write(trainer.model, trainer.optimizer, position)
-    trainer.accelerator.end_training()
+    trainer.accelerator.wait_for_everyone()
 
 
 def _config(settings: Settings, device: Device) -> Json:

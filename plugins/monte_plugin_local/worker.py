@@ -15,7 +15,7 @@ from monte_plugin_local.trainer import JOB_CONVERTER, JOB_FILE, REFUSAL_FILE, pr
 _STARTED_BY_ACCELERATE = "--rank"
 
 
-def main(folder: Path, *flags: str) -> None:
+def main(folder: Path, *flags: str) -> int:
     job = JOB_CONVERTER.loads((folder / JOB_FILE).read_bytes(), Job)
     try:
         if _STARTED_BY_ACCELERATE not in flags:
@@ -29,7 +29,9 @@ def main(folder: Path, *flags: str) -> None:
         draft = folder / f"{REFUSAL_FILE}.{os.environ.get('RANK', 0)}"
         draft.write_text(json.dumps([refusal.code, refusal.cause, refusal.fix]))
         draft.replace(folder / REFUSAL_FILE)
-        sys.exit(str(refusal))
+        print(refusal, file=sys.stderr)
+        return 1
+    return 0
 
 
 def _become_accelerate(folder: Path, nodes: int, processes: int) -> None:
@@ -50,4 +52,7 @@ def _become_accelerate(folder: Path, nodes: int, processes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    code = main(Path(sys.argv[1]), *sys.argv[2:])
+    sys.stdout.flush()
+    # Every file is closed by now. Tearing down the process group could only hang a job whose work is done.
+    os._exit(code)
