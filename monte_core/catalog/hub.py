@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from monte_core.api import Json, Refusal, Rows, nearest
+from monte_core.catalog.models import hub_client
 from monte_core.catalog.rows import SUFFIXES, Kind, as_examples, read_rows
 
 Fetch = Callable[[str], Path]
@@ -40,7 +41,7 @@ def _folder_files(folder: Path) -> tuple[list[str], Fetch]:
 
 
 def _hub_files(repo: str) -> tuple[list[str], Fetch]:
-    import huggingface_hub
+    hub = hub_client()
 
     def ask(call: Callable[..., Any], *args: str, **options: Any) -> Any:
         try:
@@ -51,9 +52,9 @@ def _hub_files(repo: str) -> tuple[list[str], Fetch]:
                 "E_NOT_FOUND", cause, "check the name and the network; a private one needs HF_TOKEN"
             ) from error
 
-    info = ask(huggingface_hub.repo_info, timeout=20)
+    info = ask(hub.repo_info, timeout=20)
     names = [file.rfilename for file in info.siblings or ()]
-    return names, lambda name: Path(ask(huggingface_hub.hf_hub_download, name, revision=info.sha))
+    return names, lambda name: Path(ask(hub.hf_hub_download, name, revision=info.sha))
 
 
 def _is_data(name: PurePosixPath) -> bool:

@@ -32,7 +32,7 @@ def pin_model(site: Site, name: str, *, mock: bool = False) -> ModelPin:
     return ModelPin(source=name) if mock else _pin_hub_model(name)
 
 
-def _hub() -> ModuleType:
+def hub_client() -> ModuleType:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub
 
@@ -41,7 +41,7 @@ def _hub() -> ModuleType:
 
 def _pin_hub_model(name: str) -> ModelPin:
     repo, _, revision = name.partition("@")
-    hub = _hub()
+    hub = hub_client()
     try:
         info = hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=15)
     except Exception as error:
@@ -99,7 +99,7 @@ def tokenizer_folder(site: Site, experiment: Experiment) -> Path | None:
 
 
 def _download(site: Site, model: ModelPin, *, weights: bool) -> Path:
-    hub = _hub()
+    hub = hub_client()
 
     def snapshot(patterns: list[str]) -> Path:
         options = {"revision": model.revision, "allow_patterns": patterns, "ignore_patterns": _NOT_THE_MODEL}
