@@ -100,7 +100,8 @@ class Fsck:
         self._checked += len(blobs)
         self._problems += [f"{vault.where(key)} fails its hash" for key in vault.damaged_blobs(blobs)]
         kinds = {key: NOTES[part] for key in stored.keys() - blobs if (part := key.split("/")[-2]) in NOTES}
-        for key, kind in (kinds | dict.fromkeys(vault.storage.list("tombstones/"), tombstones.Tombstone)).items():
+        kinds |= dict.fromkeys(vault.storage.list("tombstones/"), tombstones.Tombstone)
+        for key, kind in kinds.items():
             with self._checking():
                 decode(vault.read(key), kind, vault.where(key))
         for ref in filter(None, (Ref.parse(key) for shelf in SHELVES for key in vault.storage.list(f"{shelf}/"))):

@@ -31,9 +31,8 @@ class Sqlite:
 
     def size(self, key: str) -> int | None:
         with self._database() as database:
-            size: int | None
-            (size,) = database.execute("SELECT sum(length(data)) FROM parts WHERE key = ?", (key,)).fetchone()
-            return size
+            [(size,)] = database.execute("SELECT sum(length(data)) FROM parts WHERE key = ?", (key,))
+        return None if size is None else int(size)
 
     def list(self, prefix: str) -> dict[str, int]:
         query = "SELECT key, sum(length(data)) FROM parts WHERE instr(key, ?) = 1 GROUP BY key"
