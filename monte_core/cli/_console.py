@@ -68,17 +68,23 @@ def _bar(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
 
 @contextlib.contextmanager
 def _plain_lines(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-    began = said = time.monotonic()
-    first: int | None = None
+    """Printed on a timer, because a line at the first answer of a whole batch would misjudge the pace."""
+    from monte_core.runs.output import repeating
+
+    began = updated = time.monotonic()
+    latest = inherited = said = 0
 
     def advance(done: int) -> None:
-        nonlocal said, first
-        now = time.monotonic()
+        nonlocal latest, inherited, updated
+        latest, updated = done, time.monotonic()
         # Work taken over from an earlier run says nothing about the pace.
-        first = (done if now - began < 0.05 else 0) if first is None else first
-        if now - said >= _PLAIN_EVERY_SECONDS and first < done < total:
-            said = now
-            left = (now - began) / (done - first) * (total - done)
-            echo(f"{what}: {done}/{total} {unit}, about {duration(left)} left", sys.stderr)
+        inherited = done if updated - began < 0.05 else inherited
 
-    yield advance
+    def say() -> None:
+        nonlocal said
+        if max(said, inherited) < latest < total:
+            said, left = latest, (updated - began) / (latest - inherited) * (total - latest)
+            echo(f"{what}: {said}/{total} {unit}, about {duration(left)} left", sys.stderr)
+
+    with repeating(say, _PLAIN_EVERY_SECONDS):
+        yield advance

@@ -34,8 +34,12 @@ def record_abandoned(site: Site, history: History) -> None:
 
 def recover(site: Site, history: History) -> None:
     for run in history.runs:
-        if run.status not in ("running", "succeeded") and end_orphans(site, run):
-            site.console.warn(f"ended what the {run.status} run {run.id} left running")
+        try:
+            if run.status not in ("running", "succeeded") and end_orphans(site, run):
+                site.console.warn(f"ended what the {run.status} run {run.id} left running")
+        except Refusal as refusal:
+            # Its cluster may be gone for good, which must not block the experiment.
+            site.console.warn(f"the job of {run.id} may still be running: {refusal.cause} (monte stop {run.name})")
     record_abandoned(site, history)
 
 

@@ -99,14 +99,14 @@ class Experiments(Base):
         with temporary_host(self._site) as host:
             return regrade_run(self._site, *named_run(self._site, run), host)
 
-    def promote(self, name: str, *, confirm: str, dest: str) -> Json:
-        refuse_under(open_envelope(self._site, name), "a promotion")
+    def promote(self, experiment: str, *, confirm: str, dest: str) -> Json:
+        refuse_under(open_envelope(self._site, experiment), "a promotion")
         promotion.require_reachable(self._site, dest)
-        hear_from_boxes(self._site, name, weights=True)
-        require_here(self._site, name)
-        if refusal := try_sync(self._site, name):
+        hear_from_boxes(self._site, experiment, weights=True)
+        require_here(self._site, experiment)
+        if refusal := try_sync(self._site, experiment):
             self._site.console.warn(f"going on without the Vault: {refusal.cause}")
-        return promotion.promote(self._site, history_of(self._site, name), confirm, dest)
+        return promotion.promote(self._site, history_of(self._site, experiment), confirm, dest)
 
     def verify(self, folder: str) -> Json:
         return evidence_file.verify(Path(folder).expanduser())

@@ -6,13 +6,13 @@ from monte_core.workspace.base import Base
 
 
 class Statuses(Base):
-    def status(self, name: str) -> Json:
+    def status(self, experiment: str) -> Json:
         if not (self.root / "boxes").exists():
-            return experiment_status(self._site, name)
+            return experiment_status(self._site, experiment)
         from monte_core.workspace.boxes import hear_from_boxes, warn_of_lost_runs
 
-        hear_from_boxes(self._site, name)
-        status = experiment_status(self._site, name)
+        hear_from_boxes(self._site, experiment)
+        status = experiment_status(self._site, experiment)
         warn_of_lost_runs(self._site, status["runs"])
         return status
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 
 import pytest
@@ -171,3 +172,11 @@ def test_a_slow_queue_is_waited_for_and_silence_is_not():
         return await asyncio.gather(*(wait(patience, n) for n in (0.2, 0.4, 0.6, 0.8, 60)), return_exceptions=True)
 
     assert [type(result) for result in asyncio.run(queue())] == [type(None)] * 4 + [TimeoutError]
+
+
+def test_a_pipe_gets_plain_lines_with_the_time_left(lab, monte, monkeypatch):
+    monkeypatch.setattr("monte_core.cli._console._PLAIN_EVERY_SECONDS", 0.05)
+    lab.init().eval()
+    lines = monte.ok(*lab.train_args("--set", "delay=0.1")).stderr.splitlines()
+    assert lines
+    assert all(re.fullmatch(r"sft to step 10: \d/10 steps, about \d+ s left", line) for line in lines)

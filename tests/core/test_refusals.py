@@ -107,6 +107,13 @@ def test_train_checks_come_in_order(lab, monte, refuses):
     assert [result["exam"] for result in lab.eval()["results"]] == ["test@1"]
     refuses(f"{train} sft --source train --from-base", "E_CONFIRM", "no terminal", "--yes")
     assert len(lab.status()["runs"]) == 2
+    lab.init(name="y")
+    (monte.root / "environments/dev/1/tasks.jsonl").write_text("drifted")
+    refuses(lab.train_args(name="y"), "E_NO_BASELINE", "y has no baseline", "monte eval y")
+    refuses(lab.train_args(), "E_PREFLIGHT", "tasks.jsonl has changed", "--force")
+    refuses("recipe show bad.yaml", "E_NOT_FOUND", "bad.yaml", "sft")
+    (lab.folder / "bad.yaml").write_text("algorithm: ppo")
+    refuses("recipe show bad.yaml", "E_REFUSAL", "algorithm=ppo", "one of sft")
 
 
 def test_a_continuation_changes_nothing(lab, monte, refuses, tmp_path):
