@@ -8,6 +8,7 @@ The last line of its output is the scores, as JSON.
 import csv
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def answers(model, tokenizer, prompts):
 
 def score(model, tokenizer, split):
     prompts, queues = zip(*read(split), strict=True)
-    named = ({queue for queue in queues if queue in text.lower()} for text in answers(model, tokenizer, prompts))
+    named = (set(re.findall(r"\w+", text.lower())) & set(queues) for text in answers(model, tokenizer, prompts))
     return sum(found == {queue} for found, queue in zip(named, queues, strict=True)) / len(queues)
 
 
