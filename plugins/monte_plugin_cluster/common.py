@@ -27,7 +27,9 @@ def mounts(paths: Iterable[Path]) -> list[Path]:
     wanted = set()
     for path in paths:
         wanted.add(path)
-        wanted.update(link.resolve() for link in path.rglob("*") if link.is_symlink() and link.exists())
+        # No deeper, where a checkout's virtual environment links to this machine's own programs.
+        inside = (*path.glob("*"), *path.glob("*/*"))
+        wanted.update(link.resolve() for link in inside if link.is_symlink() and link.exists())
     return sorted(path for path in wanted if wanted.isdisjoint(path.parents))
 
 

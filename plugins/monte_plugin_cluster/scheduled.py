@@ -11,7 +11,7 @@ from attrs.validators import ge
 
 from monte_core.api import Command, Json, LauncherInfo, Refusal
 from monte_plugin_cluster.common import named_variables, new_handle
-from monte_plugin_cluster.node.monte_node import CHECKED, NO_GRADER, REFUSED
+from monte_plugin_cluster.node.monte_node import CHECKED, NO_GRADER, NO_NODES, REFUSED
 from monte_plugin_cluster.watched import Watched
 
 
@@ -70,4 +70,6 @@ def _why_not_started(folder: Path) -> Refusal:
     fix = "give every node the trainer, the data root and HF_HOME at the same paths; see docs/clusters.md"
     if NO_GRADER in cause:
         fix = "pass --launcher-set grader_host=ADDRESS, an address of this machine that the nodes can reach"
+    elif NO_NODES in cause:
+        fix = "ask for fewer nodes or gpus_per_node, or pass --launcher-set wait=SECONDS"
     return Refusal("E_PREFLIGHT", f"the job did not start: {cause}", fix)

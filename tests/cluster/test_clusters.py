@@ -150,8 +150,9 @@ def test_ray_gives_a_job_its_gpu_and_keeps_secrets_off_the_dashboard(ray_cluster
 
 
 def test_ray_refuses_more_nodes_than_it_has(ray_cluster, tmp_path):
-    with pytest.raises(Refusal, match=r"3 nodes .* were not free"):
+    with pytest.raises(Refusal, match=r"3 nodes .* were not free") as refused:
         run(RayJobs(address=ray_cluster.address, nodes=3, wait=0.1), python("", per_node=True), tmp_path)
+    assert "wait=" in refused.value.fix
 
 
 def test_ray_refuses_a_wrong_token(ray_cluster, tmp_path, monkeypatch):

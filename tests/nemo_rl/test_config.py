@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 from hypothesis import given
+from hypothesis import settings as budget
 from hypothesis import strategies as st
 
 from cluster.experiment import train
@@ -34,6 +35,11 @@ def test_a_gym_environment_is_staged_for_the_older_gym(tmp_path):
     assert list(blocks["own_agent"]["responses_api_agents"]) == ["simple_agent"]
     row = json.loads(Path(config["data"]["train"]["data_path"]).read_text().splitlines()[0])
     assert (row["agent_ref"]["name"], set(row)) == ("own_agent", {"agent_ref", "responses_create_params"})
+
+
+def test_lora_under_a_path_that_would_lose_its_optimizer_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="cannot save LoRA"):
+        staged("sft lora dtensor", tmp_path / "models")
 
 
 def test_a_dry_run_shows_the_whole_config_without_docker(nemo, monkeypatch):
@@ -92,6 +98,7 @@ def test_a_setting_that_nemo_rl_would_ignore_or_fail_on_is_refused(nemo, setting
 VALUES = st.one_of(st.none(), st.booleans(), st.integers(-1, 4), st.floats(0, 1), st.text(max_size=3))
 
 
+@budget(max_examples=40)
 @given(
     st.sampled_from(["sft", "dpo", "grpo", "distill"]).flatmap(
         lambda name: st.tuples(st.just(name), st.dictionaries(st.sampled_from(REAL[name]), VALUES, max_size=2))

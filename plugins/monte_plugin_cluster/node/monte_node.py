@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 CHECKED, SECRETS = "checked", "secrets.json"
-REFUSED, NO_GRADER = "cannot start: ", "cannot reach the grader"
+REFUSED, NO_GRADER, NO_NODES = "cannot start: ", "cannot reach the grader", "were not free"
 
 
 def read_job(folder: Path) -> dict[str, Any]:

@@ -69,11 +69,11 @@ def reserve(job: dict[str, Any]) -> Any:
     bundle = {"CPU": 1, "GPU": job["gpus"] or 0}
     group = ray.util.placement_group([bundle] * job["nodes"], strategy="STRICT_SPREAD")
     if not group.wait(job["wait"]):
-        have = (
-            f"{sum(node['Alive'] for node in ray.nodes())} nodes, {ray.available_resources().get('GPU', 0):g} free GPUs"
+        nodes, gpus = sum(node["Alive"] for node in ray.nodes()), ray.available_resources().get("GPU", 0)
+        sys.exit(
+            f"{monte_node.REFUSED}{job['nodes']} nodes with {bundle['GPU']} GPUs each {monte_node.NO_NODES} "
+            f"within {job['wait']:g} s; the cluster has {nodes} nodes and {gpus:g} free GPUs"
         )
-        want = f"{job['nodes']} nodes with {bundle['GPU']} GPUs each"
-        sys.exit(f"{monte_node.REFUSED}{want} were not free within {job['wait']:g} s (the cluster has {have})")
     return group
 
 
