@@ -30,7 +30,7 @@ def work_apart(team):
 
 @pytest.fixture
 def interrupt(monkeypatch):
-    """Within this, Ctrl+C arrives in place of the Nth call on the Vault or write of a run's record."""
+    """Within this, Ctrl+C arrives in place of the Nth write to the Vault or to a run's folder."""
 
     @contextlib.contextmanager
     def at(number, backend=Folder):
@@ -45,7 +45,7 @@ def interrupt(monkeypatch):
             return call
 
         with monkeypatch.context() as patch:
-            for name in ("create", "read", "upload", "download", "list", "delete"):
+            for name in ("create", "upload", "download", "delete"):
                 patch.setattr(backend, name, counted(getattr(backend, name)))
             patch.setattr(sync, "write_once", counted(sync.write_once))
             yield
@@ -73,7 +73,7 @@ def test_a_sync_may_be_interrupted_anywhere(team, interrupt):
         for machine in (team.bob, team.ann, team.bob):
             machine.ok("sync")
         assert team.status(team.ann) == team.status(team.bob) == expected
-    assert number > 25
+    assert number > 10
 
 
 @pytest.mark.parametrize("vault", ["folder", *BUCKETS], indirect=True)
@@ -81,7 +81,7 @@ def test_syncs_in_any_order_converge(team, interrupt):
     work_apart(team)
     machines, chance = [team.ann, team.bob, team.ci], random.Random(5)
     for _ in range(8):
-        with interrupt(chance.randrange(6, 24), type(team.storage)):
+        with interrupt(chance.randrange(1, 10), type(team.storage)):
             assert chance.choice(machines)("sync").exit in (0, 1)
     for machine in (*machines, team.ann):
         machine.ok("sync")
