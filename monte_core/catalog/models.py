@@ -34,7 +34,8 @@ def pin_model(site: Site, name: str, *, mock: bool = False) -> ModelPin:
 
 def hub_client() -> ModuleType:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub
+    import huggingface_hub.constants
+    import huggingface_hub.utils
 
     return huggingface_hub
 
