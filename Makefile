@@ -10,6 +10,8 @@ install: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "monte needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e '.[$(EXTRAS)]'
+	@# On every core, which pip does not do. A few packages ship files that are not meant to compile.
+	@$(BIN)/python -m compileall -qq -j0 -x /tests/ .venv/lib monte_core monte_plugin_* plugins >/dev/null 2>&1 || true
 	@touch $@
 
 demo: install
