@@ -58,6 +58,13 @@ def pytest_configure(config):
         sys.addaudithook(refuse_the_network)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "own" in item.fixturenames:
+            item.add_marker(pytest.mark.heavy)
+
+
 @pytest.fixture
 def lab(monte, tmp_path):
     """Sources for the mock stacks."""

@@ -3,9 +3,11 @@
 import importlib.metadata
 import importlib.util
 import pkgutil
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import attrs
@@ -47,7 +49,7 @@ class Registry:
     def __init__(self, disabled: Iterable[str] = ()) -> None:
         self._offers: dict[tuple[Kind, str], list[Offer]] = defaultdict(list)
         self.broken: list[_Broken] = []
-        for entry, distribution in _entry_points():
+        for entry, distribution in _entry_points(_import_path()):
             if {entry.name, distribution}.isdisjoint(disabled):
                 try:
                     offers = _offers_of(entry.load(), distribution)
@@ -120,7 +122,14 @@ class Registry:
         return None
 
 
-def _entry_points() -> list[tuple[importlib.metadata.EntryPoint, str]]:
+def _import_path() -> tuple[tuple[str, int], ...]:
+    """Changes when a distribution is installed or removed."""
+    return tuple((folder, Path(folder).stat().st_mtime_ns) for folder in sys.path if Path(folder).exists())
+
+
+@lru_cache(1)
+def _entry_points(import_path: object) -> list[tuple[importlib.metadata.EntryPoint, str]]:
+    """Scanning every distribution costs more than most commands, so a process does it once for each `import_path`."""
     # Reading a distribution's name parses its whole metadata, so do that once for each.
     name_of = cache(lambda distribution: distribution.name if distribution else "unknown")
     return [(entry, name_of(entry.dist)) for entry in importlib.metadata.entry_points(group="monte")]

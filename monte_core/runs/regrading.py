@@ -32,6 +32,12 @@ def _reward(reward: float | Exception) -> Json:
     return {"reward": None if failed else reward, "error": explain(reward) if isinstance(reward, Exception) else None}
 
 
+def _require_regradable(site: Site, manifest: Manifest, host: Host) -> None:
+    if not describe(site, manifest.environment(site.root), host).regradable:
+        cause = f"{manifest.ref} cannot grade an answer without the model"
+        raise Refusal("E_REFUSAL", cause, "try it with monte eval --smoke")
+
+
 def regrade_run(site: Site, history: History, run: Run, host: Host) -> Json:
     results = [result for result in run.results if result.subject == TARGET]
     if not results:
@@ -43,8 +49,7 @@ def regrade_run(site: Site, history: History, run: Run, host: Host) -> Json:
     checked, disagreements = 0, []
     for result in results:
         if result.exam not in blind:
-            if not describe(site, manifests[result.exam].environment(site.root), host).regradable:
-                raise Refusal("E_REFUSAL", f"{result.exam} cannot grade an answer without the model", "evaluate again")
+            _require_regradable(site, manifests[result.exam], host)
             lines = [line for line in read_lines(pairing.require(Scored(run, result))) if "failed" not in line]
             checked += len(lines)
             disagreements += [
@@ -61,6 +66,7 @@ def regrade_run(site: Site, history: History, run: Run, host: Host) -> Json:
 
 def check_environment(site: Site, manifest: Manifest, host: Host, *, sealed: bool) -> Json:
     """A reference should earn the top reward, and a blank answer less than that. `sealed` withholds all text."""
+    _require_regradable(site, manifest, host)
     env, tasks = manifest.environment(site.root), list(sources.frozen_tasks(site, manifest))
     answered = [task for task in tasks if task.answer is not None]
     asked = [(task, Answer(text="")) for task in tasks] + [(task, Answer(text=task.answer or "")) for task in answered]

@@ -4,6 +4,7 @@ It is a program of its own because it forks, and because an audit hook cannot be
 """
 
 import errno
+import functools
 import json
 import os
 import re
@@ -15,7 +16,11 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
+import typer
+
+from monte_core.catalog.site import Site
 from monte_core.evidence.history import History
+from monte_core.registry.plugins import Registry
 from monte_core.runs.sheets import Journal
 from monte_core.testing import Monte
 from support.lab import write_rows
@@ -122,6 +127,9 @@ def main():
     add_line = Journal.add
     Journal.add = lambda self, line: (write(), add_line(self, line))
     os.fsync = lambda descriptor: write() if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+    # Thousands of commands follow, and finding plugins and building parsers would take half their time.
+    Site.registry = Registry()
+    typer.main.get_command = functools.cache(typer.main.get_command)
     sys.addaudithook(audit)
     LIVE.mkdir()
     restore(LIVE, SAVED)
