@@ -15,6 +15,7 @@ class Patience:
     @contextlib.asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
         async with asyncio.timeout(None) as timeout:
 
             def check() -> None:
