@@ -6,32 +6,22 @@ in plain transformers, does not give the answers that the claim recorded.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from measuring import MONTE, measure
 from monte_plugin_local.demo import MODEL
 
 HERE = Path(__file__).parent
 
 
-def measure(*argv, **env):
+def run(*argv, **variables):
     """The process's stdout, and what it cost."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *argv], env={**os.environ, **env}, stdout=subprocess.PIPE)
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{argv} failed")
-    return output, {
-        "wall s": time.perf_counter() - start,
-        "CPU s": usage.ru_utime + usage.ru_stime,
-        "peak GiB": usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20),
-    }
+    cost = measure(*argv, **variables)
+    return cost.output, {"wall s": cost.seconds, "CPU s": cost.cpu_seconds, "peak GiB": cost.megabytes * 1e6 / 2**30}
 
 
 def lines(path):
@@ -39,8 +29,8 @@ def lines(path):
 
 
 def scores(status):
-    runs = [run for run in status["runs"] if run["kind"] == "eval"]
-    results = [result for run in runs for result in run["results"]]
+    runs = [one for one in status["runs"] if one["kind"] == "eval"]
+    results = [result for one in runs for result in one["results"]]
     return {split: [one["score"] for one in results if split in one["exam"]] for split in ("dev", "test")}
 
 
@@ -58,9 +48,9 @@ def answers_that_differ(root, status):
 def main(root):
     snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns=["*/*"])
     print(f"load average before: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    output, ours = measure("-m", "monte_core", "demo", "--json", MONTE_LOCAL=str(root), MONTE_VAULT=str(root / "vault"))
+    output, ours = run(MONTE, "demo", "--json", MONTE_LOCAL=root)
     status = json.loads(output)
-    output, theirs = measure(str(HERE / "plain_loop.py"))
+    output, theirs = run(sys.executable, str(HERE / "plain_loop.py"))
 
     print(f"\n{'':10}{'monte':>9}{'plain':>9}{'ratio':>7}")
     for name in ours:

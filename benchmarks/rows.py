@@ -8,11 +8,11 @@ import csv
 import json
 import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
+
+from measuring import MONTE, measure
 
 WORDS = [f"word{number}" for number in range(5000)]
 EXAM_TASKS, PLANTED = 10_000, 25
@@ -33,17 +33,10 @@ def write_rows(path: Path, count: int, seed: int, planted: list[str]) -> list[st
     return first
 
 
-def monte(folder: Path, *args: object) -> tuple[str, float, float]:
+def monte(folder: Path, *args: object, code: int = 0) -> tuple[str, float, float]:
     """Return the command's output, CPU seconds and peak megabytes."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("MONTE_")}
-    argv = [sys.executable, "-m", "monte_core", *map(str, args), "--json"]
-    with subprocess.Popen(
-        argv, env={**env, "MONTE_LOCAL": str(folder / "root")}, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
-        assert process.stdout
-        output = process.stdout.read().decode()
-        usage = os.wait4(process.pid, 0)[2]
-    return output, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    cost = measure(MONTE, *args, "--json", code=code, MONTE_LOCAL=folder / "root")
+    return cost.output, cost.cpu_seconds, cost.megabytes
 
 
 def peer(path: Path, exam: set[str]) -> float:
@@ -70,7 +63,7 @@ def main() -> None:
             path = folder / "rows.csv"
             write_rows(path, count, count, exam[:PLANTED])
             added, add_seconds, add_peak = monte(folder, "dataset", "add", "--from-file", path, "--as", "rows")
-            refused, check_seconds, check_peak = monte(folder, *train, "--source", "rows", "--smoke")
+            refused, check_seconds, check_peak = monte(folder, *train, "--source", "rows", "--smoke", code=3)
             assert json.loads(added)["rows"] == count, added
             assert str(count - PLANTED + 1) in json.loads(refused)["error"]["cause"], refused
             totals.append(add_seconds + check_seconds)
