@@ -65,14 +65,20 @@ class ProcessGroup:
     def end(self, *, leader: int | None = None, grace: float = 10) -> None:
         """SIGTERM, then SIGKILL. Pass `leader` while it is still your own unreaped child."""
         groups = {leader} if leader else set()
-        for signum, patience in ((signal.SIGTERM, grace), (signal.SIGKILL, 5)):
-            members = self._members(groups)
-            for member in members:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(member.pid, signum)
-            deadline = time.monotonic() + patience
-            while any(map(_running, members)) and time.monotonic() < deadline:
-                time.sleep(0.01)
+        try:
+            self._signal(groups, signal.SIGTERM, grace)
+        finally:
+            # A second Ctrl+C only cuts the grace short.
+            self._signal(groups, signal.SIGKILL, 5)
+
+    def _signal(self, groups: set[int], signum: int, patience: float) -> None:
+        members = self._members(groups)
+        for member in members:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(member.pid, signum)
+        deadline = time.monotonic() + patience
+        while any(map(_running, members)) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def _members(self, groups: set[int]) -> list["psutil.Process"]:
         """Tagged processes and those that share a group with one, since a process may wipe its environment."""

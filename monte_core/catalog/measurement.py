@@ -1,10 +1,10 @@
 """`experiment init`: freezing what every later number is measured with."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import attrs
 
@@ -82,7 +82,7 @@ def record_usage(site: Site, experiment: Experiment) -> None:
 
 
 def check_serving(site: Site, choice: Choice) -> Selected | None:
-    if choice == Choice():
+    if choice == Choice() and site.settings.serving != "mock":
         return None
     name = choice.name or site.settings.serving or site.registry.default("serving")
     try:
@@ -170,8 +170,7 @@ def _rival(site: Site, name: str, given: Mapping[str, str], mock: bool) -> Rival
     options = structure_options(_RivalOptions, given, f"the rival {name}")
     system = read_system(options.system) if options.system else None
     if options.url:
-        url = urlsplit(options.url)
-        if url.scheme not in ("http", "https") or not url.hostname or url.query or not options.model:
+        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?(/[^?#\s]*)?", options.url) or not options.model:
             raise Refusal("E_REFUSAL", f"the rival {name} is not a hosted model", "give url=https://HOST/v1,model=NAME")
         if options.key_env and not options.key_env.isidentifier():
             raise Refusal("E_REFUSAL", "key_env takes the name of a variable, not a key", "give key_env=MY_KEY")

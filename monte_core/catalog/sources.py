@@ -55,7 +55,11 @@ def installed(site: Site, ref: Ref, drift: Code) -> Manifest:
 
 
 def require_intact(site: Site, manifest: Manifest, drift: Code) -> Manifest:
-    if changes := differences(site.root / manifest.ref.key, manifest.files, site.ledger.index, ignore=MANIFEST):
+    changes = differences(site.root / manifest.ref.key, manifest.files, site.ledger.index, ignore=MANIFEST)
+    if manifest.grader is None:
+        # A trainer may leave an index beside the rows. Beside a grader, a new file could change a grade.
+        changes = [change for change in changes if change.startswith(f"{manifest.rows_file} ")]
+    if changes:
         raise _drifted(manifest.ref, ", ".join(changes[:3]), drift)
     return manifest
 

@@ -230,4 +230,6 @@ class History:
         """None until a run settles it."""
         if not self.experiment.model.files and not self.experiment.model.revision:
             return True
-        return next((run.plan.mock for run in self.runs if run.status in ("succeeded", "running")), None)
+        return next(
+            (run.plan.mock for run in self.runs if run.status in ("succeeded", "running") and not run.plan.smoke), None
+        )

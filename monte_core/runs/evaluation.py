@@ -27,6 +27,8 @@ from monte_core.runs.sheets import read_lines, sheet_name, summarise, surviving_
 from monte_core.vault.claims import write_ticket
 from monte_core.vault.weights import ensure_checkpoint
 
+_RESTARTS = 8
+
 
 @attrs.frozen(kw_only=True)
 class _Sheet:
@@ -112,19 +114,35 @@ class Evaluation:
             if not sheet.regrades and sheet.collection.done < sheet.collection.total:
                 by_model.setdefault(self._served_as(sheet.subject), []).append(sheet)
         for subject, sheets in by_model.items():
-            async with contextlib.AsyncExitStack() as exits:
-                needed = any(sheet.collection.needs_model for sheet in sheets)
-                chat = await exits.enter_async_context(self._serve(subject)) if needed else None
-                # Everything that could fail to start does so before a ticket is spent.
-                ready = [(sheet, *await self._open(sheet, chat, exits)) for sheet in sheets]
-                self._take_ticket()
-                for sheet, environment, policy in sorted(ready, key=lambda one: one[0].exam.role == "sealed"):
-                    await self._collect(sheet, environment, policy)
+            # A task that kills the server can only be counted as wrong by starting the server again.
+            restarts = _RESTARTS if self._plan.failures_as_wrong and subject == TARGET else 0
+            while death := await self._serve_and_collect(subject, sheets):
+                if (restarts := restarts - 1) < 0:
+                    raise death
+                self._host.warn(f"starting the server again: {death.cause}")
         self._take_ticket()
         for sheet in self._sheets:
             if sheet.regrades and sheet.collection.done < sheet.collection.total and not sheet.collection.failures:
                 async with contextlib.AsyncExitStack() as exits:
                     await self._collect(sheet, *await self._open(sheet, None, exits))
+
+    async def _serve_and_collect(self, subject: str, sheets: list[_Sheet]) -> Refusal | None:
+        """A server that dies in mid-exam is returned, not raised."""
+        async with contextlib.AsyncExitStack() as exits:
+            needed = any(sheet.collection.needs_model for sheet in sheets)
+            chat = await exits.enter_async_context(self._serve(subject)) if needed else None
+            # Everything that could fail to start does so before a ticket is spent.
+            unfinished = [sheet for sheet in sheets if sheet.collection.done < sheet.collection.total]
+            ready = [(sheet, *await self._open(sheet, chat, exits)) for sheet in unfinished]
+            self._take_ticket()
+            try:
+                for sheet, environment, policy in sorted(ready, key=lambda one: one[0].exam.role == "sealed"):
+                    await self._collect(sheet, environment, policy)
+            except Refusal as refusal:
+                if refusal.code != "E_SERVING":
+                    raise
+                return refusal
+        return None
 
     def _served_as(self, subject: str) -> str:
         """A rival that is only a system prompt shares the base model's server."""
@@ -245,7 +263,9 @@ class Evaluation:
         if not self._has_rollouts:
             raise Refusal("E_SERVING", f"no rollout succeeded: {why}", "correct the cause and launch again")
         named = "; ".join(map(_name_missing, short))
-        fix = "launch again, which reuses the rest" + (", or add --failures-as-wrong" if self._plan.checkpoint else "")
+        fix = "launch again, which reuses the rest" + (
+            ", or add --failures-as-wrong" if self._plan.checkpoint and not self._plan.failures_as_wrong else ""
+        )
         raise Refusal("E_VERIFICATION", f"rollouts are missing: {named}. First failure: {why}", fix)
 
     def _result(self, sheet: _Sheet) -> Result:

@@ -38,6 +38,8 @@ def promote(site: Site, history: History, confirm: str, dest: str) -> Json:
     target = site.root / "promoting" if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise _occupied(dest)
+    if target == Path.cwd():
+        raise Refusal("E_REFUSAL", "--dest is the current folder, which would be replaced", f"give --dest {name}-model")
     source = ensure_checkpoint(site.vault, history.experiment, checkpoint, state=False, code="E_VERIFICATION")
     evidence = gather_evidence(site, pairing, checkpoint)
     with scratch_folder(target) as folder:

@@ -54,7 +54,8 @@ def end_orphans(site: Site, run: Run) -> bool:
             continue
         launcher: Launcher = site.registry.build("launcher", handle.launcher.name, handle.launcher.options)
         code = launcher.poll(handle.job)
-        if code == 0 and handle.completes_job:
+        # A job that was told to stop may exit 0 with half a checkpoint.
+        if code == 0 and handle.completes_job and run.status == "abandoned":
             write_once(folder / TRAINED, b"")
         found |= code is None
         launcher.stop(handle.job)

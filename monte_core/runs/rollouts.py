@@ -44,6 +44,8 @@ class Collection:
         self._graded: set[Slot] = set()
         self._ungraded: dict[Slot, Answer] = {}
         self._in_a_row = 0
+        self._in_flight: set[Slot] = set()
+        self._deadly: set[Slot] = set()
         with contextlib.ExitStack() as files:
             self._results = files.enter_context(contextlib.closing(Journal(folder / self.path)))
             # Written before grading, so that an answer already paid for outlives a grader's failure.
@@ -81,6 +83,8 @@ class Collection:
         self, environment: OpenEnvironment, policy: FrozenPolicy | None, pace: Pace, advance: Callable[[], None]
     ) -> None:
         async def attempt(slot: Slot) -> None:
+            self._in_flight.add(slot)
+            self.failures.pop(slot, None)
             try:
                 answer, grade = await self._roll(slot, environment, pace)
             except Refusal:
@@ -98,8 +102,20 @@ class Collection:
                 self._in_a_row = 0
                 self._store(slot, answer, grade)
                 advance()
+            self._in_flight.remove(slot)
 
-        await each(self.missing(), attempt, min(pace.concurrency, self.total))
+        # What was in flight when a server died goes one at a time, to find the task that kills it.
+        for suspect in sorted(self._in_flight):
+            try:
+                await attempt(suspect)
+            except Refusal as refusal:
+                self._in_flight.remove(suspect)
+                self._deadly.add(suspect)
+                self.failures[suspect] = refusal
+                raise
+        await each(
+            (slot for slot in self.missing() if slot not in self._deadly), attempt, min(pace.concurrency, self.total)
+        )
 
     async def _roll(self, slot: Slot, environment: OpenEnvironment, pace: Pace) -> tuple[Answer, Grade]:
         task = self._tasks[slot[0]]

@@ -63,7 +63,7 @@ def plan_train(
     parent = _starting_point(history, request, named)
     gates.require_no_ticket(history, "training")
     gates.require_one_kind(history, mock=trainer.info.mock, plugin=f"the trainer {trainer_name}")
-    manifest = sources.intact(site, ref, "E_PREFLIGHT")
+    manifest = sources.installed(site, ref, "E_PREFLIGHT")
     _check_source(experiment, recipe, manifest)
     if continued:
         _require_same(request, "source", continued.source, str(ref))
@@ -72,9 +72,9 @@ def plan_train(
         _require_same(request, "trainer", continued.trainer, trainer_name)
     gated = needs_baseline and not request.smoke
     try:
-        overlap = source_overlap(site, history, manifest)
+        overlap = source_overlap(site, history, sources.require_intact(site, manifest, "E_PREFLIGHT"))
     except Refusal as refusal:
-        # Reading the exams finds their drift early, but a missing baseline is reported first.
+        # Reading the rows finds drift early, but a missing baseline is reported first.
         if gated and refusal.code == "E_PREFLIGHT":
             gates.require_baseline(history)
         raise

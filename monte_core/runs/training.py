@@ -1,6 +1,7 @@
 """Executing a train plan, and checking what the trainer left."""
 
 import contextlib
+import itertools
 import json
 import math
 import shutil
@@ -66,7 +67,10 @@ class Training:
     def _adopt(self) -> str | None:
         for run in reversed(self._history.runs):
             # The label says nothing about the weights.
-            if run.status != "abandoned" or attrs.evolve(run.plan, label=self._plan.label) != self._plan:
+            if (
+                run.status not in ("abandoned", "stopped")
+                or attrs.evolve(run.plan, label=self._plan.label) != self._plan
+            ):
                 continue
             folder = self._site.ledger.run_folder(run)
             checkpoint = folder / "checkpoints" / self._output.name
@@ -75,7 +79,7 @@ class Training:
                     shutil.copyfile(folder / METRICS, self._folder / METRICS)
                 write_once(self._folder / TRAINED, b"")
                 checkpoint.rename(self._output)
-                self._host.say(f"adopted the finished checkpoint of the abandoned run {run.id}")
+                self._host.say(f"adopted the finished checkpoint of the {run.status} run {run.id}")
                 return run.id
         return None
 
@@ -137,6 +141,8 @@ class Training:
         losses = [values["loss"] for _, values in parse_metrics(metrics) if "loss" in values]
         if losses and not math.isfinite(losses[-1]):
             raise Refusal("E_VERIFICATION", f"the chunk ended on a loss of {losses[-1]}", f"lower lr; {fix}")
+        if reached := _stopped_at([step for step, _ in parse_metrics(metrics)], self._plan.start_step, self._plan.step):
+            raise Refusal("E_VERIFICATION", f"the trainer stopped at step {reached}, short of {self._plan.step}", fix)
         _replace_links(self._output)
         files = hash_folder(self._output, self._site.ledger.index)
         if not any(file.size and not path.startswith(STATE) for path, file in files.items()):
@@ -148,9 +154,18 @@ class Training:
         return files
 
 
+def _stopped_at(reported: list[int], start: int, end: int) -> int | None:
+    """The last step, if another report was due by the end. Steps that are not counted from the base prove nothing."""
+    steps = sorted(set(reported))
+    if not steps or steps[0] <= start:
+        return None
+    interval = max(after - before for before, after in itertools.pairwise([start, *steps]))
+    return steps[-1] if steps[-1] + interval <= end else None
+
+
 def _replace_links(folder: Path) -> None:
     """A checkpoint must own its bytes, or pruning its parent would take them away."""
-    for link in [path for path in folder.rglob("*") if path.is_symlink()]:
+    for link in [folder] if folder.is_symlink() else [path for path in folder.rglob("*") if path.is_symlink()]:
         copy = temporary_beside(link)
         (shutil.copytree if link.is_dir() else shutil.copyfile)(link, copy)
         link.unlink()

@@ -238,3 +238,29 @@ def test_a_judge_grades_both_sides_together_at_the_claim(monte, tmp_path, monkey
     own.asked()
     result = own.eval("--claim")["results"][0]
     assert (result["score"], result["delta"]["value"], len(own.asked())) == (1, 0, 40)
+
+
+def test_a_mock_smoke_run_does_not_make_an_experiment_mock(own, monte):
+    own.init()
+    monte.ok(
+        "train",
+        "x",
+        "--yes",
+        "--smoke",
+        "--trainer",
+        "mock",
+        "--recipe",
+        "sft",
+        "--source",
+        "train",
+        "--steps",
+        1,
+        "--from-base",
+    )
+    assert not own.eval()["mock"]
+
+
+def test_the_mock_setting_acts_like_the_flag(lab, monte):
+    monte.ok("config", "set", "serving", "mock")
+    monte.ok("experiment", "init", "x", "--model", "never/looked-up", "--dev", "dev", "--test", "test")
+    assert lab.eval()["mock"]

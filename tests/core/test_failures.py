@@ -180,3 +180,37 @@ def test_a_pipe_gets_plain_lines_with_the_time_left(lab, monte, monkeypatch):
     lines = monte.ok(*lab.train_args("--set", "delay=0.1")).stderr.splitlines()
     assert lines
     assert all(re.fullmatch(r"sft to step 10: \d/10 steps, about \d+ s left", line) for line in lines)
+
+
+def test_a_claim_can_finish_when_one_task_kills_the_server(own):
+    own.init().loop()
+    own.order(fault="die", on="test question 3$")
+    result = own.eval("--claim", "--failures-as-wrong", "--concurrency", 1)["results"][0]
+    assert (result["failed"], result["score"], own.survivors()) == (1, 19 / 40, [])
+
+
+def test_a_second_ctrl_c_still_ends_the_trainer(own, monte):
+    own.init().eval()
+    own.order(trainer="wait", stubborn=True)
+    process = monte.start(*own.train_args())
+    for happened in ("jobs", "ignored"):
+        wait_for(lambda happened=happened: own.noted(happened))
+        process.send_signal(signal.SIGINT)
+    process.communicate(timeout=60)
+    assert (process.returncode, own.survivors()) == (1, [])
+
+
+def test_a_trainer_may_report_sparsely_but_not_stop_short(own, monte):
+    own.init().eval()
+    for steps, code in (([1, 2, 3], 13), ([5], 13), ([4, 8], 0), (list(range(10)), 0), ([], 0)):
+        own.order(steps=steps)
+        assert monte(*own.train_args()).exit == code, steps
+
+
+def test_a_trainers_links_and_caches_cost_nothing(own):
+    own.init().eval()
+    own.order(trainer="untidy")
+    checkpoint = own.train()
+    (own.folder / "mine/skill.txt").write_text("0")
+    own.order()
+    assert own.eval("--checkpoint", own.train("--parent", checkpoint))["results"][0]["score"] == 0.8

@@ -37,6 +37,8 @@ CASES = [
     (NUMBERS, "007", ["007"], ["7"]),
     (Choice(), "B", ["b", "(B)", "B. Paris", "B) A city", "Answer: **B**", "I think B", "\\boxed{B}"], ["", "Bob"]),
     (Choice(), "B", ["Not A. The answer is B, C is wrong", "the answer is (b)."], ["The answer is not B"]),
+    (Choice(), "A", ["The correct answer is A rather than B.", "The answer is A given that B is a gas"], ["I pick B"]),
+    (Choice(), "B", ["A good pick is B"], ["The answer is A rather than B.", "Answer: A rather than B"]),
     (Choice(), "(a)", ["A is right"], ["A or B", "The answer is A or B", "A) x B) y", "A cat", "The answer is a cat"]),
     (SameJson(), '{"a": 1, "b": [true]}', ['{"b":[true],"a":1.0}', 'Sure:\n```json\n{"a":1,"b":[true]}\n```'], [""]),
     (SameJson(), '{"a": 1}', ['See [1]: {"a": 1}'], ['{"a": true}', '{"a": "1"}', '{"a": 1, "b": 2}', "[" * 99_999]),
@@ -55,6 +57,9 @@ def test_replies(grader, reference, right, wrong):
     ("reference", "right", "wrong"),
     [
         ("42", ["42", "It is 42", "6*7 = 42", "**42**", "First 40, then 2 more: 42 apples"], ["", "420", "-42"]),
+        ("5000000", ["about 5 million people", "0.005 Billion"], ["5"]),
+        ("5", ["5"], ["5 million", "-$5"]),
+        ("-5", ["-$5", "The change is -$5."], ["$5"]),
         ("1,000", ["It costs $1000.", "1e3", "1,000.00"], ["1.000"]),
         ("1/2", ["0.5", ".5", "\\boxed{\\frac{1}{2}}", "50%"], ["2", "It is -.5"]),
         ("\\sqrt{2}", ["\\sqrt{2}", "$2^{1/2}$"], ["2"]),

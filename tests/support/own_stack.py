@@ -6,6 +6,7 @@ A model is `skill.txt`: it answers "question N" rightly when N % 10 is below tha
 import json
 import os
 import re
+import signal
 import sys
 import time
 import urllib.request
@@ -77,7 +78,8 @@ def train(control, job_file):
         with urllib.request.urlopen(job["grader_url"], json.dumps(question).encode()) as reply:
             note(control, "rewards.jsonl", json.load(reply))
     loss = float("nan") if orders.get("trainer") == "nan" else 0.5
-    Path(job["metrics"]).write_text(json.dumps({"step": job["end_step"], "loss": loss}) + "\n")
+    steps = orders.get("steps", [job["end_step"]])
+    Path(job["metrics"]).write_text("".join(json.dumps({"step": step, "loss": loss}) + "\n" for step in steps))
     output = Path(job["output"])
     (output / "state").mkdir()
     (output / "state" / "optimizer").write_text(str(job["end_step"]))
@@ -85,8 +87,13 @@ def train(control, job_file):
         before = int((Path(job["parent"] or job["base_model"]) / "skill.txt").read_text())
         (output / "skill.txt").write_text(str(before + job["settings"].get("gain", 3)))
         (output / "config.json").write_text(json.dumps({"step": job["end_step"]}))
+    if orders.get("trainer") == "untidy":
+        Path(job["rows"] + ".idx").touch()
+        output.symlink_to(output.rename(control.with_name("mine")))
 
 
 if __name__ == "__main__":
     note(Path(sys.argv[2]), "pids.jsonl", os.getpid())
+    if json.loads(Path(sys.argv[2]).read_text()).get("stubborn"):
+        signal.signal(signal.SIGTERM, lambda *_: note(Path(sys.argv[2]), "ignored.jsonl", True))
     {"serve": serve, "train": train}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

@@ -10,6 +10,8 @@ from typing import Any
 _CPU_SECONDS = 5
 _PLAIN = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(,\d{3})+)?(\.\d+)?")
 _SCIENTIFIC = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d{1,2})(?![\w]|\.\d)")
+_SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SCALED = re.compile(rf"(?<![\w.,])(\d+(?:,\d{{3}})*(?:\.\d+)?) ({'|'.join(_SCALES)})\b", re.IGNORECASE)
 
 
 class _TooCostly(BaseException):
@@ -53,9 +55,14 @@ def _interrupt(*_: object) -> None:
 
 
 def _final(text: str) -> str:
-    """What follows `####`, as GSM8K marks its answers, with 1e3, +1, .5 and the minus sign spelled for math-verify."""
+    """What follows `####`, as GSM8K marks its answers, with 1e3, +1, .5, -$5 and 5 million spelled for math-verify."""
     text = text.rpartition("\n#### ")[2].strip().replace("\u2212", "-").removeprefix("+")
     text = re.sub(r"(?<![^\s$=-])\.(?=\d)", "0.", text)
+    if text.count("$") == 1:
+        text = re.sub(r"(?<![\w)])-\$(?=\d)", "-", text)
+    text = _SCALED.sub(
+        lambda number: f"{Decimal(number[1].replace(',', '')).scaleb(_SCALES[number[2].lower()]):f}", text
+    )
     return _SCIENTIFIC.sub(lambda number: f"{Decimal(number[0]):f}", text)
 
 

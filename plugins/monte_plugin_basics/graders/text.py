@@ -14,7 +14,10 @@ MAX_LABELS = 2000
 _WORD = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 
 _ONE_LETTER = re.compile(r"\W*([A-Za-z])\W*")
-_LETTER = r"(?<![\w'’-])(?<!\w\.)([A-Z])(?![\w'’-]|\.\w)(?!(?<=[AI]) (?!(?:or|and|is|because|since)\b)[a-z])"
+# A and I before a word are English words, unless a capital A is in mid-sentence or the word could not follow them.
+_NOT_A_NOUN = "or|and|is|was|because|since|as|rather|given|not|but|which|for|with|due|instead|here"
+_A_WORD = rf"(?<=[AI])(?<![a-z] A) (?!(?:{_NOT_A_NOUN})\b)[a-z]"
+_LETTER = rf"(?<![\w'’-])(?<!\w\.)([A-Z])(?![\w'’-]|\.\w)(?!{_A_WORD})"
 _STATED = re.compile(
     rf"(?:(?i:answer|(?:correct|best|right) (?:option|choice))(?i:[\s*]+(?:is|would be))?|\\boxed)"
     rf"[\s:*$({{\[]*(?i:option |choice |\\text{{)?\(?(?:{_LETTER}|([a-z])(?=[).*\]}}]*\s*$))"
