@@ -24,7 +24,7 @@ tools: install
 	done
 
 test: tools
-	$(BIN)/pytest -n 2 --dist loadfile -q -rsfE
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -q -rsfE
 
 test-quick: install
 	$(BIN)/pytest -n 2 -q -m 'not heavy and not optin'

@@ -30,6 +30,9 @@ os.environ.update(
 )
 os.environ.pop("LAMBDA_API_KEY", None)
 
+# These go first, so that two workers finish together.
+LONGEST = ("tests/gym/test_runs", "tests/core/test_crashes", "tests/cluster/test_clusters", "tests/local/test_cli")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -63,6 +66,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "own" in item.fixturenames:
             item.add_marker(pytest.mark.heavy)
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
 
 
 @pytest.fixture
