@@ -97,10 +97,10 @@ def files_under(folder: Path) -> list[str]:
     return sorted(found)
 
 
-def stamp(path: str | Path, folder: int | None = None) -> str:
+def stamp(path: str | Path, folder: int | None = None) -> tuple[int, ...]:
     """Changes whenever the file does. Unlike mtime, ctime cannot be set back."""
     try:
         status = os.stat(path, dir_fd=folder)
     except OSError:
-        return "absent"
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -23,7 +23,7 @@ def hash_file(path: Path) -> File:
 def hash_folder(folder: Path, index: Index | None, paths: Iterable[str] | None = None) -> Files:
     """Without an index every byte is read."""
     files: Files = {}
-    stamps: dict[str, str | None] = {}
+    stamps: dict[str, tuple[int, ...] | None] = {}
     for path in files_under(folder) if paths is None else paths:
         status, before = (folder / path).stat(), stamp(folder / path)
         large = status.st_size >= _WORTH_REMEMBERING

@@ -1,8 +1,9 @@
 """`index.sqlite`: a cache of what is slow to derive. Any trouble with it is a miss."""
 
 import contextlib
-import json
+import marshal
 import sqlite3
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 
 import peewee
 
-# Raise this when a cached value would now be derived differently.
-_GENERATION = 1
+# Raise the number when a cached value would now be derived differently. marshal reads a long status several times
+# faster than JSON does, and is tied to Python's version.
+_GENERATION = f"1:{sys.implementation.cache_tag}"
 
 
 class Index:
@@ -25,11 +27,11 @@ class Index:
         with self._tolerant():
             for value, checksum in list(table.select(table.value, table.checksum).where(table.key == key).tuples()):
                 if isinstance(value, bytes) and checksum == _checksum(key, value):
-                    return json.loads(value)
+                    return marshal.loads(value)
         return None
 
     def put(self, key: str, value: Any) -> None:
-        key, data = f"{_GENERATION}:{key}", json.dumps(value, separators=(",", ":")).encode()
+        key, data = f"{_GENERATION}:{key}", marshal.dumps(value)
         with self._tolerant():
             self._table.insert(key=key, value=data, checksum=_checksum(key, data)).on_conflict_replace().execute()
 

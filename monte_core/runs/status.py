@@ -1,6 +1,7 @@
 """`status`, answered from the index for as long as no file that it was derived from has changed."""
 
 import hashlib
+import marshal
 import os
 from pathlib import Path
 
@@ -43,7 +44,9 @@ def _inputs(site: Site, name: str) -> tuple[list[str], list[str]]:
                 folders.clear()
             folders[:] = [one for one in folders if one not in ("work", "ungraded")]
             records = [file for file in files if file.endswith((".json", ".jsonl")) and file != "metrics.jsonl"]
-            watched += [folder, *(f"{folder}/{file}" for file in records)]
+            # An outcome names every per-task file that is read, so their folder adds nothing.
+            watched += [folder] * (not (folder.endswith("/results") and folder.count("/") > 1 and records))
+            watched += [f"{folder}/{file}" for file in records]
             if "started.json" in files and "outcome.json" not in files:
                 locks.append(f"{folder}/lock")
     return watched, locks
@@ -55,4 +58,4 @@ def _state(root: Path, watched: list[str], locks: list[str]) -> str:
         stamps = [stamp(path, folder) for path in watched]
     finally:
         os.close(folder)
-    return hashlib.sha256(repr([stamps, [is_held(root / lock) for lock in locks]]).encode()).hexdigest()
+    return hashlib.sha256(marshal.dumps([stamps, [is_held(root / lock) for lock in locks]], 2)).hexdigest()

@@ -215,8 +215,8 @@ def test_status_is_the_same_whatever_happens_to_the_index(lab, monte, damage):
     data = index.read_bytes()
     index.unlink()
     if damage:
-        assert b'"won":' in data
-        index.write_bytes(data.replace(b'"value":0.', b'"value":9.') if damage == "flip" else damage)
+        assert b"monte eval x" in data
+        index.write_bytes(data.replace(b"monte eval x", b"monte evil x") if damage == "flip" else damage)
     assert monte.ok("status", "x").stdout == monte.ok("status", "x").stdout == before
 
 
