@@ -2,13 +2,13 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 
 import attrs
 from attrs.validators import gt, optional
 
-from monte_core.api import Json, Refusal, public_environment, structure_options
+from monte_core import api
+from monte_core.api import Json, Refusal
 
 
 @attrs.frozen(kw_only=True)
@@ -29,8 +29,12 @@ def data_root(given: str | os.PathLike[str] | None = None) -> Path:
 
 def stored_settings(root: Path) -> Json:
     path = root / "config.toml"
+    if not path.exists():
+        return {}
+    import tomllib
+
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise Refusal("E_REFUSAL", f"{path} is not valid TOML: {error}", "correct or delete the file") from error
 
@@ -40,17 +44,18 @@ def environment_settings() -> dict[str, str]:
 
 
 def load_settings(root: Path) -> Settings:
-    return check_settings({**stored_settings(root), **environment_settings()})
+    values = {**stored_settings(root), **environment_settings()}
+    return check_settings(values) if values else Settings()
 
 
 def check_settings(values: Json) -> Settings:
     refuse_credentials(values)
-    return structure_options(Settings, values, "monte's configuration")
+    return api.structure_options(Settings, values, "monte's configuration")
 
 
 def secret_values() -> dict[str, str]:
     """The environment's secrets by name. Short values and paths would match innocent text."""
-    public = public_environment()
+    public = api.public_environment()
     return {
         name: value for name, value in os.environ.items() if name not in public and len(value) >= 12 and value[0] != "/"
     }

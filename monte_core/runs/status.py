@@ -44,8 +44,10 @@ def _inputs(site: Site, name: str) -> tuple[list[str], list[str]]:
                 folders.clear()
             folders[:] = [one for one in folders if one not in ("work", "ungraded")]
             records = [file for file in files if file.endswith((".json", ".jsonl")) and file != "metrics.jsonl"]
-            # An outcome names every per-task file that is read, so their folder adds nothing.
-            watched += [folder] * (not (folder.endswith("/results") and folder.count("/") > 1 and records))
+            # Once a run has ended, nothing that is read can appear beside its files, except its checkpoints.
+            ended = "outcome.json" in files and not {"results", "checkpoints"}.isdisjoint(folders)
+            if not ended and not (folder.endswith("/results") and folder.count("/") > 1 and records):
+                watched.append(folder)
             watched += [f"{folder}/{file}" for file in records]
             if "started.json" in files and "outcome.json" not in files:
                 locks.append(f"{folder}/lock")
