@@ -1,6 +1,6 @@
 """monte: find out whether post-training made a model better at your task.
 
-The public surface is `Workspace`, `monte_core.api` and `monte_core.testing`. Everything else is private.
+The public surface is `Workspace` and `monte_core.api`, `.views` and `.testing`. Everything else is private.
 """
 
 from typing import TYPE_CHECKING, Any

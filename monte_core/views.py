@@ -1,0 +1,531 @@
+"""The types of what `Workspace` returns and `--json` prints. At run time each is a plain dict.
+
+A later release may add keys, and will not remove one. Those that fit on a line are written on one.
+"""
+
+# ruff: noqa: UP013
+from typing import Any, Literal, NotRequired, TypedDict
+
+_Open = dict[str, Any]
+"""Its keys are the user's or a plugin's."""
+_Role = Literal["visible", "sealed", "guard"]
+_Algorithm = Literal["sft", "dpo", "grpo", "distill"]
+_Verdict = Literal["pass", "fail", "inconclusive"]
+
+Error = TypedDict("Error", {"code": str, "exit": int, "cause": str, "fix": str})
+PluginChoice = TypedDict("PluginChoice", {"name": str, "options": _Open})
+
+# Environments and datasets
+
+SplitPart = TypedDict("SplitPart", {"path": str, "rows": int})
+Split = TypedDict("Split", {"train": SplitPart, "dev": SplitPart, "test": SplitPart})
+AvailableEnvironment = TypedDict("AvailableEnvironment", {"name": str, "kind": str, "origin": str, "format": str})
+DeletedSources = TypedDict("DeletedSources", {"deleted": list[str]})
+TaskProblem = TypedDict("TaskProblem", {"id": str, "problem": str})
+
+
+class Source(TypedDict):
+    """One version of an environment, which has `tasks` and a grader, or of a dataset, which has `rows`."""
+
+    name: str
+    version: int
+    kind: Literal["eval", "training", "sft", "preference", "prompts"]
+    fingerprint: str
+    path: str | None
+    versions: list[int]
+    created: str
+    files: int
+    rows_hash: str
+    rows: NotRequired[int]
+    tasks: NotRequired[int]
+    format: NotRequired[str]
+    grader: NotRequired[str]
+    grader_options: NotRequired[_Open]
+    grader_hash: NotRequired[str]
+    pinned_by: NotRequired[list[str]]
+    prepared: NotRequired[str]  # From Gym, as is `domain`. Another format may add keys of its own.
+    domain: NotRequired[str]
+    pushed: NotRequired[str]  # From `add_environment` and `add_dataset`.
+    previous: NotRequired["Source | None"]  # From `show_source`.
+    fetched: NotRequired[bool]  # From `install_sources`.
+
+
+class NewEnvironment(TypedDict):
+    name: str
+    format: str
+    path: str
+    files: list[str]
+    next: str
+    eval_configs: NotRequired[str]
+
+
+class EnvironmentCheck(TypedDict):
+    name: str
+    version: int
+    tasks: int
+    references: int
+    ok: bool
+    problems: list[TaskProblem]
+
+
+# Experiments
+
+
+class _Exam(TypedDict):
+    name: str
+    role: _Role
+    tasks: int
+    sampling: _Open
+
+
+class Exam(_Exam):
+    fingerprint: str
+    clusters: int
+    grader: str
+    margin: float | None
+    detectable_effect: float
+
+
+class Rival(TypedDict):
+    name: str
+    model: str | None
+    system: str | None
+    url: str | None
+    hosted_model: str | None
+    key_env: str | None
+
+
+class Experiment(TypedDict):
+    id: str
+    name: str
+    generation: int
+    created: str
+    model: str
+    model_label: str
+    weights: str
+    revision: str | None
+    exams: list[Exam]
+    sampling: _Open
+    repeats: int
+    seed: int
+    rivals: list[Rival]
+    must_beat: list[str]
+    allow_other_grader: bool
+    serving: PluginChoice | None
+
+
+class NewExperiment(Experiment):
+    warnings: list[str]
+    next: str
+
+
+QuickstartStep = TypedDict("QuickstartStep", {"command": str, "result": Split | Source | NewExperiment})
+DeletedExperiment = TypedDict("DeletedExperiment", {"deleted": str})
+
+
+class Quickstart(NewExperiment):
+    experiment: str
+    steps: list[QuickstartStep]  # The split, the three sources, and the init.
+
+
+# Plans
+
+File = TypedDict("File", {"hash": str, "size": int})
+Teacher = TypedDict("Teacher", {"source": str, "revision": str | None, "files": dict[str, File], "size": int})
+PlannedClaim = TypedDict("PlannedClaim", {"attempt": int, "other_claims": int, "visible_uses": int})
+
+
+class PlannedExam(_Exam):
+    subjects: list[str]
+    baseline: str | None
+
+
+class _Launch(TypedDict):
+    experiment: str
+    step: int
+    smoke: bool
+    mock: bool
+    label: str | None
+
+
+class _RunPlan(_Launch):
+    format: int
+    experiment_hash: str
+    model: str
+    seed: int
+
+
+class _Served(TypedDict):
+    serving: PluginChoice
+    cohort: _Open
+    sends_tasks_to: list[str]
+
+
+class EvalPlan(_RunPlan, _Served):
+    kind: Literal["eval"]
+    checkpoint: str | None
+    weights: str
+    exams: list[PlannedExam]
+    repeats: int
+    concurrency: int
+    failures_as_wrong: bool
+    claim: PlannedClaim | None
+
+
+class TrainPlan(_RunPlan):
+    kind: Literal["train"]
+    algorithm: _Algorithm
+    trainer: str
+    settings: _Open
+    source: str
+    source_fingerprint: str
+    rows: int
+    dropped_rows: int
+    start_step: int
+    parent: str | None
+    parent_weights: str | None
+    resume: bool
+    stage_start: int
+    reference: str | None
+    teacher: Teacher | None
+    launcher: PluginChoice
+    facts: _Open
+
+
+class LoopPlan(_Served):
+    kind: Literal["loop"]
+    experiment: str
+    cycles: int
+    baseline: EvalPlan | None
+    train: TrainPlan
+
+
+Plan = EvalPlan | TrainPlan | LoopPlan
+"""Test `plan["kind"]` to tell a type checker which it is."""
+Preview = TypedDict("Preview", {"plan": Plan, "config_hash": str, "warnings": list[str]})
+
+# Runs and their scores
+
+
+class Delta(TypedDict):
+    value: float
+    low: float | None
+    high: float | None
+    p_value: float | None
+    method: Literal["tango", "t", "unpaired"]
+    improved: bool
+    won: int | None
+    lost: int | None
+    truncated_flips: int | None
+
+
+class ExamResult(TypedDict):
+    exam: str
+    role: _Role
+    tasks: int
+    truncated: int
+    failed: int
+    score: float | None  # None while the exam is blind, as is all that follows from it.
+    low: float | None
+    high: float | None
+    baseline_score: float | None
+    delta: Delta | None
+    rivals: dict[str, Delta]
+    rival_scores: dict[str, float | None]
+    guard: _Verdict | None
+    margin: float | None
+    counts: bool  # False for a retry.
+
+
+class RunSummary(_Launch):
+    id: str
+    kind: Literal["eval", "train"]
+    status: Literal["running", "succeeded", "failed", "stopped", "abandoned"]
+    admissible: bool
+    checkpoint: str | None
+    config_hash: str
+    results: list[ExamResult]
+    alias: str | None
+    started: str
+    box: str | None
+    commit: str | None
+    seconds: float | None
+    estimated_seconds: float | None
+    error: Error | None
+    warnings: list[str]
+
+
+class Run(RunSummary):
+    plan: EvalPlan | TrainPlan
+
+
+GradedAnswer = TypedDict("GradedAnswer", {"reward": float, "truncated": bool, "text": str})
+LabelTotals = TypedDict("LabelTotals", {"label": str, "tasks": int, "won": int, "lost": int})
+ExamDiff = TypedDict("ExamDiff", {"exam": str, "tasks": int, "delta": Delta, "by_label": list[LabelTotals]})
+
+
+class Flip(TypedDict):
+    exam: str
+    id: str
+    prompt: str
+    label: str | None
+    before: GradedAnswer
+    after: GradedAnswer
+
+
+class Diff(TypedDict):
+    experiment: str
+    before: str
+    after: str
+    rival: str | None
+    exams: list[ExamDiff]
+    won: list[Flip]
+    lost: list[Flip]
+
+
+class Disagreement(TypedDict):
+    exam: str
+    id: str
+    repeat: int
+    text: str
+    stored: float
+    reward: float | None
+    error: str | None
+
+
+class Regrade(TypedDict):
+    run: str
+    experiment: str
+    checked: int
+    disagreements: list[Disagreement]
+    blind: list[str]
+
+
+class Verification(TypedDict):
+    experiment: str
+    checkpoint: str
+    path: str
+    verified: bool
+    files: int
+    exam: str
+    delta: Delta
+    rivals: dict[str, Delta]
+
+
+# Boxes
+
+Watchdog = TypedDict("Watchdog", {"armed": bool, "seconds_left": float})
+BoxType = TypedDict("BoxType", {"name": str, "description": str, "gpus": int, "price": float, "regions": list[str]})
+
+
+class Box(TypedDict):
+    """A box as it was last seen. The terms of its rental are None for a machine that the user added."""
+
+    name: str
+    tag: str
+    provider: str
+    instance: str | None
+    state: Literal["requested", "booting", "active", "unhealthy", "foreign", "ending", "ended"]
+    type: str | None
+    region: str | None
+    price: float | None
+    spend: float | None
+    idle_minutes: float | None
+    max_hours: float | None
+    launched: str
+    ended: str | None
+
+
+class BoxStatus(Box):
+    """A box with its own report, which is all None if it could not be asked."""
+
+    jobs: list[str] | None
+    runs: list[str] | None
+    only_there: list[str] | None
+    idle_seconds: float | None
+    watchdog: Watchdog | None
+    stacks: list[str]
+    problem: str | None
+
+
+# Status
+
+Ticket = TypedDict("Ticket", {"attempt": int, "checkpoint": str, "time": str})
+
+
+class Baseline(ExamResult):
+    run: str
+
+
+class Checkpoint(TypedDict):
+    name: str
+    step: int
+    parent: str | None
+    admissible: bool
+    path: str | None
+    size: int
+    label: str | None
+    lost: bool
+    differs: _Open  # The settings that not all checkpoints share.
+
+
+class _Compared(TypedDict):
+    run: str
+    checkpoint: str
+    delta: Delta
+    rivals: dict[str, Delta]
+
+
+class Cycle(_Compared):
+    step: int
+    strike: bool
+    score: float
+    guards: dict[str, _Verdict | None]
+
+
+class Claim(_Compared):
+    verdict: Literal["improved", "honest-null"]
+    unbeaten: list[str]
+    restarted: bool
+    results: list[ExamResult]
+
+
+class Status(TypedDict):
+    experiment: str
+    model: str
+    mock: bool
+    cohort: _Open | None
+    other_cohorts: list[_Open]
+    baseline: list[Baseline]
+    runs: list[RunSummary]
+    checkpoints: list[Checkpoint]
+    cycles: list[Cycle]
+    candidates: int
+    selected: str | None
+    ticket: Ticket | None
+    claim: Claim | None
+    other_claims: int
+    visible_uses: int
+    promotions: list[str]
+    next: str
+
+
+class LoopStatus(Status):
+    launched: list[str]
+
+
+class StatusSummary(TypedDict):
+    """An experiment in the overview. With an `error`, it has only its name."""
+
+    experiment: str
+    error: Error | None
+    model: NotRequired[str]
+    mock: NotRequired[bool]
+    selected: NotRequired[str | None]
+    claim: NotRequired[Claim | None]
+    next: NotRequired[str]
+    runs: NotRequired[int]
+    running: NotRequired[int]
+    cycles: NotRequired[int]
+    dev_delta: NotRequired[Delta | None]
+
+
+Overview = TypedDict("Overview", {"experiments": list[StatusSummary], "boxes": list[Box]})
+
+# Recipes and envelopes
+
+RecipeSummary = TypedDict("RecipeSummary", {"name": str, "source": str, "summary": str})
+Recipe = TypedDict("Recipe", {"algorithm": _Algorithm, "trainer": str, "settings": _Open})
+Limits = TypedDict("Limits", {"runs": int | None, "steps": int | None, "spend": float | None})
+Usage = TypedDict("Usage", {"runs": int, "steps": int, "spend": float, "seconds": float})
+AgentDataset = TypedDict("AgentDataset", {"name": str, "kind": str, "rows": int})
+ApprovedSource = TypedDict("ApprovedSource", {"name": str, "kind": str, "rows": int, "overlap": int})
+OwnData = TypedDict("OwnData", {"source": ApprovedSource | None, "sealed_rows": int})
+Refused = TypedDict("Refused", {"time": str, "agent": bool, "action": str, "code": str, "cause": str})
+
+
+class ApprovedRecipe(TypedDict):
+    name: str
+    path: str | None
+    algorithm: _Algorithm
+    trainer: str | None
+    settings: _Open
+
+
+class EnvelopeRun(Run):
+    agent: bool
+    steps: int
+
+
+class EnvelopeSummary(TypedDict):
+    id: str
+    experiment: str
+    state: Literal["active", "expired", "closed"]
+    created: str
+    ends: str
+    closed: str | None
+    ceilings: Limits
+    used: Usage
+    left: Limits
+
+
+class Envelope(EnvelopeSummary):
+    experiment_id: str
+    recipes: list[ApprovedRecipe]
+    sources: list[ApprovedSource]
+    allow_set: list[str]
+    allow_own_data: bool
+    runs: list[EnvelopeRun]
+    own_data: list[OwnData]
+    refused: list[Refused]
+    warnings: NotRequired[list[str]]  # From `create_envelope`.
+
+
+# The Vault
+
+Synced = TypedDict("Synced", {"vault": str, "experiments": list[str], "pushed": int, "pulled": int})
+Pulled = TypedDict("Pulled", {"experiment": str, "vault": str, "checkpoints": list[str], "models": list[str]})
+Fsck = TypedDict("Fsck", {"ok": bool, "checked": int, "damaged": list[str]})
+
+
+class Pushed(Pulled):
+    uploaded: int
+
+
+class Pruned(TypedDict):
+    experiment: str
+    pruned: list[str]
+    lost: list[str]
+    kept: list[str]
+    bytes: int
+
+
+# This machine
+
+
+class Config(TypedDict):
+    root: str
+    vault: str
+    serving: str | None
+    trainer: str | None
+    track: list[str]
+    request_timeout: float | None
+    grade_timeout: float | None
+    min_free_gb: float
+    disable_plugins: list[str]
+    origins: dict[str, str]
+
+
+class PluginRow(TypedDict):
+    kind: str
+    name: str
+    distribution: str
+    summary: str
+    ready: bool
+    reason: str | None
+
+
+Check = TypedDict("Check", {"name": str, "ok": bool, "detail": str, "fix": str | None})
+Doctor = TypedDict("Doctor", {"checks": list[Check], "plugins": list[PluginRow]})
+Stack = TypedDict("Stack", {"name": str, "path": str})
+RemovedStack = TypedDict("RemovedStack", {"removed": str})
