@@ -12,8 +12,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from gym.kit import gym_eval_run, init, link_stack, row, stored, write_benchmark
 from monte_core.testing import Monte
+from support.gym import gym_eval_run, init, link_stack, row, stored, write_benchmark
 
 CONCURRENCY = 64
 TOOLS = [{"type": "function", "name": "increment_counter", "parameters": {"type": "object"}, "strict": False}]

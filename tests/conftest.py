@@ -13,6 +13,7 @@ os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    CLOUDSDK_CONFIG=os.devnull,
     DO_NOT_TRACK="1",
     FETCH_RAW_TOKEN_EXPIRY="false",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
@@ -23,15 +24,40 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     NO_GCE_CHECK="true",
     OMP_NUM_THREADS="1",
+    OTEL_SDK_DISABLED="true",
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_USAGE_STATS_ENABLED="0",
     WANDB_ERROR_REPORTING="false",
     WANDB_MODE="offline",
 )
-os.environ.pop("LAMBDA_API_KEY", None)
+for secret in (
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "LAMBDA_API_KEY",
+):
+    os.environ.pop(secret, None)
+
+# Every folder may use the fixtures of these modules.
+pytest_plugins = [
+    "support.boxes",
+    "support.cluster_fixtures",
+    "support.distributions",
+    "support.endpoints",
+    "support.envelope_fixtures",
+    "support.refusals",
+    "support.story",
+    "support.vaults",
+]
 
 # These go first, so that two workers finish together.
-LONGEST = ("tests/gym/test_runs", "tests/core/test_crashes", "tests/cluster/test_clusters", "tests/local/test_cli")
+LONGEST = (
+    "tests/plugins/gym/test_runs",
+    "tests/launch/test_crashes",
+    "tests/plugins/cluster/test_clusters",
+    "tests/plugins/local/test_cli",
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -18,7 +18,7 @@ import monte_core.api
 import monte_core.testing
 from monte_core.api._hooks import Hooks
 from monte_core.testing import Monte
-from support.lab import write_rows
+from support.lab import questions, write_rows
 from support.tools import CHECKOUT
 
 HERE = Path(__file__).resolve().parent
@@ -49,9 +49,17 @@ def build(monte):
     Path("grader.py").write_text("def grade(task, answer):\n    return float(answer == task['answer'])\n")
     Path("prompt.txt").write_text("Be right.")
     for name in ("dev", "test", "spare"):
-        run("env add", "--eval", write_rows(f"{name}.jsonl", name, 20), "--as", name)
-    run("env add:file", "--eval", write_rows("safety.jsonl", "safety", 20), "--as", "safety", "--grader", "grader.py")
-    run("dataset add", "--from-file", write_rows("train.jsonl", "train", 20), "--as", "train")
+        run("env add", "--eval", write_rows(f"{name}.jsonl", questions(name, 20)), "--as", name)
+    run(
+        "env add:file",
+        "--eval",
+        write_rows("safety.jsonl", questions("safety", 20)),
+        "--as",
+        "safety",
+        "--grader",
+        "grader.py",
+    )
+    run("dataset add", "--from-file", write_rows("train.jsonl", questions("train", 20)), "--as", "train")
     run("dataset split", "train.jsonl", "--dev", 5, "--test", 5, "--out", "parts")
     run("env delete", "spare", "--yes")
     frozen = ["--model", "model", "--dev", "dev", "--test", "test", "--guard", "safety:0.2"]

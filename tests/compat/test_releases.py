@@ -7,6 +7,7 @@ import pytest
 
 from compat import release
 from monte_core.testing import Monte
+from support.lab import questions, write_rows
 
 RELEASES = sorted(release.HERE.glob("release-*"))
 
@@ -61,7 +62,7 @@ def test_a_released_vault_is_enough_for_a_new_machine(monte, stored, tmp_path):
 
 
 def test_the_same_rows_keep_their_fingerprint(monte):
-    added = monte.json("env", "add", "--eval", release.write_rows("dev.jsonl", "dev", 20), "--as", "dev")
+    added = monte.json("env", "add", "--eval", write_rows("dev.jsonl", questions("dev", 20)), "--as", "dev")
     for stored in RELEASES:
         assert (
             json.loads((stored / "root/environments/dev/1/manifest.json").read_text())["fingerprint"]

@@ -10,8 +10,8 @@ import pytest
 from monte_core.api import Refusal
 from monte_core.remote.connection import Connection, openssh
 from monte_plugin_basics.ssh import SshMachine
-from remote.sshd import make_key
 from support.lab import wait_for
+from support.sshd import make_key
 from support.tools import program
 
 pytestmark = pytest.mark.heavy

@@ -14,8 +14,8 @@ from monte_core.api import Console, EvalRequest, Refusal
 from monte_core.remote import collection
 from monte_core.testing import Monte
 from monte_plugin_basics.folder import Folder
-from remote.sshd import make_key
 from support.lab import wait_for
+from support.sshd import make_key
 
 pytestmark = pytest.mark.heavy
 LABEL = 'it\'s "$(touch pwned)" `id`; é'

@@ -12,9 +12,9 @@ import pytest
 from monte_core.ledger.locks import hold
 from monte_core.remote import preparation
 from monte_core.remote.link import Link
-from remote.lambda_cloud import JUPYTER_TOKEN, KEY
 from support.lab import Lab, wait_for
-from support.minio import PASSWORD, minio  # noqa: F401
+from support.lambda_cloud import JUPYTER_TOKEN, KEY
+from support.minio import PASSWORD
 
 pytestmark = pytest.mark.heavy
 PASSED = ("GREETING", "COPY", "GOOGLE_APPLICATION_CREDENTIALS")
@@ -49,7 +49,7 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
     rented,
     remote,
     monte,
-    minio,  # noqa: F811
+    minio,
     tmp_path,
     monkeypatch,
 ):
@@ -66,7 +66,7 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
         own.order(trainer="wait")
         secret = ["--launcher-set", "pass_env=GOOGLE_APPLICATION_CREDENTIALS"]
         laptop = remote.start(*own.train_args("--remote", "--cycles", 2, *secret, command="loop"))
-        wait_for(lambda: own.noted("jobs") or laptop.poll() is not None, 180)
+        wait_for(lambda: own.noted("jobs") or laptop.poll() is not None)
     environment = own.noted("jobs")[0]["env"]
     assert Path(environment["GOOGLE_APPLICATION_CREDENTIALS"]).read_text() == account
     assert environment["GOOGLE_APPLICATION_CREDENTIALS"].startswith("/proc/")
@@ -82,7 +82,7 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
     wait_for(lambda: json.loads(state.read_text())["active_at"] > seen + 2)
     assert not terminated(rented)
     own.order()
-    wait_for(lambda: terminated(rented), 180)
+    wait_for(lambda: terminated(rented))
 
     with remote.sshd.switched_off():
         status = own.status()

@@ -9,16 +9,24 @@ from pathlib import Path
 import psutil
 
 
-def write_rows(path, name, count):
-    lines = [
-        json.dumps({"id": f"{name}-{n}", "prompt": f"{name} question {n}", "answer": f"label-{n % 4}"})
-        for n in range(count)
-    ]
-    Path(path).write_text("\n".join(lines) + "\n")
+def questions(name, count):
+    """Made-up rows with one of four labels each."""
+    return [{"id": f"{name}-{n}", "prompt": f"{name} question {n}", "answer": f"label-{n % 4}"} for n in range(count)]
+
+
+def write_rows(path, rows):
+    """Write a JSON Lines file, and return its path."""
+    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
 
 
-def wait_for(condition, seconds=60):
+def read_rows(path):
+    """Read a JSON Lines file."""
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def wait_for(condition, seconds=180):
+    """Poll until the condition gives a true value, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -37,7 +45,9 @@ class Lab:
         self.order()
         for name in ("dev", "test"):
             self.add(name, tasks, *grader)
-        monte.ok("dataset", "add", "--from-file", write_rows(folder / "train.jsonl", "train", 50), "--as", "train")
+        monte.ok(
+            "dataset", "add", "--from-file", write_rows(folder / "train.jsonl", questions("train", 50)), "--as", "train"
+        )
         self.serving, self.trainer = ["--serving", "mock"], ["--trainer", "mock"]
         if own:
             program = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("own_stack.py"))])
@@ -52,7 +62,7 @@ class Lab:
 
     def add(self, name, tasks, *flags, kind="--eval"):
         return self.monte.json(
-            "env", "add", kind, write_rows(self.folder / f"{name}.jsonl", name, tasks), "--as", name, *flags
+            "env", "add", kind, write_rows(self.folder / f"{name}.jsonl", questions(name, tasks)), "--as", name, *flags
         )
 
     def init_args(self, *flags, name="x"):

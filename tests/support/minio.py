@@ -3,7 +3,7 @@
     with running_minio(folder) as server:
         env = server.new_bucket()  # MONTE_VAULT and the AWS_* variables, for `Monte(root, env)`
 
-Or import the fixture `minio`, which gives one such server to a module's tests.
+Or ask for the fixture `minio`, which gives one such server to every test.
 """
 
 import contextlib
@@ -15,7 +15,6 @@ import urllib.request
 import uuid
 
 import attrs
-import pytest
 
 from monte_core.api import free_port
 from support.tools import program
@@ -84,9 +83,3 @@ def wait_until_answering(url, process):
             return
         time.sleep(0.05)
     raise RuntimeError(f"{process.args[0]} exited with code {process.returncode}")
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    with running_minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The GCS emulator, kept apart from the project's own packages. tests/storage/gcs_emulator.py wraps this version.
+# The GCS emulator, kept apart from the project's own packages. tests/support/gcs_emulator.py wraps this version.
 set -euo pipefail
 
 [ -d .tools/gcs/gcp_storage_emulator ] && exit 0

@@ -1,0 +1,42 @@
+"""Usage errors, broken pipes and unexpected exceptions."""
+
+import json
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        "eval x --nonsense",
+        "eval",
+        "evl x",
+        "train x --source train --steps 1",
+        "train x --recipe sft --steps 1",
+        "train x --recipe sft --source train --steps 0",
+        "train x --recipe sft --source train --steps 1 --set novalue",
+        "experiment init x --model m --dev a --test b --guard c",
+        "env add --as a",
+    ],
+)
+def test_usage_is_one_line_and_leaves_nothing(monte, args):
+    result = monte(*args.split(), "--json")
+    assert (result.exit, len(result.stderr.splitlines()), json.loads(result.stdout)["error"]["exit"]) == (2, 1, 2)
+    assert not monte.root.exists()
+
+
+def test_a_broken_pipe_exits_1_quietly(lab, monte):
+    lab.init()
+    process = monte.start("status", "x")
+    process.stdout.close()
+    assert (process.wait(60), process.stderr.read()) == (1, "")
+
+
+def test_no_traceback_without_debug(lab, monte, monkeypatch):
+    from monte_core.testing import Monte
+    from monte_core.workspace.statuses import Statuses
+
+    monkeypatch.setattr(Statuses, "status", lambda *_: 1 / 0)
+    result = Monte(monte.root, {"MONTE_DEBUG": ""})("status", "x")
+    assert (result.exit, len(result.stderr.splitlines())) == (3, 1)
+    assert "MONTE_DEBUG=1" in result.stderr

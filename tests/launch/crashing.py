@@ -1,0 +1,157 @@
+"""`crashing.py kill|full FOLDER`: run a whole loop, breaking it at each write in turn, and finish it from there.
+
+It is a program of its own because it forks, and because an audit hook cannot be removed.
+"""
+
+import errno
+import functools
+import json
+import os
+import re
+import shutil
+import signal
+import stat
+import sys
+import traceback
+from pathlib import Path
+from unittest import mock
+
+import typer
+
+from monte_core.catalog.site import Site
+from monte_core.evidence.history import History
+from monte_core.registry.plugins import Registry
+from monte_core.runs.sheets import Journal
+from monte_core.testing import Monte
+from support.lab import questions, write_rows
+
+MODE, FOLDER = sys.argv[1], Path(sys.argv[2])
+LIVE, SAVED = FOLDER / "live", FOLDER / "saved"
+monte = Monte(LIVE / "root")
+RECIPE = ["--recipe", "sft", "--source", "train", "--steps", "2", "--from-base"]
+STEPS = {
+    "dev": ["env", "add", "--eval", write_rows(FOLDER / "dev.jsonl", questions("dev", 5)), "--as", "dev"],
+    "test": ["env", "add", "--eval", write_rows(FOLDER / "test.jsonl", questions("test", 7)), "--as", "test"],
+    "train": [
+        "dataset",
+        "add",
+        "--from-file",
+        write_rows(FOLDER / "train.jsonl", questions("train", 5)),
+        "--as",
+        "train",
+    ],
+    "init": ["experiment", "init", "x", "--model", "a/b", "--dev", "dev", "--test", "test", "--serving", "mock"],
+    "baseline": ["eval", "x", "--yes"],
+    "chunk": ["train", "x", "--yes", *RECIPE, "--set", "gain=1", "--set", "noise=0", "--push"],
+    "cycle": ["eval", "x", "--yes"],
+    "claim": ["eval", "x", "--yes", "--claim"],
+    "promote": ["promote", "x", "--confirm", "x", "--dest", LIVE / "out"],
+}
+writes_left = None
+
+
+def write(frees_space=False):
+    global writes_left
+    if writes_left is not None:
+        writes_left -= 1
+        if writes_left < 0 and MODE == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if writes_left < 0 and not frees_space:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def audit(event, args):
+    if writes_left is None or event not in ("open", "os.mkdir", "os.link", "os.rename", "os.remove", "os.rmdir"):
+        return
+    creates = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+    if (
+        str(args[0]).startswith(str(LIVE))
+        and (creates or event != "open")
+        and not (event == "os.mkdir" and Path(args[0]).exists())
+    ):
+        write(frees_space=event in ("os.remove", "os.rmdir"))
+
+
+def run(step):
+    # Only so that the quick mock stacks can reach promotion.
+    with mock.patch.object(History, "mock", False) if step == "promote" else mock.patch.dict({}):
+        return monte(*STEPS[step])
+
+
+def run_broken(step, writes):
+    """Whether the command reached the write at which it was to break."""
+    global writes_left
+    if not (child := os.fork()):
+        try:
+            writes_left = writes
+            result = run(step)
+            assert result.exit in (0, 6, 14), result.output
+            os._exit(0 if writes_left >= 0 else 1 if result.exit else 2)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(99)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert code in (0, 1, 2, -signal.SIGKILL), (step, writes)
+    assert code != 2 or step in finished(), f"{step} was acknowledged at write {writes}, and lost"
+    return code != 0
+
+
+def finished():
+    stored = [one["name"] for shelf in ("env", "dataset") for one in monte.json(shelf, "list", "--stored")]
+    result = monte("status", "x", "--json")
+    assert result.exit in (0, 9), result.output
+    status = json.loads(result.stdout)
+    assert "running" not in [run["status"] for run in status.get("runs", ())]
+    assert status.get("claim") or all(one["score"] is None for one in status.get("baseline", ())[1:])
+    marks = {"init": "experiment", "baseline": "baseline", "chunk": "checkpoints", "cycle": "cycles", "claim": "claim"}
+    return {*stored, *(step for step, key in marks.items() if status.get(key)), *["promote"] * (LIVE / "out").exists()}
+
+
+def finish(acknowledged):
+    done = finished()
+    assert done >= acknowledged
+    monte.ok("sync")
+    monte.ok("fsck")
+    for step in STEPS:
+        assert step in done or (result := run(step)).exit == 0, result.output
+    assert len(list(LIVE.glob("root/claims/*/ticket-*"))) == 1
+    return monte.json("verify", LIVE / "out")["delta"]
+
+
+def shape():
+    """Crashes that leave the same files behind need only one recovery."""
+    files = [path for path in LIVE.rglob("*") if "/." not in str(path) and path.name not in ("index.sqlite", "log.txt")]
+    names = [f"{path} {path.read_text().count(chr(10)) if path.suffix == '.jsonl' else ''}" for path in files]
+    return tuple(sorted(re.sub(r"\b\w{26}\b|\b\w{64}\b", "ID", name) for name in names))
+
+
+def restore(source, target):
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target)
+
+
+def main():
+    add_line = Journal.add
+    Journal.add = lambda self, line: (write(), add_line(self, line))
+    os.fsync = lambda descriptor: write() if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
+    # Thousands of commands follow, and finding plugins and building parsers would take half their time.
+    Site.registry = Registry()
+    typer.main.get_command = functools.cache(typer.main.get_command)
+    sys.addaudithook(audit)
+    LIVE.mkdir()
+    restore(LIVE, SAVED)
+    expected, shapes, breaks = finish(set()), set(), 0
+    for number, step in enumerate(STEPS):
+        for writes in range(10**6):
+            restore(SAVED, LIVE)
+            if not run_broken(step, writes):
+                break
+            breaks += 1
+            if (left := shape()) not in shapes:
+                shapes.add(left)
+                assert finish(set(list(STEPS)[:number])) == expected, (step, writes)
+        restore(LIVE, SAVED)
+    print(json.dumps({"breaks": breaks, "recoveries": len(shapes), "improved": expected["improved"]}))
+
+
+main()

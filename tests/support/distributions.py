@@ -1,0 +1,25 @@
+"""Installing a made-up plugin."""
+
+import sys
+
+import pytest
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Make one module a distribution that this process and its children find, as pip would."""
+    site, modules = tmp_path / "site", []
+
+    def install_module(module, source):
+        info = site / f"{module}-1.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module.replace('_', '-')}\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[monte]\n{module} = {module}\n")
+        (site / f"{module}.py").write_text(source)
+        modules.append(module)
+        monkeypatch.syspath_prepend(site)
+        monkeypatch.setenv("PYTHONPATH", str(site))
+
+    yield install_module
+    for module in modules:
+        sys.modules.pop(module, None)
