@@ -1,4 +1,5 @@
-"""gs:// storage."""
+"""gs:// storage on Google Cloud, for a team's Vault or a promoted model.
+It is `FsspecStorage` over gcsfs."""
 
 from collections.abc import Iterator
 

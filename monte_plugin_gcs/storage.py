@@ -1,4 +1,4 @@
-"""Credentials are Google's application defaults. With `STORAGE_EMULATOR_HOST`, none are looked up or sent."""
+"""GCS as storage, with Google's default credentials. With `STORAGE_EMULATOR_HOST`, none are looked up or sent."""
 
 import logging
 import os
@@ -38,18 +38,18 @@ class Gcs(FsspecStorage):
 
 
 def _credentials() -> Any:
-    """Found and tried here, because gcsfs silently falls back to anonymous access and retries a revoked key."""
+    """Find and try Google's credentials. gcsfs would silently go on anonymously, or retry a revoked key."""
     import google.auth
     from google.auth.exceptions import DefaultCredentialsError, RefreshError
     from google.auth.transport.requests import Request
 
-    class Impatient(Request):  # type: ignore[misc]
+    class RequestWithTimeout(Request):  # type: ignore[misc]
         def __call__(self, *args: Any, **options: Any) -> Any:
             return super().__call__(*args, **{"timeout": 10, **options})
 
     try:
         credentials, _ = google.auth.default(scopes=[_SCOPE])
-        credentials.refresh(Impatient())
+        credentials.refresh(RequestWithTimeout())
     except DefaultCredentialsError as error:
         if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
             # Google's message repeats the variable, and people put the key itself there.
@@ -62,7 +62,7 @@ def _credentials() -> Any:
 
 
 async def _stop_when_rejected(response: "ClientResponse") -> None:
-    """gcsfs would retry a 401 for over 30 seconds."""
+    """Raise on a 401 or a 403 at once. gcsfs would retry a 401 for over 30 seconds."""
     if response.status in (401, 403):
         response.release()
         raise PermissionError(f"HTTP {response.status}")

@@ -1,4 +1,5 @@
-"""NeMo Gym environments and vLLM serving."""
+"""The `gym` environment format (`format.py`) and the `vllm` serving stack (`vllm.py`).
+NeMo Gym needs a newer Python, so it has an interpreter of its own, which runs the scripts in `inside/`."""
 
 from collections.abc import Iterator
 

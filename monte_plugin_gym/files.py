@@ -33,7 +33,7 @@ class Finder:
         return not self._has_code(Path(server.kind, server.folder))
 
     def needed_by(self, servers: Iterable[Server]) -> dict[Path, Path]:
-        """From each file's path in a Gym root to the file."""
+        """The files that the servers need, by their path in a Gym root."""
         files: dict[Path, Path] = {}
         pending = []
         for server in servers:
@@ -54,11 +54,11 @@ class Finder:
         return dict(sorted(files.items()))
 
     def _has_code(self, component: Path) -> bool:
-        """A user's folder that holds only rows or configs adds to Gym's server of that name, and does not hide it."""
+        """Whether the user's copy of a component has code. One with only rows or configs adds to Gym's own."""
         return any((self.own / component).rglob("*.py"))
 
     def _locate(self, path: Path) -> Path | None:
-        """Gym's own agents, model servers and libraries come with its version, and are not frozen."""
+        """The file or folder to freeze for a path, or None. Gym's own agents and libraries come with its version."""
         frozen_builtin = path.parts[0] in ("resources_servers", "benchmarks") and not self._has_code(
             Path(*path.parts[:2])
         )
@@ -84,7 +84,7 @@ def _declared_task_files(folder: Path) -> frozenset[Path]:
 
 
 def _is_code(inner: Path, file: Path) -> bool:
-    """False for tests, READMEs, Gym configs, and task rows with what Gym derives from them."""
+    """Whether a file is part of its server, unlike tests, READMEs, Gym configs, task rows and files made from rows."""
     if inner.parts[0] == "tests" or re.fullmatch(r"README.*|.*_(metrics(_conflict)?\.json|prepare\.jsonl)", file.name):
         return False
     if file.suffix == ".yaml":

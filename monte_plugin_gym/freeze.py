@@ -105,7 +105,7 @@ def _prepare(config: sources.Config, finder: Finder, runtime: Runtime, host: Hos
 
 
 def _entry(servers: dict[str, Server], agent: str) -> str:
-    """The environment server in front of the agent, unless it only relays."""
+    """The server that starts a rollout: the environment server in front of the agent, or else the agent itself."""
     for name, server in servers.items():
         if server.folder != "legacy_agent" and (server.settings.get("agent_server") or {}).get("name") == agent:
             return name

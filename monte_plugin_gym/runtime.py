@@ -51,7 +51,7 @@ class Runtime:
 
     @property
     def marker(self) -> Path:
-        """Written last."""
+        """The file that marks a finished install. It is written last."""
         return self.folder / f"nemo-gym-{GYM_VERSION}.installed"
 
     @property
@@ -60,11 +60,11 @@ class Runtime:
 
     @property
     def builtins(self) -> Path:
-        """site-packages, where Gym's wheel puts its benchmarks and servers."""
+        """The folder where Gym's wheel puts its benchmarks and servers: site-packages."""
         return next(self.folder.glob("venv/lib/python*/site-packages"))
 
     def pip_command(self, requirement_files: Iterable[Path]) -> str:
-        """For a missing module. monte installs no grader's packages itself: a run never uses the network."""
+        """The command that installs what the files require. The user runs it: a run never uses the network."""
         return shlex.join([str(self.python), "-m", "pip", "install", *(requirements(requirement_files) or ["PACKAGE"])])
 
     def spawn(

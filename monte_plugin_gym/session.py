@@ -43,14 +43,16 @@ class Servers:
                 last = output.read_text(errors="replace").splitlines()[-3:] if output.exists() else []
                 cause = f"the Gym servers of {self.env.name} did not start: {' '.join(last)[-500:]}"
                 install = self.runtime.pip_command(self.env.folder.glob(REQUIREMENTS))
-                fix = install if "ModuleNotFoundError" in cause else "correct the environment and add it again"
+                fix = (
+                    install if (self.state / "missing-module").exists() else "correct the environment and add it again"
+                )
                 raise Refusal("E_VERIFICATION", cause, fix)
             await asyncio.sleep(0.02)
         ports: dict[str, int] = json.loads((self.state / "ready").read_text())
         return ports
 
     async def check_alive(self) -> None:
-        """After a broken connection. Its server's end may take a moment to show."""
+        """Refuse if the servers have ended. It waits a moment, since a connection can break before that shows."""
         for _ in range(100):
             if self.process.poll() is not None:
                 report = self.state / "ended"
@@ -61,7 +63,7 @@ class Servers:
 
     @contextlib.contextmanager
     def expecting_no_model_failure(self, rollout: str) -> Iterator[None]:
-        """A failed call that lost its rollout's tag counts against every rollout in flight."""
+        """Raise if a model call fails in this rollout. One that lost its tag counts against all in flight."""
         with (self.state / "model-failures").open("a+") as log:
             try:
                 yield
@@ -168,7 +170,7 @@ async def open_session(env: Environment, policy: Policy | None, host: Host) -> A
 
 
 def _policy_server(url: str | None) -> Server:
-    """Without a URL it is never started, but Gym checks that every reference has a block."""
+    """Gym's model server for `url`. Without a URL it is never started, but Gym wants a block for each reference."""
     settings = {"entrypoint": "app.py", "base_url": url or "", "api_key": "none", "model": "policy"}
     parsing = {"return_token_id_information": False, "uses_reasoning_parser": True}
     return Server("responses_api_models", "vllm_model", settings | parsing)

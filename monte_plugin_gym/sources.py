@@ -1,5 +1,6 @@
 """Gym roots: the folders that hold benchmarks and resources servers."""
 
+import difflib
 import os
 import re
 import shutil
@@ -27,7 +28,7 @@ class Config:
 
     @property
     def declares_tasks(self) -> bool:
-        """Judged from this file alone, which is quick and enough for a listing."""
+        """Whether the config has tasks of its kind, judged from this file alone, which is enough for a listing."""
         text = (self.root / self.path).read_text(errors="replace")
         return bool(re.search(rf"^[^#\n]*\btype: *[\"']?{TASK_TYPES[self.kind]}\b", text, re.MULTILINE))
 
@@ -38,7 +39,7 @@ def user_roots() -> list[Path]:
 
 
 def configs(roots: Sequence[Path]) -> dict[tuple[str, str], Config]:
-    """By kind and name, named as Gym names them. An earlier root wins."""
+    """The roots' configs by kind and name, named as Gym names them. An earlier root wins."""
     return {(config.kind, config.name): config for root in reversed(roots) for config in _configs(root)}
 
 
@@ -60,8 +61,8 @@ def find(name: str, kind: str, roots: Sequence[Path]) -> Config:
     if any(other == name for _, other in known):
         raise Refusal("E_REFUSAL", no_tasks(name, kind), how_to_declare(name, kind))
     cause = f"{name} is not a file, and no eval config or resources server has that name"
-    similar = nearest(name, (other for other_kind, other in known if other_kind == kind))
-    raise Refusal("E_NOT_FOUND", cause, similar if similar.endswith("?") else "monte env list --available")
+    close = difflib.get_close_matches(name, [other for other_kind, other in known if other_kind == kind])
+    raise Refusal("E_NOT_FOUND", cause, nearest(name, close) if close else "monte env list --available")
 
 
 def no_tasks(name: str, kind: str) -> str:
@@ -77,7 +78,7 @@ def how_to_declare(name: str, kind: str) -> str:
 
 
 def copy_roots(roots: Sequence[Path], into: Path) -> None:
-    """Merge the roots into one, in which each component comes whole from the first root that has it."""
+    """Merge the roots into one, taking all of each component from the first root that has it."""
     for root in filter(Path.is_dir, roots):
         for entry in root.iterdir():
             # A root may hold the data root, and so the copy itself.

@@ -116,7 +116,7 @@ def _version(program: str) -> str:
 
 
 async def _gpus_released(others: set[int], host: Host) -> None:
-    """The driver frees a process's memory some time after it has gone, and a trainer may start next."""
+    """Wait until only `others` hold the GPUs. The driver frees memory late, and a trainer may start next."""
     deadline = time.monotonic() + _RELEASE_SECONDS
     while machine.gpu_processes() - others:
         if time.monotonic() > deadline:

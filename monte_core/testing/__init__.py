@@ -1,4 +1,5 @@
-"""For plugin authors. Put `pytest_plugins = ["monte_core.testing"]` in your `conftest.py`."""
+"""For plugin authors: the real CLI on a temporary data root, and a conformance suite for each hook.
+Put `pytest_plugins = ["monte_core.testing"]` in your `conftest.py`."""
 
 from monte_core.testing._cli import Monte, Result, monte
 from monte_core.testing._commands import CommandSuite, TrackerSuite

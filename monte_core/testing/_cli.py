@@ -6,10 +6,9 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import attrs
 import pytest
@@ -29,6 +28,20 @@ class Result:
         return self.stdout + self.stderr
 
 
+@contextlib.contextmanager
+def _isolated(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set the variables and an empty stdin. Afterwards, also undo whatever the command did to the environment."""
+    environment, stdin = dict(os.environ), sys.stdin
+    try:
+        os.environ.update(variables)
+        sys.stdin = io.StringIO()
+        yield
+    finally:
+        sys.stdin = stdin
+        os.environ.clear()
+        os.environ.update(environment)
+
+
 @attrs.frozen
 class Monte:
     """One machine: a data root, and variables such as `MONTE_VAULT` that each of its commands gets."""
@@ -40,8 +53,7 @@ class Monte:
         """Run a command in this process, without a terminal. An unexpected exception reaches the test."""
         stdout, stderr = io.StringIO(), io.StringIO()
         with (
-            mock.patch.dict(os.environ, {"MONTE_DEBUG": "1", **self._variables}),
-            mock.patch.object(sys, "stdin", io.StringIO()),
+            _isolated({"MONTE_DEBUG": "1", **self._variables}),
             contextlib.redirect_stdout(stdout),
             contextlib.redirect_stderr(stderr),
         ):

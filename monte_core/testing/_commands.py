@@ -25,7 +25,7 @@ class _RehearsalSuite(PluginSuite):
 
 
 class TrackerSuite(_RehearsalSuite):
-    """Give it `name` and a fixture `recorded`: a function from a run's JSON to each metric's last stored value."""
+    """Checks a tracker. Give it `name` and a fixture `recorded`: from a run's JSON to each metric's last value."""
 
     def test_it_stores_what_it_is_given(self, monte: Monte, recorded: Callable[[Json], dict[str, float]]) -> None:
         runs = []
@@ -40,7 +40,7 @@ class TrackerSuite(_RehearsalSuite):
 
 
 class CommandSuite(_RehearsalSuite):
-    """Give it `name` and a fixture `arguments`, which may name the experiment `trial`."""
+    """Checks a command. Give it `name` and a fixture `arguments`, which may name the experiment `trial`."""
 
     def test_it_is_listed_and_shows_an_example(self, monte: Monte) -> None:
         assert self.name in monte.ok("--help").stdout.split()

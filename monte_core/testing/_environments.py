@@ -34,7 +34,7 @@ class _EnvironmentSuite(PluginSuite):
 
 
 class GraderSuite(_EnvironmentSuite):
-    """Give it `name` and a fixture `cases`: a list of (row, reply, reward)."""
+    """Checks a grader. Give it `name` and a fixture `cases`: a list of (row, reply, reward)."""
 
     @pytest.fixture
     def _arguments(self, cases: Cases, options: Json, tmp_path: Path) -> list[object]:
@@ -59,7 +59,7 @@ class GraderSuite(_EnvironmentSuite):
 
 
 class FormatSuite(_EnvironmentSuite):
-    """Give it `name` and a fixture `source`: what follows `env add --eval`."""
+    """Checks an environment format. Give it `name` and a fixture `source`: what follows `env add --eval`."""
 
     @pytest.fixture
     def _arguments(self, source: object) -> list[object]:

@@ -22,7 +22,7 @@ Prepare = Callable[..., tuple[Launcher, Command, Json]]
 
 
 class LauncherSuite(PluginSuite):
-    """Give it `name`. Its jobs run `sh`, and share a temporary folder with the test."""
+    """Checks a launcher. Give it `name`. Its jobs run `sh`, and share a temporary folder with the test."""
 
     patience: float = 120
     """Seconds for a job to start or end."""
@@ -70,7 +70,7 @@ class LauncherSuite(PluginSuite):
 
 
 class BoxProviderSuite(PluginSuite):
-    """Give it `name`. It is for a provider that rents nothing."""
+    """Checks a box provider that rents nothing. Give it `name`."""
 
     def test_it_gives_one_machine_that_can_be_reached(self, options: Json) -> None:
         provider: BoxProvider = Registry().build("box", self.name, options)
@@ -81,7 +81,7 @@ class BoxProviderSuite(PluginSuite):
 
 
 class CloudProviderSuite(PluginSuite):
-    """Give it `name`. Each test rents the cheapest offer and ends it, so aim it at a stand-in or expect a bill."""
+    """Checks a cloud provider. Give it `name`. Each test rents a machine, so use a stand-in or expect a bill."""
 
     patience: float = 900
     """Seconds for a machine to start or end."""

@@ -22,7 +22,7 @@ _SAMPLING = {"max_tokens": 8, "temperature": 0, "top_p": 1}
 
 
 class ServingSuite(PluginSuite):
-    """Give it `name` and a fixture `model`: a folder that the stack can serve."""
+    """Checks a serving stack. Give it `name` and a fixture `model`: a folder that the stack can serve."""
 
     def test_the_cohort_is_stable_and_names_no_machine(self, options: Json, _site: Site, _host: Host) -> None:
         first, second = (_site.registry.build("serving", self.name, options).describe(_host) for _ in range(2))
@@ -48,7 +48,7 @@ class ServingSuite(PluginSuite):
 
 
 class TrainerSuite(PluginSuite):
-    """Give it `name` and a fixture `model`: a folder that the trainer can run SFT on."""
+    """Checks a trainer. Give it `name` and a fixture `model`: a folder that the trainer can run SFT on."""
 
     @pytest.fixture
     def _trainer(self, _site: Site) -> Trainer:

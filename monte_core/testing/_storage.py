@@ -19,7 +19,7 @@ def _open(url: str) -> Storage:
 
 
 class StorageSuite:
-    """Give it a fixture `url`: an empty place of the backend's scheme."""
+    """Checks a storage backend. Give it a fixture `url`: an empty place of the backend's scheme."""
 
     large = 20 * 2**20
     """Bytes in a file that the backend sends in parts."""

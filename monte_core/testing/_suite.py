@@ -25,7 +25,7 @@ class PluginSuite:
 
     @pytest.fixture
     def options(self) -> Json:
-        """Its `K=V` options, or a trainer's settings."""
+        """The plugin's `K=V` options, or a trainer's settings."""
         return {}
 
     @pytest.fixture

@@ -23,7 +23,7 @@ SECRET_VARIABLE = re.compile(r"(^|_)(KEYS?|TOKEN|SECRET|PASSWORD)$", re.IGNORECA
 
 
 class Unusable(Exception):
-    """The arguments are a cause and a fix."""
+    """A config that cannot be added. The arguments are a cause and a fix."""
 
 
 def load(job: Json) -> Any:
@@ -47,7 +47,7 @@ def servers(config: Any) -> Iterator[tuple[str, str, str, Any]]:
 
 
 def keep_datasets(config: Any, job: Json) -> tuple[str, list[Json]]:
-    """Drop the datasets of other types. Return the agent that runs the rest, and them."""
+    """Drop the datasets of other types. Return the agent that runs the rest, and those datasets."""
     agents, kept = set(), []
     for name, _, _, settings in servers(config):
         datasets = [dataset for dataset in settings.get("datasets") or [] if dataset.type == job["type"]]
@@ -89,7 +89,7 @@ def collate(config: Any, datasets: list[Json], job: Json) -> Path:
 
 
 def check_rows(path: Path, dataset: Json) -> None:
-    """Gym's own errors name neither the file nor the row."""
+    """Refuse a bad row by its file and number, which Gym's own errors do not give."""
     from nemo_gym.base_resources_server import BaseRunRequest
     from nemo_gym.prompt import apply_prompt_to_row, load_prompt_config
 
@@ -108,7 +108,7 @@ def check_rows(path: Path, dataset: Json) -> None:
 
 
 def write_rows(collated: Path, target: Path) -> None:
-    """Each row with the chat request that Gym's model server would make of it."""
+    """Write each row with the chat request that Gym's model server would make of it."""
     from nemo_gym.openai_utils import NeMoGymResponseCreateParamsNonStreaming as Params
     from nemo_gym.responses_converter import ResponsesConverter
 

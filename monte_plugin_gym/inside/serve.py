@@ -27,7 +27,7 @@ HOST = "127.0.0.1"
 
 
 def reserve_port() -> socket.socket:
-    """Bound but not listening: a server can take the port, and no other connection will."""
+    """Bind a free port without listening: a server can then take it, and no other connection will."""
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind((HOST, 0))
@@ -48,14 +48,14 @@ def configure(job: Json, ports: dict[str, int]) -> Any:
 
 
 def start_private_ray() -> None:
-    """Gym's own call would join a cluster that RAY_ADDRESS names, or else start a dashboard."""
+    """Start a Ray of this process's own. Gym would join a cluster that RAY_ADDRESS names, or start a dashboard."""
     import ray
 
     ray.init(address="local", include_dashboard=False, ignore_reinit_error=True)
 
 
 def serve_policy(failures: Path) -> None:
-    """Gym's model server, noting each failed call: an agent may swallow one and have the silence graded."""
+    """Run Gym's model server, noting each failed call: an agent may swallow one and have the silence graded."""
     from responses_api_models.vllm_model.app import VLLMModel
 
     def noting(method: Any) -> Any:
@@ -90,8 +90,10 @@ def serve(name: str, config: Any, state: Path) -> NoReturn:
             sys.path[:0] = [str(entrypoint.parent), str(home), str(Path.cwd())]
             os.chdir(home)
             runpy.run_path(str(entrypoint), run_name="__main__")
-    except BaseException:
+    except BaseException as error:
         traceback.print_exc()
+        if isinstance(error, ModuleNotFoundError):
+            (state / "missing-module").touch()
     finally:
         sys.stderr.flush()
         os._exit(1)

@@ -1,4 +1,5 @@
-"""What monte needs before any model: plain environments, graders, folders, SSH boxes, command and mock stacks."""
+"""The plugins that need no model and no extra: plain environments, graders, folder storage and SSH boxes,
+the `process` launcher, and the `command` and `mock` serving stacks and trainers."""
 
 from collections.abc import Iterator
 

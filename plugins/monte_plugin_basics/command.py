@@ -28,7 +28,7 @@ from monte_core.api import (
 
 
 def _fill(template: object, **values: object) -> list[str]:
-    """Split first, so that a path with spaces or quotes stays one argument."""
+    """Split a command line, then fill in its `{placeholders}`, so that a path with spaces stays one argument."""
     try:
         words = shlex.split(str(template))
     except ValueError as error:

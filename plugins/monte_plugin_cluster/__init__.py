@@ -1,4 +1,5 @@
-"""Launchers that run a trainer's command in Docker, on a Ray cluster or under Slurm."""
+"""Launchers that run a trainer's command in Docker, on a Ray cluster or under Slurm.
+Each submits the job to its service and polls it; `node/` holds the scripts that run on the nodes."""
 
 import os
 import shutil

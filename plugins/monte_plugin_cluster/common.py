@@ -12,7 +12,7 @@ CLIENT_TIMEOUT = 120
 
 
 def new_handle(folder: Path) -> Json:
-    """The name is chosen here, so the job can be found even if monte dies while submitting it."""
+    """A handle with a new job name, chosen here so that the job can be found if monte dies while submitting it."""
     return {"name": f"monte-{uuid.uuid4().hex[:16]}", "folder": str(folder)}
 
 
@@ -41,7 +41,7 @@ def note(handle: Json, text: str) -> None:
 def run_client(
     *argv: str, fix: str, env: Mapping[str, str] | None = None, timeout: float | None = CLIENT_TIMEOUT
 ) -> str:
-    """The output of a client such as `docker` or `squeue`."""
+    """Run a client such as `docker` or `squeue`, and return its output."""
     try:
         done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout)
     except FileNotFoundError as error:

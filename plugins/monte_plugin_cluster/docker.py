@@ -93,7 +93,7 @@ class Docker(Watched):
         return [*command.paths, *(Path(path).expanduser().absolute() for path in self.mounts)]
 
     def _gpu_flags(self) -> list[str]:
-        """A container does not inherit CUDA_VISIBLE_DEVICES, and must not take GPUs that it hides."""
+        """Docker's `--gpus` flag. It follows CUDA_VISIBLE_DEVICES, which a container does not inherit."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if self.gpus_per_node == 0 or visible in ("", "-1"):
             return []
@@ -107,7 +107,7 @@ def _docker(handle: Json, *args: str, timeout: float | None = CLIENT_TIMEOUT) ->
 
 
 def _bind(path: Path) -> str:
-    """Docker reads this option as CSV, so a comma or a quote in the path needs quoting."""
+    """The value of `--mount` for a path. Docker reads it as CSV, so a comma or a quote needs quoting."""
     line = io.StringIO()
     csv.writer(line, lineterminator="").writerow(["type=bind", f"source={path}", f"target={path}"])
     return line.getvalue()

@@ -65,13 +65,13 @@ class RayJobs(Scheduled):
 
 
 def _token() -> str:
-    """From the places where Ray's own client looks."""
+    """Ray's auth token, from the places where its own client looks, or ""."""
     file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")).expanduser()
     return (os.environ.get("RAY_AUTH_TOKEN") or (file.read_text() if file.is_file() else "")).strip()
 
 
 def _call(handle: Json, method: str, route: str, body: Json | None = None) -> Json | None:
-    """None is Ray's 404."""
+    """Call the Jobs API and return its reply, or None for a 404."""
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(f"{handle['address']}/api/{route}", data, method=method)
     request.add_header("Content-Type", "application/json")

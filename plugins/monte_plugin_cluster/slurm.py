@@ -85,7 +85,7 @@ class Slurm(Scheduled):
         return [f"--cpus-per-task={self.cpus_per_node}"] if self.cpus_per_node else []
 
     def _container(self, command: Command, handle: Json) -> list[str]:
-        """The flags of Pyxis, as NeMo RL's own `ray.sub` uses them."""
+        """The Pyxis flags that run the job in `image`, as NeMo RL's own `ray.sub` uses them."""
         if not self.image:
             return []
         paths = [str(path) for path in mounts([Path(handle["folder"]), *command.paths])]

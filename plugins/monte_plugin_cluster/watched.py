@@ -30,7 +30,7 @@ class Watched(abc.ABC):
         """Ask the service to end the job."""
 
     def poll(self, handle: Json) -> int | None:
-        """Asks ever less often, as a scheduler serves many users. Its brief outage does not end a long run."""
+        """The job's exit code, or None while it runs. It asks ever less often, and sits out a brief outage."""
         now = time.monotonic()
         if (recorded := _recorded_exit(handle)) is not None or now < self._ask_at:
             return recorded

@@ -1,4 +1,5 @@
-"""Models in monte's own process: transformers serving, TRL training, and the demo that shows both."""
+"""Models in monte's own process, on a CPU or a GPU: serving with transformers (`serving.py`),
+training with TRL (`trainer.py`), and the demo that shows both."""
 
 from collections.abc import Iterator
 

@@ -18,7 +18,7 @@ from monte_plugin_local.generation import Reply, generate
 from monte_plugin_local.models import context_length, describe_error, load_format, load_weights
 from monte_plugin_local.sampling import Sampling
 
-_MAX_PROMPT_TOKENS_A_BATCH = 16_384
+_MAX_PROMPT_TOKENS_PER_BATCH = 16_384
 _QUIET_SECONDS = 0.01
 _FREE_TEXT = {"type": "text"}
 
@@ -101,12 +101,12 @@ class Batcher:
                 await asyncio.get_running_loop().run_in_executor(thread, self._answer, batch)
 
     def _take_batch(self) -> dict[Reply, asyncio.Future[None]]:
-        """The oldest call, so that none starves, with its neighbours in order of length."""
+        """Take the next batch: the oldest call, so that none starves, and the calls nearest to it in length."""
         oldest = next(iter(self._waiting), None)
         batch: list[Reply] = []
         for reply in sorted(self._waiting, key=lambda reply: len(reply.prompt)):
             size = len(batch) + 1
-            if size > self._batch_size or size * len(reply.prompt) > _MAX_PROMPT_TOKENS_A_BATCH:
+            if size > self._batch_size or size * len(reply.prompt) > _MAX_PROMPT_TOKENS_PER_BATCH:
                 if oldest in batch:
                     break
                 batch = []
@@ -116,18 +116,18 @@ class Batcher:
     def _answer(self, batch: dict[Reply, asyncio.Future[None]]) -> None:
         try:
             for reply in generate(self._model, self._format, list(batch)):
-                _settle(batch.pop(reply), None)
+                _finish(batch.pop(reply), None)
         except Exception as error:
             fix = "if memory ran out, add --serving-set batch_size=N with a smaller N, and --rebaseline"
             for done in batch.values():
-                _settle(done, Refusal("E_SERVING", f"the model failed: {describe_error(error)}", fix))
+                _finish(done, Refusal("E_SERVING", f"the model failed: {describe_error(error)}", fix))
 
     def _stop_if_closed(self, *_: object) -> None:
         if self._closed.is_set():
             raise InterruptedError("serving has ended")
 
 
-def _settle(done: asyncio.Future[None], error: Exception | None) -> None:
+def _finish(done: asyncio.Future[None], error: Exception | None) -> None:
     def on_the_loop() -> None:
         if done.cancelled():
             return

@@ -55,7 +55,7 @@ class ChatFormat:
         return self._encode(self._prompt_text(prompt))
 
     def turn_ids(self, prompt: Prompt, reply: Json) -> tuple[list[int], list[int]]:
-        """The prompt exactly as eval sends it, and the reply up to and including its end-of-turn token."""
+        """The ids of the prompt exactly as eval sends it, and of the reply through its end-of-turn token."""
         before = self._prompt_text(prompt)
         after = self._render(attrs.evolve(prompt, messages=[*prompt.messages, reply]), open_turn=False)
         if after.startswith(before) or reply.get("tool_calls"):
@@ -89,7 +89,7 @@ class ChatFormat:
 
 
 def _for_template(message: Json) -> Json:
-    """Templates expect content as text and a call's arguments as an object; OpenAI's format allows otherwise."""
+    """An OpenAI message in the form that templates expect: content as text, and a call's arguments as an object."""
     content = message.get("content") or ""
     if not isinstance(content, str):
         if any("text" not in part for part in content):

@@ -28,14 +28,14 @@ class Parent:
 
     @classmethod
     def of(cls, job: Job, *, lora: bool) -> "Parent | None":
-        """The checkpoint that the job continues, once it is known to be whole."""
+        """The checkpoint that the job continues, or None for a new stage. One with incomplete state is refused."""
         if not (job.resume and job.parent):
             return None
         if lora and job.reference == job.parent:
             raise ValueError("a LoRA adapter continues on the weights that its stage began with, not on merged ones")
         state = job.parent / "state"
         fix = "start a new stage from its weights with --weights-from"
-        for name in (_OPTIMIZER, _POSITION, *[_ADAPTER] * lora):
+        for name in (_OPTIMIZER, _POSITION, _ADAPTER) if lora else (_OPTIMIZER, _POSITION):
             if not (state / name).is_file():
                 raise Refusal("E_VERIFICATION", f"the parent checkpoint has no state/{name} to continue from", fix)
         saved = json.loads((state / _POSITION).read_text())
@@ -57,7 +57,7 @@ class Parent:
 
 
 class Output:
-    """Made before training, since TRL edits the model's configs and tokenizer as it goes."""
+    """Writes a chunk's checkpoint. Make it before training, since TRL edits the model's configs and tokenizer."""
 
     def __init__(self, job: Job, model: Any) -> None:
         self._job = job

@@ -71,7 +71,7 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
     )
     share_prefixes(model)
 
-    watcher = _Watcher(job, settings, seed, parent)
+    callback = _StepCallback(job, settings, seed, parent)
     rank = settings.lora_rank
     trainer = Method(job=job, settings=settings, encoder=encoder, dtype=device.dtype).trainer(
         {**_config(settings, device), "output_dir": str(scratch), "max_steps": steps, "seed": seed % 2**32},
@@ -81,7 +81,7 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
         peft_config=peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
         if rank
         else None,
-        callbacks=[watcher],
+        callbacks=[callback],
     )
     trainer.remove_callback(transformers.PrinterCallback)
     if reference := getattr(trainer, "ref_model", None):
@@ -90,7 +90,7 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
         parent.restore_weights(trainer.model)
     trainer.train()
 
-    watcher.check_outcome()
+    callback.check_outcome()
     if trainer.is_world_process_zero():
         output.write(trainer.model, trainer.optimizer, position)
     trainer.accelerator.wait_for_everyone()
@@ -118,7 +118,7 @@ def _config(settings: Settings, device: Device) -> Json:
     }
 
 
-class _Watcher(transformers.TrainerCallback):  # type: ignore[misc]
+class _StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
     """Makes each step depend on its absolute number alone, records it, and judges the chunk."""
 
     def __init__(self, job: Job, settings: Settings, seed: int, parent: Parent | None) -> None:
@@ -133,8 +133,8 @@ class _Watcher(transformers.TrainerCallback):  # type: ignore[misc]
     def on_step_begin(self, args: Any, *_: Any, optimizer: Any, **__: Any) -> None:
         self._step += 1
         torch.manual_seed(zlib.crc32(f"{self._seed} {self._step} {args.process_index}".encode()))
-        warmth = min(1, (self._step - self._job.stage_start) / (self._settings.warmup_steps or 1))
-        self._rate = self._settings.lr * warmth
+        warmup = min(1, (self._step - self._job.stage_start) / (self._settings.warmup_steps or 1))
+        self._rate = self._settings.lr * warmup
         for group in optimizer.param_groups:
             group["lr"] = self._rate
 

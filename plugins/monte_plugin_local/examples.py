@@ -37,14 +37,18 @@ class Encoder:
             raise Refusal("E_REFUSAL", cause, "correct the rows and add them again, or use another model") from error
         return Example([{"prompt_ids": ids}] if len(ids) < self.max_length else [])
 
-    def _conversation(self, whole: Prompt) -> Example:
-        """One sequence, unless the template rewrites earlier turns: each must follow the prompt eval would send."""
+    def _conversation(self, conversation: Prompt) -> Example:
+        """Encode a conversation as one sequence, or as several if the template rewrites earlier turns.
+
+        Either way, each reply follows the prompt that eval would send.
+        """
         sequences: list[tuple[list[int], list[int]]] = []
         cut = False
-        for index, message in enumerate(whole.messages):
+        for index, message in enumerate(conversation.messages):
             if message["role"] != "assistant" or not index:
                 continue
-            prompt, reply = self.chat.turn_ids(attrs.evolve(whole, messages=whole.messages[:index]), message)
+            before = attrs.evolve(conversation, messages=conversation.messages[:index])
+            prompt, reply = self.chat.turn_ids(before, message)
             room = self.max_length - len(prompt)
             cut = cut or len(reply) > room
             if room <= 0:

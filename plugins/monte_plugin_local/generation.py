@@ -24,7 +24,7 @@ class Reply:
 
 
 def generate(model: Any, chat: ChatFormat, replies: Sequence[Reply]) -> Iterator[Reply]:
-    """Fill in the replies, yielding each as it ends. It then leaves the batch, and costs nothing more."""
+    """Fill in the replies, yielding each as it ends. A finished reply leaves the batch, and costs nothing more."""
     samplers = {reply: Sampler(reply.sampling) for reply in replies}
     context = context_length(model)
     mask = _left_padded([[1] * len(reply.prompt) for reply in replies], model)

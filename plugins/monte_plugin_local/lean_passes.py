@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -12,15 +11,21 @@ from monte_core.api import Json
 from monte_plugin_local.prefix_tree import pack
 
 _ACTIVATION_BUDGET = 2 * 2**30
-_BYTES_A_HIDDEN_UNIT = 130
+_BYTES_PER_HIDDEN_UNIT = 130
 """Roughly what one float32 layer keeps for the backward pass, for each token."""
 
 
 @contextlib.contextmanager
 def logits_only_for_the_loss() -> Iterator[None]:
-    """TRL skips the positions that carry no loss only where Triton runs. The skipping itself works anywhere."""
-    with mock.patch("trl.trainer.utils._use_triton", lambda device: True, create=True):
+    """Make TRL skip the positions that carry no loss. It does so only where Triton runs, though it works anywhere."""
+    from trl.trainer import utils
+
+    # Reading it first makes a TRL that has renamed it fail here, and not train slowly in silence.
+    original, utils._use_triton = utils._use_triton, lambda device: True
+    try:
         yield
+    finally:
+        utils._use_triton = original
 
 
 def share_prefixes(model: Any) -> None:
@@ -33,7 +38,7 @@ def share_prefixes(model: Any) -> None:
         model.activation_checkpointing_enable()
 
     def run(inputs: Json) -> Any:
-        size = inputs["input_ids"].numel() * config.hidden_size * len(layers) * _BYTES_A_HIDDEN_UNIT
+        size = inputs["input_ids"].numel() * config.hidden_size * len(layers) * _BYTES_PER_HIDDEN_UNIT
         for layer in layers:
             layer.gradient_checkpointing = model.supports_gradient_checkpointing and size > _ACTIVATION_BUDGET
         return padded_forward(**inputs)

@@ -34,7 +34,7 @@ class Method:
     dtype: str
 
     def trainer(self, config: Json, **parts: Any) -> Any:
-        """`config` and `parts` are the arguments that all of TRL's configs and trainers share."""
+        """Build TRL's trainer for the algorithm, from the arguments that all its configs and trainers share."""
         if isinstance(self.settings, GrpoSettings):
             return self._grpo(self.settings, config, parts)
         if isinstance(self.settings, RolloutSettings):
@@ -68,9 +68,9 @@ class Method:
         replies: list[Reply] = []
 
         def grader(prompts: list[str], **_: Any) -> list[float]:
-            asks = [self._ask(offset, reply) for offset, reply in zip(prompts, replies, strict=True)]
+            requests = [self._grade_request(offset, reply) for offset, reply in zip(prompts, replies, strict=True)]
             with ThreadPoolExecutor(_GRADES_AT_ONCE) as pool:
-                return list(pool.map(self._reward, asks))
+                return list(pool.map(self._reward, requests))
 
         args = GRPOConfig(
             **config,
@@ -133,16 +133,16 @@ class Method:
         model.train()
         return replies
 
-    def _ask(self, offset: str, reply: Reply) -> Json:
+    def _grade_request(self, offset: str, reply: Reply) -> Json:
         """The reply as the grader would get it in an eval."""
         row = read_row(self.job.rows, int(offset))
         if row.get("tools") and (message := read_tool_calls(self.encoder.chat, reply.prompt, reply.ids, row["tools"])):
             return {"task_id": row["id"], "text": message["content"], "tool_calls": message["tool_calls"]}
         return {"task_id": row["id"], "text": reply.text}
 
-    def _reward(self, ask: Json) -> float:
+    def _reward(self, graded: Json) -> float:
         assert self.job.grader_url
-        body = json.dumps(ask).encode()
+        body = json.dumps(graded).encode()
         request = urllib.request.Request(self.job.grader_url, body, {"Content-Type": "application/json"})
         try:
             # The grader is monte itself, so no proxy applies. It keeps its own deadline.
@@ -150,7 +150,7 @@ class Method:
                 return float(json.load(response)["reward"])
         except OSError as error:
             reason = error.read(300).decode(errors="replace") if isinstance(error, urllib.error.HTTPError) else error
-            cause = f"the grader gave no reward for task {ask['task_id']}: {reason}"
+            cause = f"the grader gave no reward for task {graded['task_id']}: {reason}"
             raise Refusal("E_VERIFICATION", cause, f"monte env check {self.job.source.name}") from error
 
 

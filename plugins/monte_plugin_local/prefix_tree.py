@@ -25,7 +25,7 @@ class PrefixTree:
 
 
 def pack(sequences: Sequence[Sequence[int]], model: Any) -> PrefixTree | None:
-    """None where the model cannot take a tree, or a padded batch would be cheaper."""
+    """The sequences as one prefix tree, or None if the model cannot take one or a padded batch would be cheaper."""
     config = model.config
     longest = max(map(len, sequences))
     if config.model_type not in ARCHITECTURES or config._attn_implementation != "sdpa":

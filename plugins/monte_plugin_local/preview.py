@@ -17,14 +17,14 @@ def preview_rows(chunk: Chunk, folder: Path | None, max_length: int) -> Json:
     encoder = _encoder(chunk, folder, max_length)
     if encoder is None:
         return {"rows_with_nothing_to_learn": None}
-    suspects = sum(1 for _ in _suspects(chunk.rows, encoder))
-    stride = math.ceil(suspects / _MOST_ROWS_TO_ENCODE) or 1
+    long_rows = sum(1 for _ in _long_rows(chunk.rows, encoder))
+    stride = math.ceil(long_rows / _MOST_ROWS_TO_ENCODE) or 1
     empty = cut = 0
-    for line in islice(_suspects(chunk.rows, encoder), 0, None, stride):
+    for line in islice(_long_rows(chunk.rows, encoder), 0, None, stride):
         example = encoder.encode(json.loads(line))
         empty += not example.parts
         cut += bool(example.parts) and example.cut
-    empty, cut = (min(suspects, count * stride) for count in (empty, cut))
+    empty, cut = (min(long_rows, count * stride) for count in (empty, cut))
 
     about = "about " if stride > 1 else ""
     effects = {"have nothing to learn, and will be skipped,": empty, "lose the end of an answer": cut}
@@ -52,8 +52,8 @@ def _encoder(chunk: Chunk, folder: Path | None, max_length: int) -> Encoder | No
     return Encoder(chat=chat, algorithm=chunk.algorithm, max_length=limit, sampling=chunk.sampling)
 
 
-def _suspects(rows: Path, encoder: Encoder) -> Iterator[bytes]:
-    """A token is at least a byte, so a short line fits without being encoded. Tools add text of unknown length."""
+def _long_rows(rows: Path, encoder: Encoder) -> Iterator[bytes]:
+    """Yield the rows that may be too long: long lines, as a token is at least a byte, and any with tools."""
     with rows.open("rb") as file:
         yield from (
             line for line in file if len(line) + encoder.chat.overhead > encoder.max_length or b'"tools"' in line

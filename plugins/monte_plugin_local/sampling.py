@@ -11,7 +11,7 @@ from monte_core.api import Json
 
 @attrs.frozen(kw_only=True)
 class Sampling:
-    """The values mean what they mean in vLLM."""
+    """One request's sampling values, which mean what they mean in vLLM."""
 
     max_tokens: int
     temperature: float = 0
@@ -32,7 +32,7 @@ class Sampling:
 
 
 class Sampler:
-    """Has random numbers of its own, so that an answer does not depend on what else is in the batch."""
+    """Chooses one reply's tokens, with random numbers of its own, so that the rest of the batch cannot change them."""
 
     def __init__(self, sampling: Sampling) -> None:
         self._sampling = sampling

@@ -26,12 +26,12 @@ class Settings:
     """The interpreter of a launched job. None is monte's own."""
 
     @property
-    def samples_a_row(self) -> int:
+    def samples_per_row(self) -> int:
         return 1
 
     def share(self, processes: int) -> int:
         """How many samples each process takes in a step."""
-        share, left_over = divmod(self.batch_size * self.samples_a_row, processes)
+        share, left_over = divmod(self.batch_size * self.samples_per_row, processes)
         if left_over:
             cause = f"batch_size={self.batch_size} cannot be shared evenly among {processes} processes"
             raise Refusal("E_REFUSAL", cause, f"--set batch_size={(self.batch_size // processes + 1) * processes}")
@@ -57,7 +57,7 @@ class GrpoSettings(RolloutSettings):
     kl: float = attrs.field(default=0.0, validator=ge(0))
 
     @property
-    def samples_a_row(self) -> int:
+    def samples_per_row(self) -> int:
         return self.group_size
 
 

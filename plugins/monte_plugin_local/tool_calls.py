@@ -15,7 +15,7 @@ _TAGGED_JSON = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
 def read_tool_calls(chat: ChatFormat, prompt: Sequence[int], reply: Sequence[int], tools: list[Json]) -> Json | None:
-    """The assistant message, or None when the reply holds no well-formed call and is therefore just text."""
+    """The reply as an assistant message with tool calls, or None when it holds no well-formed call."""
     tokenizer = chat.tokenizer
     if not getattr(tokenizer, "response_template", None):
         with contextlib.suppress(ValueError):  # TRL knows the syntax of most published templates.

@@ -47,7 +47,7 @@ class LocalTrainer:
 
     def train(self, job: Job, host: Host) -> None:
         settings = read_settings(job.algorithm, job.settings)
-        if job.launcher.in_process and not settings.python and processes_a_node(job, settings) == 1:
+        if job.launcher.in_process and not settings.python and processes_per_node(job, settings) == 1:
             # These libraries print, even while being imported, and stdout is kept for `--json`.
             with contextlib.redirect_stdout(sys.stderr):
                 from monte_plugin_local.chunk import train_chunk
@@ -57,8 +57,8 @@ class LocalTrainer:
             _launch(job, settings, host)
 
 
-def processes_a_node(job: Job, settings: Settings) -> int:
-    """Call it on the node itself."""
+def processes_per_node(job: Job, settings: Settings) -> int:
+    """How many training processes each node runs. Call it on the node itself, since it may count the GPUs."""
     return settings.processes or job.launcher.gpus_per_node or find_device(settings.device, settings.dtype).gpus or 1
 
 

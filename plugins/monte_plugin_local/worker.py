@@ -10,7 +10,7 @@ from pathlib import Path
 
 from monte_core.api import Job, Refusal, free_port
 from monte_plugin_local.settings import read_settings
-from monte_plugin_local.trainer import JOB_CONVERTER, JOB_FILE, REFUSAL_FILE, processes_a_node
+from monte_plugin_local.trainer import JOB_CONVERTER, JOB_FILE, REFUSAL_FILE, processes_per_node
 
 _STARTED_BY_ACCELERATE = "--rank"
 
@@ -19,7 +19,7 @@ def main(folder: Path, *flags: str) -> int:
     job = JOB_CONVERTER.loads((folder / JOB_FILE).read_bytes(), Job)
     try:
         if _STARTED_BY_ACCELERATE not in flags:
-            processes = job.launcher.nodes * processes_a_node(job, read_settings(job.algorithm, job.settings))
+            processes = job.launcher.nodes * processes_per_node(job, read_settings(job.algorithm, job.settings))
             if processes > 1:
                 _become_accelerate(folder, job.launcher.nodes, processes)
         from monte_plugin_local.chunk import train_chunk

@@ -1,4 +1,5 @@
-"""`monte mcp`: the workspace as tools for an agent."""
+"""`monte mcp`: the workspace as tools for an agent, which can always read and can launch only inside an envelope.
+Start at `tools.py`; `replies.py` and `withholding.py` decide what an agent may see."""
 
 from collections.abc import Iterator
 

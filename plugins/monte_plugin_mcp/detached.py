@@ -18,7 +18,7 @@ def request_of(fields: Json) -> LaunchRequest:
 
 
 def start(root: Path, fields: Json) -> str:
-    """The run's id."""
+    """Launch in a detached process, and return the run's id as soon as it is on record."""
     done = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
         input=json.dumps(fields).encode(),
@@ -37,14 +37,14 @@ def start(root: Path, fields: Json) -> str:
 
 
 def as_refusal(error: Exception) -> Refusal:
-    """Its text could hold anything, so only its type is given."""
+    """The error as a refusal. An unexpected one is named only by its type, since its text could hold anything."""
     if isinstance(error, Refusal):
         return error
     fix = "the owner can see why by doing the same at the command line, with MONTE_DEBUG=1"
     return Refusal("E_REFUSAL", f"unexpected {type(error).__name__}", fix)
 
 
-class _Answering(Console):
+class _PipeConsole(Console):
     def __init__(self, pipe: TextIO) -> None:
         self._pipe = pipe
 
@@ -52,7 +52,7 @@ class _Answering(Console):
         self.answer({"run": run["id"]})
 
     def answer(self, answer: Json) -> None:
-        """Once. The server may be gone already, which is no reason to stop."""
+        """Send the server the first answer, and drop any other. If the server is gone, the run goes on."""
         if not self._pipe.closed:
             with contextlib.suppress(OSError), self._pipe:
                 json.dump(answer, self._pipe)
@@ -63,7 +63,7 @@ def _main() -> None:
     # No longer the server's descendant, so a client that ends the server's whole tree leaves the run alone.
     if os.fork():
         os._exit(0)
-    console = _Answering(os.fdopen(os.dup(1), "w"))
+    console = _PipeConsole(os.fdopen(os.dup(1), "w"))
     os.dup2(2, 1)
     try:
         Workspace(console=console).launch(request_of(fields), yes=True)

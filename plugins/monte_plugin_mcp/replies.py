@@ -9,7 +9,7 @@ _LONGEST_TEXT = 1500
 
 
 def clipped(text: str) -> str:
-    """The end of an answer matters as much as its start."""
+    """The text, with its middle left out if it is long: the end of an answer matters as much as its start."""
     text, half = text.encode(errors="replace").decode(), _LONGEST_TEXT // 2
     cut = len(text) - _LONGEST_TEXT
     return text if cut <= 0 else f"{text[:half]} [... {cut} characters left out ...] {text[-half:]}"
@@ -108,7 +108,7 @@ class RunSummary(BaseModel):
 
 
 class TrainPlan(BaseModel):
-    """Without row counts, a trainer's facts or the hash that covers them: each depends on overlap with the exams."""
+    """A chunk's plan, without row counts, a trainer's facts or its hash: each depends on overlap with the exams."""
 
     algorithm: str
     trainer: str

@@ -54,7 +54,7 @@ async def serve(root: Path) -> None:
         await server.run(reading, writing, server.create_initialization_options())
 
 
-def _takes(tool: Tool) -> type[Arguments]:
+def _argument_class(tool: Tool) -> type[Arguments]:
     arguments: type[Arguments] = get_type_hints(tool.call)["asked"]
     return arguments
 
@@ -63,7 +63,7 @@ def _describe(name: str, tool: Tool) -> types.Tool:
     return types.Tool(
         name=name,
         description=inspect.getdoc(tool.call),
-        input_schema=_takes(tool).model_json_schema(),
+        input_schema=_argument_class(tool).model_json_schema(),
         output_schema=tool.reply.model_json_schema(),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.read_only, destructive_hint=tool.destructive, open_world_hint=False
@@ -91,7 +91,7 @@ def _call(workspace: Workspace, name: str, arguments: Json) -> Json:
         raise Refusal("E_NOT_FOUND", cause, nearest(name, TOOLS))
     tool = TOOLS[name]
     try:
-        asked = _takes(tool).model_validate(arguments)
+        asked = _argument_class(tool).model_validate(arguments)
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
         raise Refusal("E_REFUSAL", "; ".join(problems), f"follow the input schema of {name}") from None

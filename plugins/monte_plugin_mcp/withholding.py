@@ -10,7 +10,7 @@ _STEP = re.compile(r"step \d+(?= )")
 
 
 def visible(items: list[Json]) -> list[Json]:
-    """Of exams or their results."""
+    """The exams, or the results of exams, that are not sealed."""
     return [item for item in items if item["role"] != "sealed"]
 
 
@@ -19,12 +19,12 @@ def touches_sealed(plan: Json) -> bool:
 
 
 def hides_rows(plan: Json) -> bool:
-    """A trainer may count or quote its rows, and so show which were taken out. Own data is always treated so."""
+    """Whether to withhold the trainer's words, which could show the rows taken out. With own data, always."""
     return plan["kind"] == "train" and bool(plan["source"].startswith(_OWN_DATA) or plan["dropped_rows"])
 
 
 def preview(full: Json, sealed: list[str]) -> Json:
-    """The `plan` and `warnings` of a dry run or a run."""
+    """The `plan` and `warnings` of a dry run or a run, without whatever could tell of a sealed exam."""
     plan, warnings = full["plan"], full["warnings"]
     if hides_rows(plan) or touches_sealed(plan):
         warnings = []
@@ -43,7 +43,7 @@ def run(full: Json, sealed: list[str]) -> Json:
 
 
 def only_metrics(log: str) -> str:
-    """Such numbers as `epoch` and token counts would give the rows away too."""
+    """A log cut down to each step's loss and a few such numbers. `epoch` or a token count would give the rows away."""
     steps = ((step[0], line) for line in log.split("\n") if (step := _STEP.match(line)))
     return "".join(f"{step}{''.join(_METRIC.findall(line))}\n" for step, line in steps)
 

@@ -1,4 +1,5 @@
-"""Training with NVIDIA NeMo RL, from its container or a checkout."""
+"""The `nemo-rl` trainer: NVIDIA NeMo RL, from its container or a checkout.
+`config.py` turns a chunk into NeMo RL's config, and the scripts in `job/` run it where NeMo RL is."""
 
 from collections.abc import Iterator
 

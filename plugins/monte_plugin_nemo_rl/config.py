@@ -16,8 +16,8 @@ _LINE_READER = "nemo_rl.data.datasets.response_datasets.nemogym_dataset.NemoGymD
 
 
 @attrs.frozen(kw_only=True)
-class Places:
-    """The defaults stand for the real paths in a plan."""
+class Paths:
+    """The paths that a config names. The defaults stand for the real ones in a plan."""
 
     weights: str = "<weights at the start of the stage>"
     tokenizer: str = "<base model>"
@@ -28,7 +28,7 @@ class Places:
 
 
 def uses_gym(chunk: Chunk) -> bool:
-    """One reply is graded by monte, with the very grader that the exams use. More turns need Gym's own agent."""
+    """Whether rollouts run in NeMo RL's Gym, as several turns must. monte grades one reply with the exams' grader."""
     return chunk.algorithm == "grpo" and not chunk.source.one_turn
 
 
@@ -40,14 +40,14 @@ def backend(settings: Json) -> Backend:
     return "dtensor-v2" if v2 else "dtensor-v1"
 
 
-def build(chunk: Chunk, places: Places) -> Json:
-    """By dotted key."""
+def build(chunk: Chunk, paths: Paths) -> Json:
+    """The chunk's NeMo RL config, by dotted key."""
     example = native.defaults(chunk.algorithm)
     replaced = ("data.", "env.")
     config = {key: value for key, value in example.items() if not key.startswith(replaced)}
-    config |= _run(chunk, places) | _policy(chunk, places) | _lora(chunk.settings) | _data(chunk, places)
+    config |= _run(chunk, paths) | _policy(chunk, paths) | _lora(chunk.settings) | _data(chunk, paths)
     if chunk.algorithm in ("grpo", "distill"):
-        config |= _rollouts(chunk, places)
+        config |= _rollouts(chunk, paths)
     settings = chunk.settings | {"seed": chunk.seed}
     config |= {key: settings[name] for name, keys in native_names(chunk.algorithm).items() for key in keys}
     return config | {key: value for key, value in settings.items() if "." in key}
@@ -80,7 +80,7 @@ def _samples(settings: Json) -> int:
 
 
 def _check_batch(config: Json, kind: Backend, samples: int) -> None:
-    """NeMo RL finds these out only after it has loaded the model."""
+    """Refuse batch sizes that do not split over the GPUs, which NeMo RL finds only after loading the model."""
     sizes = ["dtensor_cfg.tensor_parallel_size", "dtensor_cfg.context_parallel_size"]
     if kind == "megatron":
         sizes = [f"megatron_cfg.{way}_parallel_size" for way in ("tensor_model", "pipeline_model", "context")]
@@ -99,7 +99,7 @@ def _check_batch(config: Json, kind: Backend, samples: int) -> None:
         raise Refusal("E_REFUSAL", cause, f"pass --set batch_size=N, with N a multiple of {unit}")
 
 
-def _run(chunk: Chunk, places: Places) -> Json:
+def _run(chunk: Chunk, paths: Paths) -> Json:
     section, v2 = native.SECTIONS[chunk.algorithm], backend(chunk.settings) == "dtensor-v2"
     return {
         # NeMo RL counts from the start of its optimizer, and monte from the base model.
@@ -108,7 +108,7 @@ def _run(chunk: Chunk, places: Places) -> Json:
         f"{section}.val_period": 0,
         f"{section}.val_at_start": False,
         f"{section}.val_at_end": False,
-        "checkpointing.checkpoint_dir": places.checkpoints,
+        "checkpointing.checkpoint_dir": paths.checkpoints,
         "checkpointing.metric_name": None,
         "checkpointing.keep_top_k": _NEVER,
         "checkpointing.save_period": _NEVER,
@@ -116,7 +116,7 @@ def _run(chunk: Chunk, places: Places) -> Json:
         "checkpointing.model_save_format": "safetensors" if v2 else None,
         # Otherwise v2 saves in the background, and nothing waits for the last save before the script exits.
         "checkpointing.is_async": False,
-        "logger.log_dir": f"{places.scratch}/logs",
+        "logger.log_dir": f"{paths.scratch}/logs",
         "logger.wandb_enabled": False,
         "logger.tensorboard_enabled": False,
         "logger.monitor_gpus": False,
@@ -125,11 +125,11 @@ def _run(chunk: Chunk, places: Places) -> Json:
     }
 
 
-def _policy(chunk: Chunk, places: Places) -> Json:
+def _policy(chunk: Chunk, paths: Paths) -> Json:
     kind = backend(chunk.settings)
     policy = {
-        "model_name": places.weights,
-        "tokenizer.name": places.tokenizer,
+        "model_name": paths.weights,
+        "tokenizer.name": paths.tokenizer,
         "tokenizer.chat_template": "default",
         "tokenizer.chat_template_kwargs": chunk.sampling.get("chat_template_kwargs"),
         "train_micro_batch_size": 1,
@@ -176,14 +176,14 @@ def _lora(settings: Json) -> Json:
     return config
 
 
-def _data(chunk: Chunk, places: Places) -> Json:
-    """NeMo RL's other readers guess column types, and would turn an answer such as 2024-01-05 into a timestamp."""
+def _data(chunk: Chunk, paths: Paths) -> Json:
+    """The `data` keys. Rows are read as lines, since NeMo RL's other readers turn 2024-01-05 into a timestamp."""
     data = {
         "max_input_seq_length": "${policy.max_total_sequence_length}",
         "shuffle": True,
         "num_workers": 0,
         "train.dataset_name": _LINE_READER,
-        "train.data_path": places.rows,
+        "train.data_path": paths.rows,
         "validation": None,
     }
     if chunk.algorithm == "sft":
@@ -197,13 +197,13 @@ def _data(chunk: Chunk, places: Places) -> Json:
     return {f"data.{key}": value for key, value in data.items()}
 
 
-def _rollouts(chunk: Chunk, places: Places) -> Json:
+def _rollouts(chunk: Chunk, paths: Paths) -> Json:
     config: Json = {"policy.train_global_batch_size": _samples(chunk.settings)}
     if limit := chunk.sampling.get("max_tokens"):
         config["policy.generation.max_new_tokens"] = min(limit, chunk.settings["max_length"])
     if chunk.algorithm == "distill":
         config |= {
-            "teacher.model_name": places.teacher,
+            "teacher.model_name": paths.teacher,
             "teacher.max_total_sequence_length": "${policy.max_total_sequence_length}",
             "teacher.dtensor_cfg.tensor_parallel_size": 1,
             "teacher.dtensor_cfg.context_parallel_size": 1,
@@ -222,7 +222,7 @@ def _rollouts(chunk: Chunk, places: Places) -> Json:
         "env.should_log_nemo_gym_responses": True,
         "env.nemo_gym.config_paths": [
             "responses_api_models/vllm_model/configs/vllm_model_for_training.yaml",
-            f"{places.scratch}/gym/config.yaml",
+            f"{paths.scratch}/gym/config.yaml",
         ],
         f"{model}.chat_template_kwargs": chunk.sampling.get("chat_template_kwargs"),
     }

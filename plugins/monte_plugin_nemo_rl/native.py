@@ -38,7 +38,7 @@ def leaves(tree: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def nest(flat: Json) -> Json:
-    """The inverse of `leaves`. A later key replaces whatever earlier ones put in its way."""
+    """Dotted keys as a tree, the inverse of `leaves`. A later key replaces whatever earlier ones put in its way."""
     tree: Json = {}
     for key, value in json.loads(json.dumps(flat)).items():
         *parents, name = key.split(".")

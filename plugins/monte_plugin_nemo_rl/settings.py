@@ -85,7 +85,7 @@ def resolve(recipe: Recipe) -> Json:
 
 
 def _check_number(key: str, name: str, value: object) -> None:
-    """The core checks a portable setting only under its own name."""
+    """Check a portable setting that was given under NeMo RL's key. The core checks it only under its own name."""
     kinds = (int, float) if name in ("lr", "kl") else (int,)
     if not (isinstance(value, int | float) and type(value) in kinds and value >= _LOWEST[name]):
         raise Refusal("E_REFUSAL", f"nemo-rl cannot take {key}={value}", f"give a number of at least {_LOWEST[name]}")

@@ -26,7 +26,7 @@ class NemoRL:
         return settings.resolve(recipe)
 
     def preview(self, chunk: Chunk, tokenizer: TokenizerFolder) -> Json:
-        flat = config.build(chunk, config.Places())
+        flat = config.build(chunk, config.Paths())
         config.check(chunk, flat)
         return {
             "script": _script(chunk),
@@ -99,7 +99,7 @@ def _stage(job: Job, scratch: Path) -> None:
     rows = job.rows
     if config.uses_gym(job) and job.source.environment:
         rows = gym.stage(job.source.environment.folder, job.rows, scratch / "gym")
-    places = config.Places(
+    paths = config.Paths(
         weights=str(job.reference),
         tokenizer=str(job.base_model),
         teacher=str(job.teacher),
@@ -123,5 +123,5 @@ def _stage(job: Job, scratch: Path) -> None:
     for script in Path(__file__).with_name("job").glob("monte_*.py"):
         shutil.copy(script, scratch)
     (scratch / "chunk.json").write_text(json.dumps(chunk, default=str))
-    whole = native.nest(config.build(job, places))
-    (scratch / "config.json").write_text(json.dumps(whole, ensure_ascii=False), encoding="utf-8")
+    nested = native.nest(config.build(job, paths))
+    (scratch / "config.json").write_text(json.dumps(nested, ensure_ascii=False), encoding="utf-8")

@@ -1,4 +1,5 @@
-"""`monte report`: an experiment as one HTML file."""
+"""`monte report`: an experiment as one HTML file that works offline.
+`record.py` reads the workspace, and `page.py` fills in the templates."""
 
 from collections.abc import Iterator
 

@@ -54,7 +54,7 @@ class Drawing(NamedTuple):
 
 
 def dev_chart(record: Record, rivals: Sequence[float], width: int, height: int) -> Drawing:
-    """Each scored checkpoint's delta and interval, joined to its nearest scored ancestor."""
+    """Draw each scored checkpoint's delta and interval, joined to its nearest scored ancestor."""
     deltas = {name: one.dev["delta"] for name, one in record.checkpoints.items() if one.dev}
     at = _positions(record, {name: delta["value"] for name, delta in deltas.items()})
     scale = 1 if len(deltas) * _CROWDED < width else 0.5
@@ -85,7 +85,7 @@ def dev_chart(record: Record, rivals: Sequence[float], width: int, height: int) 
 
 
 def _positions(record: Record, values: dict[str, float]) -> dict[str, tuple[float, float]]:
-    """Branches that end on one step stand side by side."""
+    """Where to draw each checkpoint. Branches that end on one step stand side by side."""
     steps = {name: record.checkpoints[name].step for name in values}
     sharing, placed = Counter(steps.values()), Counter[int]()
     gap = min(max(sharing) / 60, min(sharing) / (2 * max(sharing.values())))
@@ -107,7 +107,7 @@ def _mark(axes: Axes, points: Sequence[tuple[float, float]], marker: str, **styl
 
 
 def training_chart(record: Record, metric: str, number: int) -> Drawing:
-    """One line for each run, which starts where the run that it continues ended."""
+    """Draw a metric with one line for each run, which starts where the run that it continues ended."""
     runs, width, height = record.curves[metric], 250, 170
     window = math.ceil(sum(map(len, runs.values())) / _MOST_POINTS)
     lines = {run: _averaged(curve, window) for run, curve in runs.items()}
@@ -118,7 +118,7 @@ def training_chart(record: Record, metric: str, number: int) -> Drawing:
             before = lines.get(row["parent"].partition("/")[0], []) if row and row["resume"] else []
             points = [*before[-1:], *lines[run]]
             colour = _COLOUR["accent" if run in on_lineage else "faint"]
-            axes.plot(*zip(*points, strict=True), color=colour, linewidth=1.75, marker="." * (len(points) == 1))
+            axes.plot(*zip(*points, strict=True), color=colour, linewidth=1.75, marker="." if len(points) == 1 else "")
         return _drawing(axes, width, height)
 
 

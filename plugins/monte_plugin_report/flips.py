@@ -23,12 +23,12 @@ class Flips(NamedTuple):
 
 
 def visible(text: str) -> str:
-    """A browser would drop a control code unseen."""
+    """The text with its control codes spelled out, since a browser would drop them unseen."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def embed(diffs: list[Json]) -> Flips:
-    """Lost tasks come first: they are the ones to read."""
+    """The flipped tasks as JSON that fits the budget. Lost tasks come first: they are the ones to read."""
     flips = [(side, flip) for side in ("lost", "won") for diff in diffs for flip in diff[side]]
     listed, limit = len(flips), _LONGEST
     while True:
@@ -49,7 +49,9 @@ def _texts(flip: Json) -> list[str]:
 
 
 def _row(side: str, flip: Json, limit: int) -> list[object]:
-    """In the order that search.js unpacks."""
-    texts = [visible(text[:limit]) + "…" * (len(text) > limit) for text in _texts(flip)]
-    notes = [f"{one['reward']:g}" + ", cut off" * one["truncated"] for one in (flip["before"], flip["after"])]
+    """One flipped task as a list, in the order that search.js unpacks."""
+    texts = [visible(text[:limit]) + ("…" if len(text) > limit else "") for text in _texts(flip)]
+    notes = [
+        f"{one['reward']:g}" + (", cut off" if one["truncated"] else "") for one in (flip["before"], flip["after"])
+    ]
     return [side, flip["exam"], *texts, *notes]

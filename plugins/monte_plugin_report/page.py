@@ -67,7 +67,7 @@ def _dev(record: Record) -> Json | None:
 
 
 def _training(record: Record) -> Iterator[tuple[str, charts.Drawing]]:
-    """A number that never changed, such as a constant learning rate, makes no curve."""
+    """Yield each training metric with its chart. One that never changed, such as a constant rate, is left out."""
     moving = [
         metric
         for metric, runs in record.curves.items()

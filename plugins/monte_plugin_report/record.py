@@ -67,26 +67,27 @@ class Record:
 
     @cached_property
     def focus(self) -> Checkpoint | None:
-        """The selected checkpoint. With none, the last one scored shows why, or else the last one trained."""
+        """The checkpoint that the report is about: the selected one, else the last scored, else the last trained."""
         if self.status["selected"] in self.checkpoints:
             return self.checkpoints[self.status["selected"]]
         scored = [one for one in self.checkpoints.values() if one.dev]
         return next(reversed(scored or list(self.checkpoints.values())), None)
 
     def ancestry(self, name: str | None) -> Iterator[Checkpoint]:
-        """The checkpoint, then its ancestors."""
+        """Yield the checkpoint, then its ancestors."""
         while name in self.checkpoints:
             yield self.checkpoints[name]
             name = self.checkpoints[name].parent
 
     @cached_property
     def lineage(self) -> dict[str, Checkpoint]:
-        """From the base model to the focus."""
+        """The focus and its ancestors by name, oldest first."""
         ancestry = list(self.ancestry(self.focus.name)) if self.focus else []
         return {one.name: one for one in reversed(ancestry)}
 
     @cached_property
     def stages(self) -> list[list[Checkpoint]]:
+        """The lineage, split wherever a fresh optimizer began."""
         stages: list[list[Checkpoint]] = []
         for checkpoint in self.lineage.values():
             if not (stages and checkpoint.training["resume"]):
@@ -96,13 +97,13 @@ class Record:
 
     @cached_property
     def results(self) -> list[Json]:
-        """The claim's, then the focus's on the other exams."""
+        """The results to show: the claim's, then the focus's on the other exams."""
         claimed = [{**result, "run": self.claim["run"]} for result in self.claim["results"]] if self.claim else []
         return [*claimed, *(self.focus.results.values() if self.focus else ())]
 
     @cached_property
     def diffs(self) -> list[Json | Refusal]:
-        """Their flipped tasks. A report is worth having even where the answers or the tasks are out of reach."""
+        """The flipped tasks of those results. Where they are out of reach, a refusal stands in their place."""
         diffs: list[Json | Refusal] = []
         for run in dict.fromkeys(result["run"] for result in self.results):
             counted = {result["exam"] for result in self.results if result["run"] == run}
@@ -118,7 +119,7 @@ class Record:
 
     @cached_property
     def curves(self) -> dict[str, dict[str, Curve]]:
-        """By metric and run."""
+        """The training curves, by metric and then by run."""
         smoke = {run["id"] for run in self.status["runs"] if run["smoke"]}
         curves: dict[str, dict[str, Curve]] = defaultdict(lambda: defaultdict(list))
         for row in self._workspace.export(self.name, "metrics"):

@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
 def limits(delta: Json, threshold: float = 0) -> str:
     if delta["low"] is None:
         return "too few tasks or clusters"
-    unpaired = ", unpaired" * (delta["method"] == "unpaired")
+    unpaired = ", unpaired" if delta["method"] == "unpaired" else ""
     return f"{format_limit(delta['low'], threshold)} to {format_limit(delta['high'], threshold)}{unpaired}"
 
 
@@ -54,7 +54,7 @@ def _cut_off(delta: Json) -> str:
 
 
 def _rivals(names: list[str]) -> str:
-    return f"the rival{'s' * (len(names) > 1)} {', '.join(f'“{name}”' for name in names)}"
+    return f"the rival{'s' if len(names) > 1 else ''} {', '.join(f'“{name}”' for name in names)}"
 
 
 def _before_claim(record: Record) -> tuple[str, str]:

@@ -1,4 +1,5 @@
-"""s3:// storage, on AWS or a compatible server."""
+"""s3:// storage, on AWS or a compatible server, for a team's Vault or a promoted model.
+It is `FsspecStorage` over s3fs."""
 
 from collections.abc import Iterator
 

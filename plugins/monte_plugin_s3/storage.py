@@ -1,4 +1,4 @@
-"""Credentials, region and endpoint come from botocore's own settings, such as `AWS_ENDPOINT_URL`."""
+"""S3 as storage. Credentials, region and endpoint come from botocore's own settings, such as `AWS_ENDPOINT_URL`."""
 
 import math
 from typing import Any

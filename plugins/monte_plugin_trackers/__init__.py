@@ -1,4 +1,5 @@
-"""Weights & Biases and MLflow."""
+"""Trackers for Weights & Biases and MLflow, chosen with `--track`.
+Each is sent a run's settings, training metrics and scores."""
 
 from collections.abc import Iterator
 

@@ -41,5 +41,5 @@ class MlflowTracker:
 
 
 def _key(name: str) -> str:
-    """MLflow refuses a name such as `pass@1`."""
+    """The name with `_` for each character that MLflow refuses, such as the `@` of `pass@1`."""
     return re.sub(r"[^\w./ -]", "_", name)

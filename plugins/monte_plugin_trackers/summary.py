@@ -6,7 +6,7 @@ _FIELDS = ("step", "model", "checkpoint", "parent", "algorithm", "trainer", "sou
 
 
 def title(run: Json) -> str:
-    return f"{run['kind']}@{run['step']}{' [mock]' * run['mock']}{' [not evidence]' * run['smoke']}"
+    return f"{run['kind']}@{run['step']}{' [mock]' if run['mock'] else ''}{' [not evidence]' if run['smoke'] else ''}"
 
 
 def parameters(run: Json) -> Json:

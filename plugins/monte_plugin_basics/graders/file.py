@@ -48,7 +48,7 @@ class Worker:
         self._timeout, self._host = timeout, host
         self._process: Popen[bytes] | None = None
         self._stack = contextlib.ExitStack()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._hangs = 0
 
     async def ready(self) -> None:
@@ -70,7 +70,7 @@ class Worker:
         if answer.tool_calls:
             row["reply_tool_calls"] = answer.tool_calls
         request = json.dumps({"task": row, "answer": answer.text}).encode() + b"\n"
-        async with self._turn:
+        async with self._lock:
             if self._hangs >= _HANGS_IN_A_ROW:
                 cause = f"the grader hit its deadline of {self._timeout:g} s on {self._hangs} answers in a row"
                 raise Refusal("E_VERIFICATION", cause, "correct it, or add it again with --grader-set timeout=SECONDS")

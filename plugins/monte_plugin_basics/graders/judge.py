@@ -64,23 +64,23 @@ class Judge:
         raise RuntimeError("the grader has not been started")
 
     @contextlib.asynccontextmanager
-    async def start(self, folder: Path, host: Host) -> AsyncIterator["_Sitting"]:
+    async def start(self, folder: Path, host: Host) -> AsyncIterator["_JudgeSession"]:
         async with openai_chat(self.url, self.model, key_env=self.key_env) as chat:
-            yield _Sitting(self, with_retries(chat))
+            yield _JudgeSession(self, with_retries(chat))
 
 
 @attrs.frozen
-class _Sitting:
+class _JudgeSession:
     judge: Judge
     chat: Chat
-    seats: asyncio.Semaphore = attrs.field(factory=lambda: asyncio.Semaphore(_AT_ONCE))
+    slots: asyncio.Semaphore = attrs.field(factory=lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def grade(self, task: Task, answer: Answer) -> Grade:
         if not answer.text.strip() and not answer.tool_calls:
             return Grade(reward=0.0, note="blank")
         request = {"messages": self._messages(task, answer), "temperature": 0, "max_tokens": self.judge.max_tokens}
         try:
-            async with self.seats, asyncio.timeout(self.judge.timeout):
+            async with self.slots, asyncio.timeout(self.judge.timeout):
                 completion = await self.chat(request)
         except TimeoutError:
             raise TimeoutError(f"the judge hit its deadline of {self.judge.timeout:g} s") from None
@@ -95,7 +95,7 @@ class _Sitting:
 
 
 def _quote(value: object) -> str:
-    """JSON on one line, which nothing inside it can close."""
+    """The value as JSON on one line, escaped so that no text in it can end the line or the chat turn."""
     text = json.dumps(value, ensure_ascii=False)
     for pattern in (_CONTROL, re.compile("[\x85\u2028\u2029\ud800-\udfff]")):
         text = pattern.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

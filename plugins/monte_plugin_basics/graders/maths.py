@@ -15,11 +15,11 @@ _SCALED = re.compile(rf"(?<![\w.,])(\d+(?:,\d{{3}})*(?:\.\d+)?) ({'|'.join(_SCAL
 
 
 class _TooCostly(BaseException):
-    """Not an `Exception`, which math-verify would swallow."""
+    """Raised when a grade uses up its CPU time. It is not an `Exception`, which math-verify would swallow."""
 
 
 def fault_in_reference(text: str) -> str | None:
-    text = _final(text)
+    text = _final_answer(text)
     if text and _PLAIN.fullmatch(text):
         return None
     if re.fullmatch(r"-?[\d.]+,\d+", text):
@@ -34,16 +34,18 @@ def fault_in_reference(text: str) -> str | None:
 def grade(task: dict[str, Any], answer: str) -> float:
     import math_verify
 
-    expected = _parse_reference(_final(task["answer"]))
+    expected = _parse_reference(_final_answer(task["answer"]))
     if not expected:
         raise ValueError("the task's answer is not a number or a formula")
     # Counted in CPU time, so that a busy machine cannot change a grade.
     signal.signal(signal.SIGVTALRM, _interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     try:
-        reply = _final(answer)
+        reply = _final_answer(answer)
         given = _parse(f"${reply}$" if _is_formula(reply) and re.search(r"[\\^a-z(]", reply) else reply)
-        return float(math_verify.verify(expected, given, float_rounding=_places(expected), timeout_seconds=None))
+        return float(
+            math_verify.verify(expected, given, float_rounding=_decimal_places(expected), timeout_seconds=None)
+        )
     except _TooCostly:
         return 0.0
     finally:
@@ -54,8 +56,8 @@ def _interrupt(*_: object) -> None:
     raise _TooCostly
 
 
-def _final(text: str) -> str:
-    """What follows `####`, as GSM8K marks its answers, with 1e3, +1, .5, -$5 and 5 million spelled for math-verify."""
+def _final_answer(text: str) -> str:
+    """The text after GSM8K's `####`, or all of it, with 1e3, +1, .5, -$5 and 5 million spelled for math-verify."""
     text = text.rpartition("\n#### ")[2].strip().replace("\u2212", "-").removeprefix("+")
     text = re.sub(r"(?<![^\s$=-])\.(?=\d)", "0.", text)
     if text.count("$") == 1:
@@ -71,7 +73,7 @@ def _parse_reference(text: str) -> list[Any]:
 
 
 def _is_formula(text: str) -> bool:
-    """LaTeX with neither words around it nor the delimiters that math-verify looks for."""
+    """Whether the text is bare LaTeX, with neither words around it nor the delimiters that math-verify looks for."""
     return not re.search(r"[$\n]|\\boxed|\\[(\[]|(?<!\S)[A-Za-z]{2,}(?=[\s:.,]|$)", text)
 
 
@@ -82,8 +84,8 @@ def _parse(text: str) -> list[Any]:
     return list(math_verify.parse(text, fallback_mode="no_fallback", parsing_timeout=None))
 
 
-def _places(expected: list[Any]) -> int:
-    """math-verify's six decimal places would make all small numbers equal."""
+def _decimal_places(expected: list[Any]) -> int:
+    """How many decimal places to compare. math-verify's usual six would make all small numbers equal."""
     value = expected[0]
     small = getattr(value, "is_Number", False) and 1e-300 < abs(value) < 0.1
     return 5 - math.floor(math.log10(abs(value))) if small else 6

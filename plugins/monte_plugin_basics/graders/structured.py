@@ -42,7 +42,7 @@ class SameJson:
 
 
 def _values(text: str, kind: type) -> Iterator[Any]:
-    """The whole reply, or else each outermost value of the expected kind in it. A broken one raises."""
+    """Yield the reply as one JSON value, or else each outermost value of type `kind` in it. A broken one raises."""
     fenced = _FENCE.fullmatch(text.strip())
     with contextlib.suppress(ValueError):
         yield _DECODER.decode(fenced[1] if fenced else text)
@@ -55,7 +55,7 @@ def _values(text: str, kind: type) -> Iterator[Any]:
 
 
 def _same(given: Any, expected: Any) -> bool:
-    """Equality in which `true` is not 1."""
+    """Whether two JSON values are equal. Unlike with `==`, `true` is not 1."""
     if type(given) is not type(expected):
         return False
     if isinstance(given, dict):

@@ -64,14 +64,14 @@ class Label:
         if len(labels) > MAX_LABELS:
             cause = f"{len(labels):,} different answers are more than the label grader's limit of {MAX_LABELS:,}"
             raise Refusal("E_REFUSAL", cause, "check --answer-column, or use --grader exact")
-        if strangers := sorted(answer for answer in answers if fold(answer) not in labels):
-            fix = f"correct it, or add it to --grader-set labels=...; {nearest(strangers[0], labels.values())}"
-            raise Refusal("E_REFUSAL", f"the answer {strangers[0][:80]!r} is not one of the labels", fix)
+        if unknown := sorted(answer for answer in answers if fold(answer) not in labels):
+            fix = f"correct it, or add it to --grader-set labels=...; {nearest(unknown[0], labels.values())}"
+            raise Refusal("E_REFUSAL", f"the answer {unknown[0][:80]!r} is not one of the labels", fix)
         return {"labels": sorted(labels.values())}
 
     @functools.cached_property
     def _pattern(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(_whole, sorted(map(fold, self.labels), key=len, reverse=True))))
+        return re.compile("|".join(map(_label_pattern, sorted(map(fold, self.labels), key=len, reverse=True))))
 
     async def grade(self, task: Task, answer: Answer) -> Grade:
         right = fold(reference(task))
@@ -85,7 +85,7 @@ class Label:
         return Grade(reward=float(named == {right}), note=note)
 
 
-def _whole(label: str) -> str:
+def _label_pattern(label: str) -> str:
     """A pattern for the label where it is not part of a longer word or number."""
     before = rf"(?<!{_WORD})(?<!\w['’])" if re.match(_WORD, label[0]) else ""
     after = f"(?!{_WORD})" if re.match(_WORD, label[-1]) else ""
@@ -101,8 +101,8 @@ class Choice:
     info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
 
     def fit(self, answers: list[str]) -> Json:
-        if strangers := sorted(answer for answer in answers if not _ONE_LETTER.fullmatch(answer)):
-            cause = f"the answer {strangers[0][:80]!r} is not the letter of a choice"
+        if unknown := sorted(answer for answer in answers if not _ONE_LETTER.fullmatch(answer)):
+            cause = f"the answer {unknown[0][:80]!r} is not the letter of a choice"
             raise Refusal("E_REFUSAL", cause, "write answers such as B, or use --grader label")
         return {}
 
@@ -112,7 +112,10 @@ class Choice:
 
 
 def _chosen(text: str) -> str:
-    """The letter alone, else the last one stated as the answer, else the opening one, else the only one."""
+    """The letter that a reply picks, or "" if it picks none or several.
+
+    That is a letter alone, else the last one stated as the answer, else the opening one, else the only one.
+    """
     if alone := _ONE_LETTER.fullmatch(text):
         return alone[1].upper()
     if stated := list(_STATED.finditer(text)):

@@ -27,7 +27,7 @@ def _all_columns() -> set[str]:
 
 
 class _Task(dict[str, Any]):
-    """Finds a column however the file spelled it. A cell that is blank here but filled in other rows is ""."""
+    """A row that finds a column however it is spelled. A cell that is blank here but filled in other rows is ""."""
 
     def __missing__(self, name: str) -> Any:
         if name in self or _column(name) in _all_columns():

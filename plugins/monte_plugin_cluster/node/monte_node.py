@@ -24,7 +24,7 @@ def write_private(path: Path, text: str) -> None:
 
 
 def problem(job: dict[str, Any]) -> str | None:
-    """Why this node cannot take part."""
+    """Why this node cannot take part in the job, or None if it can."""
     node = f"node {socket.gethostname()}"
     if not os.access(job["folder"], os.W_OK):
         return f"{node} cannot write to {job['folder']} as user {os.getuid()}"

@@ -1,4 +1,4 @@
-"""Train, verify and export one chunk. Exit 0 means that the checkpoint is whole."""
+"""Train, verify and export one chunk. Exit 0 means that the checkpoint is complete."""
 
 import json
 import math
@@ -16,7 +16,7 @@ def native_step(folder: str, step: int, chunk: dict[str, Any]) -> Path:
 
 
 def check_resumable(step: Path, backend: str) -> None:
-    """Without its optimizer NeMo RL only warns, and starts a new one."""
+    """Exit unless the step's folder has all that resuming needs. Without its optimizer, NeMo RL only warns."""
     optimizer = "policy/weights/iter_0000000" if backend == "megatron" else "policy/optimizer"
     for needed in ("training_info.json", "train_dataloader.pt", "policy/weights", optimizer):
         if not (step / needed).exists():
@@ -24,7 +24,7 @@ def check_resumable(step: Path, backend: str) -> None:
 
 
 def train(chunk: dict[str, Any]) -> None:
-    """NeMo RL resumes from the highest step in its folder, so the folder is new and holds only the parent's."""
+    """Train in a new folder that holds only the parent's step, since NeMo RL resumes from the highest one there."""
     link = native_step(chunk["output"], chunk["start_step"], chunk)
     link.parent.mkdir()
     if chunk["resume_from"]:
@@ -39,7 +39,7 @@ def train(chunk: dict[str, Any]) -> None:
 
 
 def verify(chunk: dict[str, Any]) -> Path:
-    """NeMo RL exits 0 when it stops early, when every row is masked and when the loss is not a number."""
+    """Check the chunk and return its last step's folder. NeMo RL exits 0 even if it stops early or learns nothing."""
     step = native_step(chunk["output"], chunk["end_step"], chunk)
     if not step.is_dir():
         sys.exit(f"NeMo RL left no checkpoint at step {chunk['end_step']}.")
@@ -55,7 +55,7 @@ def verify(chunk: dict[str, Any]) -> Path:
 
 
 def run(script: str, *args: str, **env: str) -> None:
-    """In a process of its own, so that training has let go of its memory before the export."""
+    """Run a script in a process of its own, so that training has let go of its memory before the export."""
     if code := subprocess.call([sys.executable, str(HERE / script), *args], env=os.environ | env):
         sys.exit(code if code > 0 else f"{script} was killed by signal {-code}.")
 

@@ -39,7 +39,7 @@ def hugging_face_weights(chunk: dict[str, Any], step: Path, reference: Path) -> 
 
 
 def merge_lora(base: Path, adapter: Path, target: Path) -> Path:
-    """One shard at a time, so that a model of any size merges in little memory."""
+    """Merge an adapter into the base weights, one shard at a time, so that any model fits in little memory."""
     from safetensors.torch import load_file, save_file
 
     settings = json.loads((adapter / "adapter_config.json").read_text())

@@ -31,7 +31,7 @@ class MonteGrader:
         )
 
     def reward(self, message_log: list[dict[str, str]], task: dict[str, str]) -> float:
-        """A failed grade ends the run. It is never a zero."""
+        """Ask monte's grader for a reply's reward. A failed grade ends the run, and is never a zero."""
         if not self.url:
             return 0.0
         body = json.dumps({"task_id": task["task_id"], "text": message_log[-1]["content"]}).encode()

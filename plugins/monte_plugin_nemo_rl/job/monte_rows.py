@@ -36,7 +36,7 @@ def prompt(datum: Json, spec: Any, tokenizer: Any, max_length: int, idx: int) ->
 
 
 def _conversation(row: Json, messages: list[Json], tokenizer: Any) -> list[Json]:
-    """Context and replies in turn. An earlier reply that the template rewrites, as Qwen3's does, is only context."""
+    """The turns as context and replies. An earlier reply that the template rewrites, as Qwen3's does, is context."""
     last = _render(row, messages[:-1], tokenizer, to_answer=True)
     log, done = [], 0
     for index, message in enumerate(messages):
@@ -66,7 +66,7 @@ def _render(row: Json, messages: list[Json], tokenizer: Any, to_answer: bool = F
 
 
 def _with_parsed_calls(message: Json) -> Json:
-    """OpenAI's form has a call's arguments as text, and templates want an object."""
+    """The message with each call's arguments as an object, as templates want. OpenAI's form has them as text."""
     message = copy.deepcopy(message) | {"content": message.get("content") or ""}
     for function in (call["function"] for call in message.get("tool_calls") or ()):
         if isinstance(function.get("arguments"), str):
@@ -84,7 +84,7 @@ def _length(log: list[Json]) -> int:
 
 
 def _sample(row: Json, idx: int, max_length: int, **logs: list[Json]) -> Json:
-    """A row that is too long keeps its place in the batch, as a stub without weight."""
+    """A row as NeMo RL's sample. One that is too long keeps its place in the batch, as a stub without weight."""
     fits = all(_length(log) <= max_length for log in logs.values())
     if not fits:
         print(f"Row {row['id']} is longer than max_length, and is not learned from.")

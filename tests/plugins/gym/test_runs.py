@@ -205,6 +205,17 @@ def test_failures_are_never_zeros(moody_gym, tmp_path):
     assert not processes_under(tmp_path)
 
 
+def test_a_server_that_lacks_a_module_says_how_to_install_it(moody_gym):
+    moody("one", [row("right", ["right"])])
+    edit(ROOT / "resources_servers/moody/app.py", "    Moody.run_webserver()", "    import needed_only_to_serve")
+    add(moody_gym, "one")
+
+    error = moody_gym.refusal("env", "check", "one")
+
+    assert "No module named 'needed_only_to_serve'" in error["cause"]
+    assert "-m pip install" in error["fix"]
+
+
 def test_a_dead_grader_a_dead_model_and_ctrl_c_each_end_the_run(moody_gym, tmp_path):
     moody("ending", [row("fine", ["right"], tools=TOOLS), row("last", [{"from": "ENDING"}], tools=TOOLS)])
     add(moody_gym, "ending")

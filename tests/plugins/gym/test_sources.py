@@ -54,7 +54,9 @@ def test_the_first_root_is_written_and_wins(monte, monkeypatch):
 def test_names_are_looked_up_among_gyms_own(gym):
     assert {"name": "gpqa", "kind": "eval", "origin": "gym", "format": "gym"} in gym.json("env", "list", "--available")
     unknown = gym.refusal("env", "add", "--training", "mcqaa", "--as", "x")
-    assert (unknown["code"], "mcqa" in unknown["fix"]) == ("E_NOT_FOUND", True)
+    assert unknown["code"] == "E_NOT_FOUND"
+    assert "mcqa" in unknown["fix"]
+    assert gym.refusal("env", "add", "--training", "zzzzzz", "--as", "x")["fix"] == "monte env list --available"
     assert "type benchmark" in gym.refusal("env", "add", "--eval", "mcqa", "--as", "x")["cause"]
     assert "type train" in gym.refusal("env", "add", "--training", "gpqa", "--as", "x")["cause"]
 

@@ -215,6 +215,23 @@ def test_grpo_fails_without_rewards_to_compare(train, grader, path, cause):
         train("grpo", 2, changes={"grader_url": grader.url + path})
 
 
+def test_trl_skips_positions_without_a_loss_only_during_a_chunk():
+    import torch
+    from trl.trainer import utils
+
+    from monte_plugin_local.lean_passes import logits_only_for_the_loss
+
+    with logits_only_for_the_loss():
+        assert utils._use_triton(torch.device("cpu"))
+    assert not utils._use_triton(torch.device("cpu"))
+
+
+def test_a_trl_that_has_renamed_what_monte_replaces_fails_the_chunk(train, monkeypatch):
+    monkeypatch.delattr("trl.trainer.utils._use_triton")
+    with pytest.raises(Refusal, match=r"E_VERIFICATION: .*has no attribute '_use_triton'"):
+        train("sft", 1)
+
+
 def test_a_loss_that_is_not_finite_fails(train):
     with pytest.raises(Refusal, match=r"E_VERIFICATION: .*not finite"):
         train("sft", 4, lr=1e30)
