@@ -12,7 +12,7 @@ from monte_core.api import GraderInfo, GraderPin, Refusal
 from monte_core.evidence import gates
 from monte_core.evidence import records as r
 from monte_core.evidence.history import History, Run
-from monte_core.evidence.standing import Standing
+from monte_core.evidence.scoreboard import Scoreboard
 from monte_core.evidence.statistics import TaskScore, paired
 
 LOOPS, CYCLES = 4000, 10
@@ -59,11 +59,11 @@ class Simulation:
         self.scores |= {(run, exam): self.rollouts(exam) for exam in exams}
         return run
 
-    def standing(self) -> Standing:
+    def scoreboard(self) -> Scoreboard:
         def compare(*sides):
             return paired(*(self.scores[side.run.id, side.result.exam] for side in sides))
 
-        return Standing(History(experiment=self.experiment, experiment_hash="", runs=tuple(self.runs)), compare)
+        return Scoreboard(History(experiment=self.experiment, experiment_hash="", runs=tuple(self.runs)), compare)
 
     def run(self) -> tuple[bool, bool]:
         """Whether monte promotes, and whether the best of the checkpoints on test looks significant."""
@@ -72,14 +72,14 @@ class Simulation:
         for step in range(1, CYCLES + 1):
             run = self.record(r.TrainPlan, step=step, start_step=step - 1, parent=parent, launcher=SERVING, **recipe)
             self.evaluate(parent := f"{run}/{step}", "dev")
-        standing = self.standing()
-        attempt = gates.claim_attempt(standing.history, COHORT, "here", restart=False)
+        scoreboard = self.scoreboard()
+        attempt = gates.claim_attempt(scoreboard.history, COHORT, "here", restart=False)
         claim = r.PlannedClaim(attempt=attempt, other_claims=0, visible_uses=0)
-        self.evaluate(gates.claimable(standing, COHORT).name, "test", claim=claim)
+        self.evaluate(gates.claimable(scoreboard, COHORT).name, "test", claim=claim)
         peeks = [paired(self.scores[baseline, "test"], self.rollouts("test")) for _ in range(CYCLES)]
         fished = max(peeks, key=lambda delta: delta.value).improved
         try:
-            gates.promotable(self.standing())
+            gates.promotable(self.scoreboard())
         except Refusal:
             return False, fished
         return True, fished

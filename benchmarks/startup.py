@@ -10,7 +10,8 @@ from measuring import MONTE, measure, peer, verdict, write_tasks
 from monte_core import Workspace
 from monte_core.api import Choice, InitRequest, LoopRequest
 from monte_core.evidence.records import hash_bytes
-from monte_core.ledger.records import as_json, canonical, encode, new_id
+from monte_core.ledger.encoding import as_json, canonical, encode, new_id
+from monte_core.ledger.index import Index
 from monte_core.ledger.store import Ledger
 
 
@@ -25,9 +26,9 @@ def experiment(root: Path, runs: int) -> Path:
     workspace.launch(
         LoopRequest(experiment="x", recipe="sft", source="train", steps=5, from_base=True, cycles=1), yes=True
     )
-    ledger = Ledger(root)
+    ledger = Ledger(root, Index(root))
     _, train, evaluation = ledger.history("x").runs
-    sheet = (ledger.run_folder(evaluation) / "results/dev.jsonl").read_bytes()
+    sheet = (ledger.run_folder(evaluation).path / "results/dev.jsonl").read_bytes()
     last = evaluation.id
     for _ in range((runs - 2) // 2):
         chunk = last = new_id(after=last)

@@ -6,7 +6,7 @@ The public surface is `Workspace` and `monte_core.api`, `.views` and `.testing`.
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from monte_core.workspace.whole import Workspace
+    from monte_core.workspace import Workspace
 
 __all__ = ["Workspace"]
 
@@ -14,7 +14,7 @@ __all__ = ["Workspace"]
 def __getattr__(name: str) -> Any:
     # Every plugin imports this package, and `monte --help` should not pay for the whole core.
     if name == "Workspace":
-        from monte_core.workspace.whole import Workspace
+        from monte_core.workspace import Workspace
 
         return Workspace
     raise AttributeError(name)

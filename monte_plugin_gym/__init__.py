@@ -9,7 +9,12 @@ from monte_plugin_gym import machine
 
 @hookimpl
 def monte_environment_formats() -> Iterator[Plugin]:
-    yield Plugin(name="gym", summary="NeMo Gym benchmarks and resources servers", load="monte_plugin_gym.format:Gym")
+    yield Plugin(
+        name="gym",
+        summary="NeMo Gym benchmarks and resources servers",
+        load="monte_plugin_gym.format:Gym",
+        roles=("names",),
+    )
 
 
 @hookimpl

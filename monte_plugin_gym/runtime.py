@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Host, Json, Refusal
+from monte_core.api import Host, Json, NotInstalled, Refusal
 
 # The scripts use Gym's internal launch mechanism, so they hold for this version only.
 GYM_VERSION = "0.7.0"
@@ -42,7 +42,9 @@ class Runtime:
     def find(cls, host: Host) -> "Runtime":
         runtime = cls(host.stack_folder("gym"))
         if not runtime.complete:
-            raise Refusal("E_REFUSAL", f"NeMo Gym {GYM_VERSION} is not installed here", "monte stack install gym")
+            raise NotInstalled(
+                "E_REFUSAL", f"NeMo Gym {GYM_VERSION} is not installed here", "monte stack install gym", stack="gym"
+            )
         return runtime
 
     @property

@@ -13,7 +13,7 @@ from typing import Literal
 import attrs
 from attrs.validators import ge, gt, le, optional
 
-from monte_core.api import Chat, Host, Json, Refusal, StackInfo, child_chat, free_port
+from monte_core.api import Chat, Host, Json, NotInstalled, Refusal, StackInfo, child_chat, free_port
 from monte_plugin_gym import machine
 
 _SWITCHES = {
@@ -93,7 +93,7 @@ class Vllm:
 def _program() -> str:
     if program := machine.vllm_program():
         return program
-    raise Refusal("E_REFUSAL", "the vllm stack needs the vllm program on PATH", machine.INSTALL_VLLM)
+    raise NotInstalled("E_REFUSAL", "the vllm stack needs the vllm program on PATH", machine.INSTALL_VLLM)
 
 
 def _version(program: str) -> str:

@@ -54,10 +54,10 @@ class Order:
 
 
 class BoxProvider(Protocol):
-    """Its options are kept in the box's record, so none may be a secret. A failure is `E_BOX`."""
+    """A source of machines. Its options are recorded, so none may be a secret. A failure is `E_BOX`."""
 
     def machines(self) -> list[Machine]:
-        """Every machine that it can see. A provider that rents nothing gives the one that its options name."""
+        """List every machine that the provider can see. One that rents nothing gives the one that its options name."""
 
 
 @runtime_checkable
@@ -79,10 +79,10 @@ class CloudProvider(BoxProvider, Protocol):
     def offers(self) -> list[Offer]: ...
 
     def launch(self, order: Order) -> str | None:
-        """Ask once, and return the machine's id.
+        """Order a machine, once, and return the machine's id.
 
         Refuse only when it is certain that nothing was started. After a timeout or a server error return None:
-        the core then looks for the tag. For lack of capacity, the refusal's fix is `monte box types`.
+        the core then looks for the tag. For lack of capacity, raise `NoCapacity`.
         """
 
     def terminate(self, machine: str) -> None:

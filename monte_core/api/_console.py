@@ -19,13 +19,13 @@ class Console:
         _log.warning("%s", text)
 
     def show_plan(self, preview: Json) -> None:
-        """`preview` holds `plan` and `config_hash`, as `--dry-run` prints them."""
+        """Show a plan before it is approved. `preview` is a `views.Preview`, as `--dry-run` prints it."""
 
     def started(self, run: Json) -> None:
-        """A run is on record; `run` is the JSON of `monte show`."""
+        """Hear that a run is on record. `run` is a `views.Run`, as `monte show` prints it."""
 
     def finished(self, run: Json) -> None:
-        """A run has succeeded."""
+        """Hear that a run has succeeded."""
 
     def confirm(self, question: str) -> None:
         """Return to go ahead, or raise `E_CONFIRM`."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen(kw_only=True)
 class GraderPin:
-    """Two environments have the same grader when name, options and `info.revision` are equal."""
+    """A grader as it was frozen. Two are the same when name, options and `info.revision` are equal."""
 
     name: str
     options: Json = attrs.field(factory=dict)
@@ -82,13 +82,7 @@ class Session(Protocol):
 
 
 class EnvironmentFormat(Protocol):
-    """Optional methods:
-
-    - `create(name: str, host: Host) -> dict` scaffolds a source for `env create`, returning `path`, `files`, `next`.
-    - `available(host: Host) -> list[dict]` lists sources for `env list --available`: `name`, `kind`, `origin`.
-    - `install(options: dict, host: Host) -> None` fills `host.stack_folder(name)` for `stack install`; any other
-      kind of plugin may offer this too. `options` holds `python` when the user gave `--python`.
-    """
+    """Freezes and runs one kind of environment. See also `CanCreate`, `CanList` and `CanInstall`."""
 
     def freeze(self, source: Source, into: Path, host: "Host") -> Frozen:
         """Copy grader code and configs into the empty folder `into`. The core writes the tasks and hashes it all."""
@@ -96,4 +90,4 @@ class EnvironmentFormat(Protocol):
     def describe(self, env: Environment, host: "Host") -> EnvInfo: ...
 
     def open(self, env: Environment, policy: Policy | None, host: "Host") -> AbstractAsyncContextManager[Session]:
-        """Without a policy the session only grades."""
+        """Start the environment. Without a policy the session only grades."""

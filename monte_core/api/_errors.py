@@ -1,4 +1,4 @@
-"""The one error type, and its exit codes."""
+"""`Refusal`, its exit codes, and the kinds of it on which the core acts."""
 
 import difflib
 from collections.abc import Iterable
@@ -67,8 +67,31 @@ class Refusal(Exception):
         return f"{self.code}: {self.cause} ({self.fix})"
 
 
+class NoCapacity(Refusal):
+    """A cloud has no machine of the type and region that were ordered."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("E_BOX", cause, "monte box types")
+
+
+class NotInstalled(Refusal):
+    """This machine lacks a package, or the runtime that `monte stack install` knows as `stack`."""
+
+    def __init__(self, code: Code, cause: str, fix: str, *, stack: str | None = None) -> None:
+        super().__init__(code, cause, fix)
+        self.stack = stack
+
+
+class BadReference(Refusal):
+    """A grader could never grade against this reference answer. The core adds the row that holds it."""
+
+    def __init__(self, answer: str, fault: str, fix: str) -> None:
+        super().__init__("E_REFUSAL", f"the answer {answer[:80]!r} {fault}", fix)
+        self.answer = answer
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A fix for a mistyped name: the closest known ones, or all of them when none is close."""
+    """Suggest the known names closest to a mistyped one, or list them all when none is close."""
     names = sorted(set(known))
     if close := difflib.get_close_matches(name, names, n=3):
         return f"did you mean {' or '.join(close)}?"

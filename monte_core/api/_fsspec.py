@@ -14,7 +14,7 @@ from typing import Any
 from monte_core.api._errors import Json, Refusal
 from monte_core.api._storage import Progress
 
-_PATIENCE = 16.0
+_TIMEOUT = 16.0
 """Seconds of silence before a call fails. Left alone, s3fs and gcsfs retry a silent endpoint for seven minutes."""
 _LARGE = 8 * 2**20
 _LARGE_AT_ONCE = 2
@@ -23,7 +23,7 @@ _Call = Callable[[Any], Coroutine[Any, Any, Any]]
 
 
 class FsspecStorage(abc.ABC):
-    """For a URL `SCHEME://BUCKET[/PREFIX]`. The file system must honour `mode="create"` atomically."""
+    """A `Storage` at `SCHEME://BUCKET[/PREFIX]`. The file system must honour `mode="create"` atomically."""
 
     def __init__(self, url: str) -> None:
         scheme, _, path = url.rstrip("/").partition("://")
@@ -78,7 +78,7 @@ class FsspecStorage(abc.ABC):
         # Create-only is judged when the last part arrives, so a loser would send everything first.
         if size > _LARGE and self.size(key) is not None:
             return False
-        with self._turn(size, progress) as callback:
+        with self._transfer_slot(size, progress) as callback:
             options = {**self.upload_options(size), "callback": callback}
             return self._write(
                 lambda system: system._put_file(str(file), self._path(key), mode="create", **options), long=True
@@ -88,7 +88,7 @@ class FsspecStorage(abc.ABC):
         size = self.size(key)
         if size is None:
             raise FileNotFoundError(key)
-        with self._turn(size, progress) as callback:
+        with self._transfer_slot(size, progress) as callback:
             options = {**self.download_options(), "callback": callback}
             self._on_object(lambda system: system._get_file(self._path(key), str(file), **options), long=True)
 
@@ -113,7 +113,7 @@ class FsspecStorage(abc.ABC):
         return f"{self._root}/{key}"
 
     @contextlib.contextmanager
-    def _turn(self, size: int, progress: Progress | None) -> Iterator[Any]:
+    def _transfer_slot(self, size: int, progress: Progress | None) -> Iterator[Any]:
         """Wait until there is memory for a transfer, and yield its fsspec callback."""
         from fsspec.callbacks import Callback
 
@@ -147,7 +147,7 @@ class FsspecStorage(abc.ABC):
         return result
 
     async def _probe(self, system: Any) -> None:
-        """An empty listing under the prefix, which needs no right on the rest of the bucket."""
+        """List an empty prefix, which needs no right on the rest of the bucket."""
         await system._find(self._root, prefix=".probe/")
 
     def _run(self, call: _Call, *, long: bool) -> Any:
@@ -163,19 +163,19 @@ class FsspecStorage(abc.ABC):
 
             work = start(call)
             try:
-                while long and not concurrent.futures.wait([work], _PATIENCE / 4).done:
-                    self._result(start(self._probe), _PATIENCE * 3 / 4, unless=work)
-                return self._result(work, _PATIENCE, unless=work)
+                while long and not concurrent.futures.wait([work], _TIMEOUT / 4).done:
+                    self._result(start(self._probe), _TIMEOUT * 3 / 4, unless=work)
+                return self._result(work, _TIMEOUT, unless=work)
             finally:
                 work.cancel()
 
     def _result(
         self, future: "concurrent.futures.Future[Any]", seconds: float, *, unless: "concurrent.futures.Future[Any]"
     ) -> Any:
-        """The future's result, or None if the other one ends first."""
+        """Wait for a future's result, or return None if `unless` ends first."""
         try:
             if not concurrent.futures.wait({future, unless}, seconds, concurrent.futures.FIRST_COMPLETED).done:
-                self._silent_until = time.monotonic() + _PATIENCE / 2
+                self._silent_until = time.monotonic() + _TIMEOUT / 2
                 raise TimeoutError
             return future.result() if future.done() else None
         finally:
@@ -195,7 +195,7 @@ class FsspecStorage(abc.ABC):
                     cause = f"{self._url} rejected the credentials: {error}"
                     fix = "use credentials that may list, read, write and delete there"
                 case TimeoutError():
-                    cause = f"{self._url} did not answer within {_PATIENCE:g} s"
+                    cause = f"{self._url} did not answer within {_TIMEOUT:g} s"
                     fix = "check the network and the endpoint, then try again"
                 case _:
                     cause = f"{self._url} failed: {str(error) or type(error).__name__}"

@@ -28,7 +28,7 @@ class Gpu:
 
 
 def visible_gpus() -> list[Gpu] | None:
-    """In the order of CUDA_VISIBLE_DEVICES. None when there is no driver."""
+    """List this machine's GPUs in the order of CUDA_VISIBLE_DEVICES, or return None when there is no driver."""
     import pynvml
 
     try:

@@ -21,7 +21,7 @@ class Task:
 
     @property
     def prompt(self) -> str:
-        """The last user turn."""
+        """The text of the last user turn."""
         return next((message["content"] for message in reversed(self.messages) if message["role"] == "user"), "")
 
     def as_row(self) -> Json:
@@ -71,15 +71,7 @@ class GraderInfo:
 
 
 class Grader(Protocol):
-    """Scores one answer. A failure is an exception, never a zero.
-
-    Two optional methods:
-
-    - `fit(answers: list[str]) -> dict` returns options to freeze, given the distinct reference answers of the
-      file being added. It raises a `Refusal` for references that it could never grade.
-    - `start(folder: Path, host: Host)` returns an async context manager that yields the grader to call, for one
-      that keeps a connection or a process. `folder` is the frozen environment.
-    """
+    """Scores one answer. A failure is an exception, never a zero. See also `CanFit` and `CanStart`."""
 
     @property
     def info(self) -> GraderInfo: ...

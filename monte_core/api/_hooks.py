@@ -33,50 +33,62 @@ class Plugin:
     """Says what else is missing on this machine and how to get it. Shown by `plugins` and `doctor`; gates nothing."""
     preference: Callable[[], int] | None = None
     """When the user names none, the usable plugin with the highest preference above 0 is chosen."""
+    env: tuple[str, ...] = ()
+    """The variables that a storage backend or a tracker reads. A run on a box is given those that are set here."""
+    env_files: tuple[str, ...] = ()
+    """Like `env`, for variables that name a file. The box gets the content, and keeps it in memory."""
+    extra: str | None = None
+    """The extra of the plugin's distribution that a box must install, if it is not called `name`."""
+    local: bool = False
+    """The storage is on this machine, so monte carries its objects to a box and back."""
+    mock: bool = False
+    """The serving stack or trainer is a simulation, so an experiment that names it needs no real model."""
+    roles: tuple[str, ...] = ()
+    """The jobs that it does when the user names no plugin. docs/plugins.md lists them."""
 
 
 class Hooks:
     @_hookspec
     def monte_storage_backends(self) -> Iterable[Plugin]:
-        """`name` is a URL scheme, and `load(url)` gives a `Storage`."""
+        """Add Vault backends: `name` is a URL scheme, and `load(url)` gives a `Storage`."""
         return ()
 
     @_hookspec
     def monte_box_providers(self) -> Iterable[Plugin]:
-        """`load` is a `BoxProvider` class."""
+        """Add sources of machines: `load` is a `BoxProvider` class."""
         return ()
 
     @_hookspec
     def monte_serving_stacks(self) -> Iterable[Plugin]:
-        """`load` is a `ServingStack` class."""
+        """Add ways to run a model: `load` is a `ServingStack` class."""
         return ()
 
     @_hookspec
     def monte_trainers(self) -> Iterable[Plugin]:
-        """`load` is a `Trainer` class without options: its settings arrive in the recipe."""
+        """Add trainers: `load` is a `Trainer` class without options, since its settings arrive in the recipe."""
         return ()
 
     @_hookspec
     def monte_graders(self) -> Iterable[Plugin]:
-        """`load` is a `Grader` class, or a plain `grade(task: dict, answer: str) -> float`."""
+        """Add graders: `load` is a `Grader` class, or a plain `grade(task: dict, answer: str) -> float`."""
         return ()
 
     @_hookspec
     def monte_environment_formats(self) -> Iterable[Plugin]:
-        """`load` is an `EnvironmentFormat` class without options."""
+        """Add kinds of environment: `load` is an `EnvironmentFormat` class without options."""
         return ()
 
     @_hookspec
     def monte_launchers(self) -> Iterable[Plugin]:
-        """`load` is a `Launcher` class."""
+        """Add places to run a trainer's command: `load` is a `Launcher` class."""
         return ()
 
     @_hookspec
     def monte_trackers(self) -> Iterable[Plugin]:
-        """`load` is a `Tracker` class without options."""
+        """Add destinations for metrics: `load` is a `Tracker` class without options."""
         return ()
 
     @_hookspec
     def monte_commands(self) -> Iterable[Plugin]:
-        """`load` is a `typer.Typer`, or a function that Typer can turn into a command."""
+        """Add commands: `load` is a `typer.Typer`, or a function that Typer can turn into one."""
         return ()

@@ -55,7 +55,7 @@ class Launcher(Protocol):
     def start(self, command: Command, handle: Json) -> None: ...
 
     def poll(self, handle: Json) -> int | None:
-        """The exit code, or None while it runs. A job that vanished or never started has failed."""
+        """Return the job's exit code, or None while it runs. A job that vanished or never started has failed."""
 
     def stop(self, handle: Json) -> None:
         """End the job and wait for that. Harmless when it has ended or never started."""

@@ -2,7 +2,7 @@
 
 
 def format_limit(value: float, threshold: float = 0) -> str:
-    """Signed, with enough digits that rounding never hides which side of the threshold it is on."""
+    """Format an interval's limit, with enough digits that rounding never hides its side of the threshold."""
     digits = 3
     while digits < 20 and value != threshold and (round(value, digits) - threshold) * (value - threshold) <= 0:
         digits += 1

@@ -86,7 +86,7 @@ def with_retries(chat: Chat) -> Chat:
 
     resume_at, answered = 0.0, 0
 
-    async def patient(request: Json) -> Json:
+    async def retrying(request: Json) -> Json:
         nonlocal resume_at, answered
         failures, answered_before = 0, answered
         while True:
@@ -107,7 +107,7 @@ def with_retries(chat: Chat) -> Chat:
                 answered += 1
                 return reply
 
-    return patient
+    return retrying
 
 
 @contextlib.asynccontextmanager

@@ -42,7 +42,7 @@ def _convert(value: Any, kind: Any) -> Any:
 
     converter = cattrs.Converter()
     converter.register_structure_hook(bool, lambda value, _: attrs.converters.to_bool(str(value).lower()))
-    converter.register_structure_hook(int, lambda value, _: _whole(value))
+    converter.register_structure_hook(int, lambda value, _: _integer(value))
     converter.register_structure_hook(float, lambda value, _: _finite(value))
     origins = {get_origin(part) or part for part in (kind, *get_args(kind))}
     if isinstance(value, str) and origins & {tuple, list, dict}:
@@ -59,7 +59,7 @@ def _finite(value: Any) -> float:
     return number
 
 
-def _whole(value: Any) -> int:
+def _integer(value: Any) -> int:
     number = _finite(value)
     if not number.is_integer() or abs(number) >= 2**53:
         raise ValueError(value)

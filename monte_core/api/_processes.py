@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     import psutil
 
+URL_WITH_PASSWORD = re.compile(r"://[^/@\s]+:[^/@\s]+@")
 _SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|PAT|CREDENTIALS?)(_|$)", re.IGNORECASE)
 
 
@@ -25,7 +26,7 @@ def public_environment(pass_env: Iterable[str] = ()) -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if name in named or not (_SECRET_NAME.search(name) or re.search(r"://[^/@\s]+:[^/@\s]+@", value))
+        if name in named or not (_SECRET_NAME.search(name) or URL_WITH_PASSWORD.search(value))
     }
 
 
@@ -63,7 +64,7 @@ class ProcessGroup:
         return bool(self._members(set()))
 
     def end(self, *, leader: int | None = None, grace: float = 10) -> None:
-        """SIGTERM, then SIGKILL. Pass `leader` while it is still your own unreaped child."""
+        """End the group with SIGTERM, then SIGKILL. Pass `leader` while it is still your own unreaped child."""
         groups = {leader} if leader else set()
         try:
             self._signal(groups, signal.SIGTERM, grace)
@@ -71,17 +72,17 @@ class ProcessGroup:
             # A second Ctrl+C only cuts the grace short.
             self._signal(groups, signal.SIGKILL, 5)
 
-    def _signal(self, groups: set[int], signum: int, patience: float) -> None:
+    def _signal(self, groups: set[int], signum: int, timeout: float) -> None:
         members = self._members(groups)
         for member in members:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(member.pid, signum)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while any(map(_running, members)) and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def _members(self, groups: set[int]) -> list["psutil.Process"]:
-        """Tagged processes and those that share a group with one, since a process may wipe its environment."""
+        """Find tagged processes and those that share a group with one, since a process may wipe its environment."""
         import psutil
 
         group_of = {}

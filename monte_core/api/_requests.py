@@ -5,6 +5,9 @@ from typing import Any
 
 import attrs
 
+AGENT_PREFIX = "agent-"
+"""Starts the name of every dataset that an agent adds, so that it cannot replace one that people use."""
+
 
 @attrs.frozen(kw_only=True)
 class Rows:

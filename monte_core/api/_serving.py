@@ -49,7 +49,7 @@ class ServingStack(Protocol):
         """Observe this machine without starting a server or reading a model."""
 
     def serve(self, model: Path, host: "Host") -> AbstractAsyncContextManager[Chat]:
-        """Enter once the model can answer; leave nothing running on exit."""
+        """Serve the model: yield once it can answer, and leave nothing running on exit."""
 
 
 class Policy(Protocol):

@@ -11,7 +11,7 @@ Progress = Callable[[int], None]
 
 
 class NoCredentials(Refusal):
-    """None are configured at all, so a missing object cannot be told from a forbidden one."""
+    """No credentials are configured at all, so a missing object cannot be told from a forbidden one."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__("E_STORAGE", cause, fix)
@@ -25,7 +25,7 @@ class Storage(Protocol):
     """
 
     def create(self, key: str, data: bytes) -> bool:
-        """False, and no change, when the key exists. Of racing writers exactly one gets True."""
+        """Store the object and return True, unless the key exists. Of racing writers exactly one gets True."""
 
     def read(self, key: str) -> bytes: ...
 
@@ -35,10 +35,10 @@ class Storage(Protocol):
     def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None: ...
 
     def size(self, key: str) -> int | None:
-        """None when the object is missing."""
+        """Return the object's size, or None when it is missing."""
 
     def list(self, prefix: str) -> dict[str, int]:
         """The full key and size of every object, at any depth, under a prefix that ends in `/`."""
 
     def delete(self, key: str) -> None:
-        """Harmless when the object is missing."""
+        """Remove the object, if it is there."""

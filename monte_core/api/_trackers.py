@@ -9,9 +9,9 @@ class Tracker(Protocol):
     """One instance follows one run, and is never given sealed data. An exception costs only a warning."""
 
     def start(self, run: Json) -> None:
-        """`run` is the JSON of `monte show`."""
+        """Begin to follow a run. `run` is a `views.Run`, as `monte show` prints it."""
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
-        """Training metrics as `train/loss`, and visible results as `EXAM/score`, `EXAM/delta` and so on."""
+        """Record training metrics, as `train/loss`, or visible results, as `EXAM/score` and `EXAM/delta`."""
 
     def finish(self, status: str) -> None: ...

@@ -92,19 +92,16 @@ TokenizerFolder = Callable[[], Path | None]
 
 
 class Trainer(Protocol):
-    """Optional: `preview(chunk: Chunk, tokenizer: TokenizerFolder) -> dict` adds facts to the plan, such as a native
-    config or how many rows the length limit empties. It needs no GPU or weights, returns no real path, and gives the
-    same result on every machine. A list under `warnings` is printed as such. It may raise a `Refusal`.
-    """
+    """Trains one chunk at a time. See also `CanPreview`."""
 
     @property
     def info(self) -> TrainerInfo: ...
 
     def resolve(self, recipe: Recipe, source: SourceInfo | None) -> Json:
-        """Every setting with its value, or a `Refusal`. Resolving the result again changes nothing.
+        """Return every setting with its value, or refuse. Resolving the result again changes nothing.
 
         `source` is None for `recipe show`, when a required setting may be left null.
         """
 
     def train(self, job: Job, host: "Host") -> None:
-        """Raise `E_VERIFICATION` when the chunk learned from nothing or did not reach `end_step`."""
+        """Train the chunk. Raise `E_VERIFICATION` when it learned from nothing or did not reach `end_step`."""

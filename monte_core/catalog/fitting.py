@@ -4,12 +4,12 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Choice, GraderPin, Refusal, Rows
-from monte_core.catalog.cells import BadRow
-from monte_core.catalog.graders import pin_grader
-from monte_core.catalog.rows import read_answers
-from monte_core.catalog.site import Site
-from monte_core.catalog.tables import read_table
+from monte_core.api import BadReference, Choice, GraderPin, Rows
+from monte_core.context import Context
+from monte_core.hosting.graders import pin_grader
+from monte_core.tables.cells import BadRow
+from monte_core.tables.formats import read_table
+from monte_core.tables.rows import read_answers
 
 _PROMPTS = {"prompt", "messages"}
 _ANSWERS = {"answer", "completion", "chosen", "messages"}
@@ -17,8 +17,8 @@ _LIKE_PROMPTS = {"text", "question", "input", "instruction", "query", "sentence"
 _LIKE_ANSWERS = {"category", "label", "intent", "class", "queue", "output", "response", "target", "solution"}
 
 
-def pin_for_file(site: Site, grader: Choice, path: Path, rows: Rows) -> GraderPin:
-    """A refusal that quotes one of the file's answers gets that answer's row."""
+def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> GraderPin:
+    """Pin a grader to a file's answers. One that it cannot take is refused with its row."""
     first_row: dict[str, int] = {}
 
     def answers() -> list[str]:
@@ -26,12 +26,11 @@ def pin_for_file(site: Site, grader: Choice, path: Path, rows: Rows) -> GraderPi
         return sorted(first_row)
 
     try:
-        return pin_grader(site, grader, answers)
-    except Refusal as refusal:
-        for answer, number in first_row.items():
-            if refusal.cause.startswith(" ".join(f"the answer {answer[:80]!r}".split())):
-                raise BadRow(refusal.cause, refusal.fix).at(path, number) from refusal
-        raise
+        return pin_grader(context, grader, answers)
+    except BadReference as bad:
+        if bad.answer not in first_row:
+            raise
+        raise BadRow(bad.cause, bad.fix).at(path, first_row[bad.answer]) from bad
 
 
 def guess_columns(path: Path, rows: Rows) -> Rows:

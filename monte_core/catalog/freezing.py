@@ -1,21 +1,26 @@
 """Adding an environment or a dataset as a new immutable version."""
 
 import json
+import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, cast
 
-from monte_core.api import Choice, Environment, EnvironmentFormat, Host, Json, Refusal, Rows, Source, Task
+from monte_core import views
+from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task
 from monte_core.catalog.fitting import pin_for_file
-from monte_core.catalog.graders import GRADER_FILE
-from monte_core.catalog.rows import SUFFIXES, read_tasks
-from monte_core.catalog.site import Site
+from monte_core.context import Context
+from monte_core.hosting.graders import GRADER_FILE, grader_file
+from monte_core.hosting.grading import grade_all
+from monte_core.hosting.host import temporary_host
+from monte_core.ledger.encoding import now
 from monte_core.ledger.files import scratch_folder
 from monte_core.ledger.hashing import hash_folder
 from monte_core.ledger.manifests import Manifest
-from monte_core.ledger.records import now
 from monte_core.ledger.store import NAME
+from monte_core.tables.hub import read_hub_examples
+from monte_core.tables.rows import SUFFIXES, Kind, read_examples, read_tasks
 from monte_core.vault.sources import publish
 
 
@@ -24,35 +29,50 @@ def check_name(name: str) -> None:
         raise Refusal("E_REFUSAL", f"{name!r} cannot be a name", "use up to 64 lowercase letters, digits and -")
 
 
-def describe_source(
-    site: Site, name: str, kind: Literal["eval", "training"], grader: Choice, rows: Rows, *, own_format: bool
+def _describe_source(
+    context: Context, name: str, kind: Literal["eval", "training"], grader: Choice, rows: Rows, *, own_format: bool
 ) -> Source:
-    """A file makes a plain environment; any other name is left to Gym, or to the format that the user named."""
+    """Read `name` as a file of rows if it is one. Any other name is left to the format."""
     path = Path(name).expanduser()
     if path.suffix.lower() in SUFFIXES or (not own_format and (path.is_file() or "." in path.name)):
-        pin = pin_for_file(site, grader, path, rows)
-        return Source(
-            name=name, kind=kind, grader=pin, tasks=read_tasks(path, rows, needs_answer=pin.info.needs_answer)
-        )
+        pin = pin_for_file(context, grader, path, rows)
+        tasks = read_tasks(path, rows, needs_answer=pin.info.needs_answer)
+        return Source(name=name, kind=kind, grader=pin, tasks=tasks)
     if grader != Choice() or rows != Rows():
-        raise Refusal(
-            "E_NOT_FOUND", f"{name} is not a file, and a Gym config takes no grader or column flags", "check the path"
-        )
+        raise Refusal("E_NOT_FOUND", f"{name} is not a file, so it takes no grader or column flags", "check the path")
     return Source(name=name, kind=kind)
 
 
+def create_environment(context: Context, name: str, format_name: str | None) -> views.NewEnvironment:
+    """Write a format's template into the current folder."""
+    if not re.fullmatch(r"[a-z0-9_]+", name):
+        raise Refusal(
+            "E_REFUSAL", f"{name!r} cannot name an environment's folder", "use lowercase letters, digits and _"
+        )
+    format_name = format_name or context.registry.for_role("format", "names")
+    if not isinstance(plugin := context.registry.format(format_name), CanCreate):
+        others = [other for other in context.registry.names("format") if other != format_name]
+        raise Refusal("E_REFUSAL", f"the format {format_name} has no template", f"use --format {' or '.join(others)}")
+    with temporary_host(context) as host:
+        return cast(views.NewEnvironment, {"name": name, "format": format_name, **plugin.create(name, host)})
+
+
 def add_environment(
-    site: Site,
+    context: Context,
     name: str,
-    source: Source,
-    format_name: str,
-    file: Path | None,
-    host: Host,
-    try_grader: Callable[[Environment], None],
+    origin: str,
+    *,
+    kind: Literal["eval", "training"],
+    grader: Choice,
+    rows: Rows,
+    format_name: str | None = None,
 ) -> Manifest:
-    """`file` is the user's grader, which `try_grader` starts once so that a broken one is never frozen."""
-    plugin: EnvironmentFormat = site.registry.build("format", format_name)
-    with scratch_folder(site.root / "environments" / name) as folder:
+    """Freeze a file, or a source that a format knows by name, as the next version of an environment."""
+    check_name(name)
+    source = _describe_source(context, origin, kind, grader, rows, own_format=format_name is not None)
+    format_name = format_name or context.registry.for_role("format", "names" if source.tasks is None else "files")
+    file, plugin = grader_file(grader), context.registry.format(format_name)
+    with temporary_host(context) as host, scratch_folder(context.root / "environments" / name) as folder:
         if file:
             shutil.copyfile(file, folder / GRADER_FILE)
         frozen = plugin.freeze(source, folder, host)
@@ -62,7 +82,10 @@ def add_environment(
         tasks = frozen.tasks if frozen.tasks is source.tasks else _unique(frozen.tasks)
         count = _write_rows(folder / "tasks.jsonl", map(Task.as_row, tasks), source.name, sort=source.tasks is not None)
         if file:
-            try_grader(Environment(name=name, format=format_name, folder=folder, grader=frozen.grader))
+            # Started once, so that a broken grader is never frozen.
+            grade_all(
+                context, Environment(name=name, format=format_name, folder=folder, grader=frozen.grader), host, []
+            )
         draft = Manifest(
             name=name,
             version=0,
@@ -74,14 +97,21 @@ def add_environment(
             grader=frozen.grader,
             details=frozen.details,
         )
-        return publish(site.vault, draft, folder)
+        return publish(context.vault, draft, folder)
 
 
-def add_dataset(site: Site, name: str, kind: Any, rows: Iterable[Json], origin: str) -> Manifest:
-    with scratch_folder(site.root / "datasets" / name) as folder:
+def import_dataset(context: Context, name: str, origin: str, rows: Rows, *, hub: bool = False) -> Manifest:
+    """Freeze a file, or a dataset in the hub's layout, as the next version of a dataset."""
+    check_name(name)
+    kind, examples = read_hub_examples(origin, rows) if hub else read_examples(Path(origin).expanduser(), rows)
+    return add_dataset(context, name, kind, examples, origin)
+
+
+def add_dataset(context: Context, name: str, kind: Kind, rows: Iterable[Json], origin: str) -> Manifest:
+    with scratch_folder(context.root / "datasets" / name) as folder:
         count = _write_rows(folder / "rows.jsonl", rows, origin)
         draft = Manifest(name=name, version=0, kind=kind, created=now(), rows=count, files=hash_folder(folder, None))
-        return publish(site.vault, draft, folder)
+        return publish(context.vault, draft, folder)
 
 
 def _unique(tasks: Iterable[Task]) -> Iterator[Task]:
@@ -94,7 +124,7 @@ def _unique(tasks: Iterable[Task]) -> Iterator[Task]:
 
 
 def _write_rows(path: Path, rows: Iterable[Json], origin: str, *, sort: bool = True) -> int:
-    """Keys are sorted so that a file's format cannot move the fingerprint. A format's own rows keep their order."""
+    """Write rows and count them. Keys are sorted, so that a file's format cannot move the fingerprint."""
     line = json.JSONEncoder(sort_keys=sort, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
     count = 0
     with path.open("w", encoding="utf-8", newline="\n") as file:

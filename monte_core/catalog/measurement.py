@@ -10,40 +10,40 @@ import attrs
 
 from monte_core.api import Choice, InitRequest, Refusal, nearest, structure_options
 from monte_core.catalog import sources
-from monte_core.catalog.keys import prompt_key
 from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence import sampling
-from monte_core.evidence.records import Exam, Experiment, Rival, Role, Selected, Usage
+from monte_core.evidence.records import Exam, Experiment, PluginSpec, Rival, Role, Usage
 from monte_core.evidence.statistics import tasks_for_guard
+from monte_core.ledger.encoding import new_id, now
 from monte_core.ledger.manifests import Ref, grader_identity
-from monte_core.ledger.records import new_id, now
 from monte_core.ledger.store import EXPERIMENT_NAME, NAME
 from monte_core.registry.settings import refuse_credentials
+from monte_core.tables.prompts import prompt_key
 from monte_core.vault import claims, experiments, tombstones
 
 _MOST_REPEATS = 1024
 
 
-def check_new_name(site: Site, name: str) -> None:
+def check_new_name(context: Context, name: str) -> None:
     # `monte eval run` would not know a subcommand from an experiment.
     if not EXPERIMENT_NAME.fullmatch(name) or name == "run":
         raise Refusal("E_REFUSAL", f"{name!r} cannot name an experiment", "use up to 64 letters, digits, ., _ and -")
-    buried = tombstones.exchange(site.vault)
-    experiments.drop_if_deleted(site.vault, name, buried)
-    if site.ledger.has(name) or experiments.stored(site.vault, buried, name):
+    deleted = tombstones.exchange(context.vault)
+    experiments.drop_if_deleted(context.vault, name, deleted)
+    if context.ledger.has(name) or experiments.stored(context.vault, deleted, name):
         raise experiments.already_exists(name)
 
 
-def create_experiment(site: Site, request: InitRequest) -> Experiment:
-    check_new_name(site, request.name)
+def create_experiment(context: Context, request: InitRequest) -> Experiment:
+    check_new_name(context, request.name)
     refuse_credentials(request)
     measure, asked = request.measure, sampling.asked(request.measure)
     shared = sampling.merge(sampling.DEFAULTS, asked[None])
-    exams = _exams(site, request, asked)
-    serving = check_serving(site, request.serving)
-    mock = serving is not None and serving.name == "mock"
+    exams = _exams(context, request, asked)
+    serving = check_serving(context, request.serving)
+    mock = context.registry.is_mock("serving", serving.name if serving else None)
     if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
         raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
     for name in request.must_beat:
@@ -54,55 +54,56 @@ def create_experiment(site: Site, request: InitRequest) -> Experiment:
         name=request.name,
         generation=0,
         created=now(),
-        model=pin_model(site, request.model, mock=mock),
+        model=pin_model(context, request.model, mock=mock),
         exams=tuple(exams),
         sampling=shared,
         repeats=repeats,
         seed=measure.seed or 0,
-        rivals=tuple(_rival(site, name, options, mock) for name, options in request.rivals.items()),
+        rivals=tuple(_rival(context, name, options, mock) for name, options in request.rivals.items()),
         must_beat=tuple(dict.fromkeys(request.must_beat)),
         allow_other_grader=request.allow_other_grader,
         serving=serving,
     )
     _require_one_grader(draft)
-    usage = _usage(site, draft)
+    usage = _usage(context, draft)
     if shared_keys := set(usage.sealed.split()) & set(usage.visible.split()):
         cause = f"{len(shared_keys)} prompts are in both a sealed and a visible exam"
         raise Refusal("E_REFUSAL", cause, "make disjoint exams with monte dataset split")
-    experiment = experiments.create(site.vault, draft)
-    claims.write_usage(site.vault, usage)
-    claims.exchange(site.vault)
+    experiment = experiments.create(context.vault, draft)
+    claims.write_usage(context.vault, usage)
+    claims.exchange(context.vault)
     return experiment
 
 
-def record_usage(site: Site, experiment: Experiment) -> None:
-    """Finishes an init that died between its two writes."""
-    if not (site.ledger.claims_folder(experiment.id) / "usage.json").exists():
-        claims.write_usage(site.vault, _usage(site, experiment))
+def record_usage(context: Context, experiment: Experiment) -> None:
+    """Write which prompts an experiment uses, if its init died before doing so."""
+    if not context.ledger.usage_file(experiment.id).exists():
+        claims.write_usage(context.vault, _usage(context, experiment))
 
 
-def check_serving(site: Site, choice: Choice) -> Selected | None:
-    if choice == Choice() and site.settings.serving != "mock":
+def check_serving(context: Context, choice: Choice) -> PluginSpec | None:
+    """Check the stack named at init, and return it. None leaves the choice to the first eval."""
+    if choice == Choice() and not context.registry.is_mock("serving", context.settings.serving):
         return None
-    name = choice.name or site.settings.serving or site.registry.default("serving")
+    name = choice.name or context.settings.serving or context.registry.default("serving")
     try:
-        site.registry.load("serving", name)
+        context.registry.load("serving", name)
     except Refusal as refusal:
         # A laptop may name a stack that only the box has.
         if refusal.code == "E_NOT_FOUND":
             raise
     else:
-        site.registry.build("serving", name, dict(choice.options))
-    return Selected(name=name, options=dict(choice.options))
+        context.registry.serving(name, choice.options)
+    return PluginSpec(name=name, options=dict(choice.options))
 
 
-def _exams(site: Site, request: InitRequest, asked: Mapping[str | None, Mapping[str, object]]) -> list[Exam]:
+def _exams(context: Context, request: InitRequest, asked: Mapping[str | None, Mapping[str, object]]) -> list[Exam]:
     if not request.visible or not request.sealed:
         raise Refusal("E_REFUSAL", "an experiment needs a visible and a sealed exam", "give --visible and --sealed")
     named: list[tuple[Role, str]] = [("visible", name) for name in request.visible]
     named += [("guard", name) for name in request.guards]
     named += [("sealed", name) for name in request.sealed]
-    refs = [sources.resolve(site, name) for _, name in named]
+    refs = [sources.resolve(context, name) for _, name in named]
     if twice := [ref for ref, count in Counter(refs).items() if count > 1]:
         raise Refusal("E_REFUSAL", f"{twice[0]} is named twice, and an environment has one role", "name it once")
     scopes = [[ref.name, str(ref)] for ref in refs]
@@ -113,14 +114,14 @@ def _exams(site: Site, request: InitRequest, asked: Mapping[str | None, Mapping[
         raise Refusal("E_REFUSAL", f"--sampling names {unknown[0]}, which is not an exam", nearest(unknown[0], known))
     exams = []
     for (role, name), ref, own in zip(named, refs, scopes, strict=True):
-        manifest = sources.intact(site, ref, "E_REFUSAL")
+        manifest = sources.intact(context, ref, "E_REFUSAL")
         if manifest.kind != "eval" or manifest.grader is None:
             what = "a training environment" if manifest.kind == "training" else "a dataset"
             raise Refusal("E_REFUSAL", f"{ref} is {what}, which cannot be an exam", "add one with monte env add --eval")
         margin = request.guards[name] if role == "guard" else None
         if margin is not None and not 0 < margin < math.inf:
             raise Refusal("E_REFUSAL", f"the margin of the guard {name} must be above 0", f"give it as {name}:0.05")
-        joined = clusters(list(sources.frozen_tasks(site, manifest)))
+        joined = clusters(list(sources.frozen_tasks(context, manifest)))
         exam = Exam(
             name=str(ref),
             role=role,
@@ -147,10 +148,12 @@ def _require_one_grader(experiment: Experiment) -> None:
         raise Refusal("E_REFUSAL", cause, "add both with the same --grader and --grader-set")
 
 
-def _usage(site: Site, experiment: Experiment) -> Usage:
+def _usage(context: Context, experiment: Experiment) -> Usage:
     def keys(*roles: Role) -> str:
-        manifests = (sources.intact(site, Ref.exam(exam.name), "E_PREFLIGHT") for exam in experiment.with_role(*roles))
-        tasks = (task for manifest in manifests for task in sources.frozen_tasks(site, manifest))
+        manifests = (
+            sources.intact(context, Ref.exam(exam.name), "E_PREFLIGHT") for exam in experiment.with_role(*roles)
+        )
+        tasks = (task for manifest in manifests for task in sources.frozen_tasks(context, manifest))
         return " ".join(sorted({prompt_key(task.messages) for task in tasks}))
 
     return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))
@@ -164,7 +167,7 @@ class _RivalOptions:
     key_env: str | None = None
 
 
-def _rival(site: Site, name: str, given: Mapping[str, str], mock: bool) -> Rival:
+def _rival(context: Context, name: str, given: Mapping[str, str], mock: bool) -> Rival:
     if not NAME.fullmatch(name.lower().replace("_", "-")) or name in ("base", "target"):
         raise Refusal("E_REFUSAL", f"{name!r} cannot name a rival", "use letters, digits, _ and -")
     options = structure_options(_RivalOptions, given, f"the rival {name}")
@@ -179,7 +182,9 @@ def _rival(site: Site, name: str, given: Mapping[str, str], mock: bool) -> Rival
         raise Refusal(
             "E_REFUSAL", f"the rival {name} names nothing to score", "give model=, system= or url= and model="
         )
-    return Rival(name=name, system=system, model=pin_model(site, options.model, mock=mock) if options.model else None)
+    return Rival(
+        name=name, system=system, model=pin_model(context, options.model, mock=mock) if options.model else None
+    )
 
 
 def read_system(path: str | Path) -> str:
@@ -196,7 +201,7 @@ def reward_width(exam: Exam) -> float:
 
 
 def cautions(experiment: Experiment) -> list[str]:
-    """What is legal but cannot give the answer that the user hopes for."""
+    """List what is legal in an experiment but cannot give the answer that the user hopes for."""
     found = []
     for exam in experiment.exams:
         if exam.margin:

@@ -1,15 +1,14 @@
 """Pinning a model to a hub commit or a folder's bytes, and getting that model back. No file is inspected."""
 
 import contextlib
-import os
 import re
 from pathlib import Path
-from types import ModuleType
 
 from monte_core.api import Refusal
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence.records import Experiment, ModelPin, total_size
-from monte_core.ledger.hashing import differences, hash_folder
+from monte_core.ledger.hashing import differences, first_few, hash_folder
+from monte_core.tables.hub import hub_client
 from monte_core.vault.weights import fetch_model, fetched_model_folder
 
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@.+)?")
@@ -17,27 +16,19 @@ _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 _NOT_THE_MODEL = ["onnx/*", "original/*", "runs/*", "checkpoint-*/*"]
 
 
-def pin_model(site: Site, name: str, *, mock: bool = False) -> ModelPin:
+def pin_model(context: Context, name: str, *, mock: bool = False) -> ModelPin:
     folder = Path(name).expanduser()
     if folder.is_dir():
-        if site.root.is_relative_to(folder.resolve()):
+        if context.root.is_relative_to(folder.resolve()):
             raise Refusal(
                 "E_REFUSAL", f"the model folder {name} holds monte's data root", "name the model's own folder"
             )
-        if not (files := hash_folder(folder.resolve(), site.ledger.index)):
+        if not (files := hash_folder(folder.resolve(), context.ledger.index)):
             raise Refusal("E_REFUSAL", f"the model folder {name} is empty", "name a folder that holds a model")
         return ModelPin(source=str(folder.resolve()), files=files, size=total_size(files))
     if folder.exists() or not _REPO.fullmatch(name):
         raise Refusal("E_NOT_FOUND", f"{name} is not a model folder", "name a folder, or a hub model as OWNER/NAME")
     return ModelPin(source=name) if mock else _pin_hub_model(name)
-
-
-def hub_client() -> ModuleType:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub.constants
-    import huggingface_hub.utils
-
-    return huggingface_hub
 
 
 def _pin_hub_model(name: str) -> ModelPin:
@@ -61,45 +52,47 @@ def _pin_hub_model(name: str) -> ModelPin:
     return ModelPin(source=repo, revision=info.sha, size=size)
 
 
-def local_folder(site: Site, model: ModelPin) -> Path | None:
-    """Where a folder model is on this machine, if it is."""
-    return next((path for path in (fetched_model_folder(site.vault, model), Path(model.source)) if path.is_dir()), None)
+def local_folder(context: Context, model: ModelPin) -> Path | None:
+    """Return where a folder model is on this machine, if it is."""
+    return next(
+        (path for path in (fetched_model_folder(context.vault, model), Path(model.source)) if path.is_dir()), None
+    )
 
 
-def require_unchanged(site: Site, model: ModelPin) -> None:
-    folder = local_folder(site, model) if model.files else None
-    if folder and (changes := differences(folder, model.files, site.ledger.index)):
-        cause = f"the model folder {folder} is not as it was frozen: {', '.join(changes[:3])}"
+def require_unchanged(context: Context, model: ModelPin) -> None:
+    folder = local_folder(context, model) if model.files else None
+    if folder and (changes := differences(folder, model.files, context.ledger.index)):
+        cause = f"the model folder {folder} is not as it was frozen: {first_few(changes)}"
         raise Refusal("E_PREFLIGHT", cause, "restore it, or start a new experiment with monte experiment init")
 
 
-def model_folder(site: Site, experiment: Experiment, model: ModelPin) -> Path:
-    """The pinned bytes, downloaded if need be."""
+def model_folder(context: Context, experiment: Experiment, model: ModelPin) -> Path:
+    """Return a folder that holds the pinned model's bytes, downloading them if need be."""
     if not model.files:
-        return _download(site, model, weights=True)
-    if not local_folder(site, model):
+        return _download(context, model, weights=True)
+    if not local_folder(context, model):
         try:
-            fetch_model(site.vault, experiment, model)
+            fetch_model(context.vault, experiment, model)
         except FileNotFoundError as error:
             fix = f"restore it, or run monte push {experiment.name} on a machine that has it"
             raise Refusal(
                 "E_PREFLIGHT", f"the model folder {model.source} is gone, and not in the Vault", fix
             ) from error
-    require_unchanged(site, model)
-    return local_folder(site, model) or Path(model.source)
+    require_unchanged(context, model)
+    return local_folder(context, model) or Path(model.source)
 
 
-def tokenizer_folder(site: Site, experiment: Experiment) -> Path | None:
-    """The base model's small files, for a plan that counts tokens."""
+def tokenizer_folder(context: Context, experiment: Experiment) -> Path | None:
+    """Return a folder with the base model's small files, for a plan that counts tokens."""
     with contextlib.suppress(Refusal):
         if experiment.model.files:
-            return model_folder(site, experiment, experiment.model)
+            return model_folder(context, experiment, experiment.model)
         if experiment.model.revision:
-            return _download(site, experiment.model, weights=False)
+            return _download(context, experiment.model, weights=False)
     return None
 
 
-def _download(site: Site, model: ModelPin, *, weights: bool) -> Path:
+def _download(context: Context, model: ModelPin, *, weights: bool) -> Path:
     hub = hub_client()
 
     def snapshot(patterns: list[str]) -> Path:
@@ -108,13 +101,13 @@ def _download(site: Site, model: ModelPin, *, weights: bool) -> Path:
 
     # A commit never changes, so a finished download needs no network again.
     key = f"snapshot:{hub.constants.HF_HUB_CACHE}:{model.weights}"
-    if (known := site.ledger.index.get(key)) and all(Path(file).exists() for file in known):
+    if (known := context.ledger.index.get(key)) and all(Path(file).exists() for file in known):
         return Path(known[0])
     try:
         if not weights:
             with hub.utils.disable_progress_bars():
                 return snapshot(_SMALL_FILES)
-        site.console.say(f"fetching {model.source} unless it is cached")
+        context.console.say(f"fetching {model.source} unless it is cached")
         folder = snapshot([*_SMALL_FILES, "*.safetensors"])
         if not any(folder.glob("*.safetensors")):
             folder = snapshot([*_SMALL_FILES, "pytorch_model*.bin"])
@@ -123,5 +116,5 @@ def _download(site: Site, model: ModelPin, *, weights: bool) -> Path:
         raise Refusal(
             "E_SERVING", cause, "check the connection and free space; a gated model needs HF_TOKEN"
         ) from error
-    site.ledger.index.put(key, [str(path) for path in (folder, *folder.iterdir())])
+    context.ledger.index.put(key, [str(path) for path in (folder, *folder.iterdir())])
     return folder

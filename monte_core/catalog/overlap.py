@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from monte_core.api import Json, Task
-from monte_core.catalog.keys import prompt_key, system_key, text_key, user_text, user_texts
+from monte_core.tables.groups import Groups
+from monte_core.tables.prompts import prompt_key, system_key, text_key, user_text, user_texts
 
 _WORD = re.compile(r"\w+")
 # Shorter prompts that differ in a word are usually different questions; longer ones cost too much memory.
@@ -16,28 +17,17 @@ _ONE_WORD_APART = range(8, 65)
 
 
 def clusters(tasks: Sequence[Task]) -> list[str | None]:
-    """For each task, the id of the first task joined to it by a prompt key or a named cluster; None if it is alone."""
-    leader = list(range(len(tasks)))
-
-    def find(index: int) -> int:
-        while leader[index] != index:
-            leader[index] = leader[leader[index]]
-            index = leader[index]
-        return index
-
-    first_with: dict[str, int] = {}
-    for index, task in enumerate(tasks):
-        for link in (prompt_key(task.messages), *([f"cluster {task.cluster}"] if task.cluster else [])):
-            earlier, later = sorted((find(first_with.setdefault(link, index)), find(index)))
-            leader[later] = earlier
-    leaders = [find(index) for index in range(len(tasks))]
-    sizes = Counter(leaders)
+    """Give each task the id of the first one joined to it by a prompt or a named cluster, or None if it is alone."""
+    groups = Groups()
+    for task in tasks:
+        groups.add(prompt_key(task.messages), task.cluster)
+    sizes = Counter(leaders := groups.leaders())
     return [tasks[index].id if sizes[index] > 1 else None for index in leaders]
 
 
 @attrs.frozen(kw_only=True)
 class Overlap:
-    """Row numbers count from 1 in the frozen source."""
+    """The rows that repeat each exam's prompts, exactly or nearly. They count from 1 in the frozen source."""
 
     rows: dict[str, list[int]]
     near: dict[str, list[int]]
@@ -49,7 +39,7 @@ class Overlap:
 
 
 def find_overlap(source: Iterable[Json], exams: Mapping[str, Iterable[Task]], system_of: str) -> Overlap:
-    """One pass over the source. Its system prompts are compared with those of the exam `system_of`."""
+    """Compare a source with the exams, in one pass, and its system prompts with those of the exam `system_of`."""
     exact: dict[str, set[str]] = {}
     loose: dict[int, str] = {}
     systems = set()
@@ -77,7 +67,7 @@ def find_overlap(source: Iterable[Json], exams: Mapping[str, Iterable[Task]], sy
 
 
 def _loose_keys(text: str) -> list[int]:
-    """Equal for texts with the same words in any order and punctuation, or that differ in one word."""
+    """Return keys that texts share when they have the same words in any order, or differ in one word."""
     words = [zlib.crc32(word.encode()) ** 2 for word in _WORD.findall(text)]
-    whole = sum(words)
-    return [whole, *(whole - word for word in words)] if len(words) in _ONE_WORD_APART else [whole] if words else []
+    total = sum(words)
+    return [total, *(total - word for word in words)] if len(words) in _ONE_WORD_APART else [total] if words else []

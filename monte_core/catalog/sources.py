@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from monte_core.api import Code, Json, Refusal, Task, nearest
-from monte_core.catalog.site import Site
-from monte_core.ledger.hashing import differences
+from monte_core.context import Context
+from monte_core.evidence.records import Experiment
+from monte_core.ledger.encoding import NewerFormat
+from monte_core.ledger.hashing import differences, first_few
 from monte_core.ledger.manifests import MANIFEST, SHELVES, Manifest, Ref, Shelf, local_refs, read_manifest
 from monte_core.vault import sources as stored
 from monte_core.vault.tombstones import is_deleted
@@ -14,7 +16,7 @@ from monte_core.vault.weights import fetching
 
 
 def matching(name: str, refs: Sequence[Ref]) -> list[Ref]:
-    """Every version that `NAME` or `NAME@N` names, oldest first."""
+    """List every version that `NAME` or `NAME@N` names, oldest first."""
     return sorted({ref for ref in refs if name in (ref.name, str(ref))}, key=lambda ref: ref.version)
 
 
@@ -25,47 +27,48 @@ def not_found(name: str, known: Sequence[Ref], shelves: Sequence[Shelf]) -> Refu
     return Refusal("E_NOT_FOUND", f"no {noun} is named {name!r}", fix)
 
 
-def resolve(site: Site, name: str, shelves: Sequence[Shelf] = SHELVES) -> Ref:
-    """A bare name is the newest version that this machine or the Vault knows."""
-    known = [ref for ref in local_refs(site.root) if ref.shelf in shelves]
+def resolve(context: Context, name: str, shelves: Sequence[Shelf] = SHELVES) -> Ref:
+    """Find the version that a name means. A bare name is the newest that this machine or the Vault knows."""
+    known = [ref for ref in local_refs(context.root) if ref.shelf in shelves]
     if "@" not in name or not matching(name, known):
         try:
             with fetching(name):
-                known += [ref for ref in stored.stored_refs(site.vault) if ref.shelf in shelves]
+                known += [ref for ref in stored.stored_refs(context.vault) if ref.shelf in shelves]
         except Refusal as refusal:
             if not matching(name, known) or refusal.code == "E_CORRUPT_STATE":
                 raise
-    known = [ref for ref in known if not is_deleted(site.root, ref)]
+    known = [ref for ref in known if not is_deleted(context.root, ref)]
     if not (found := matching(name, known)):
         raise not_found(name, known, shelves)
     return found[-1]
 
 
-def installed(site: Site, ref: Ref, drift: Code) -> Manifest:
-    """The manifest of a version, which is fetched if it is not here. `drift` is the code for a damaged environment."""
-    if not (site.root / ref.key).exists():
+def installed(context: Context, ref: Ref, drift: Code) -> Manifest:
+    """Return a version's manifest, fetching the version if need be. `drift` is the code for a damaged environment."""
+    if not (context.root / ref.key).exists():
         with fetching(str(ref)):
-            return stored.install(site.vault, ref)
+            return stored.install(context.vault, ref)
     try:
-        return read_manifest(site.root, ref)
+        return read_manifest(context.root, ref)
+    except NewerFormat:
+        raise
     except Refusal as refusal:
-        if refusal.fix == "upgrade monte":
-            raise
         raise _drifted(ref, refusal.cause, drift) from refusal
 
 
-def require_intact(site: Site, manifest: Manifest, drift: Code) -> Manifest:
-    changes = differences(site.root / manifest.ref.key, manifest.files, site.ledger.index, ignore=MANIFEST)
+def require_intact(context: Context, manifest: Manifest, drift: Code) -> Manifest:
+    changes = differences(context.root / manifest.ref.key, manifest.files, context.ledger.index, ignore=MANIFEST)
     if manifest.grader is None:
         # A trainer may leave an index beside the rows. Beside a grader, a new file could change a grade.
-        changes = [change for change in changes if change.startswith(f"{manifest.rows_file} ")]
+        changes = [change for change in changes if change.path == manifest.rows_file]
     if changes:
-        raise _drifted(manifest.ref, ", ".join(changes[:3]), drift)
+        raise _drifted(manifest.ref, first_few(changes), drift)
     return manifest
 
 
-def intact(site: Site, ref: Ref, drift: Code) -> Manifest:
-    return require_intact(site, installed(site, ref, drift), drift)
+def intact(context: Context, ref: Ref, drift: Code) -> Manifest:
+    """Return a version's manifest, once its files are here and match it."""
+    return require_intact(context, installed(context, ref, drift), drift)
 
 
 def _drifted(ref: Ref, how: str, drift: Code) -> Refusal:
@@ -73,14 +76,25 @@ def _drifted(ref: Ref, how: str, drift: Code) -> Refusal:
     return Refusal(code, f"{ref} no longer matches its manifest: {how}", f"{ref.command} install {ref} --force")
 
 
-def rows_path(site: Site, manifest: Manifest) -> Path:
-    return site.root / manifest.ref.key / manifest.rows_file
+def rows_path(context: Context, manifest: Manifest) -> Path:
+    return context.root / manifest.ref.key / manifest.rows_file
 
 
-def frozen_rows(site: Site, manifest: Manifest) -> Iterator[Json]:
-    with rows_path(site, manifest).open("rb") as lines:
+def frozen_rows(context: Context, manifest: Manifest) -> Iterator[Json]:
+    with rows_path(context, manifest).open("rb") as lines:
         yield from map(json.loads, lines)
 
 
-def frozen_tasks(site: Site, manifest: Manifest) -> Iterator[Task]:
-    return map(Task.from_row, frozen_rows(site, manifest))
+def frozen_tasks(context: Context, manifest: Manifest) -> Iterator[Task]:
+    return map(Task.from_row, frozen_rows(context, manifest))
+
+
+def pinned_exams(context: Context, experiment: Experiment) -> dict[str, Manifest]:
+    """Return the manifest of each of an experiment's exams, once each is exactly as it was frozen."""
+    manifests = {}
+    for exam in experiment.exams:
+        manifests[exam.name] = manifest = intact(context, Ref.exam(exam.name), "E_PREFLIGHT")
+        if manifest.fingerprint != exam.fingerprint:
+            cause = f"{exam.name} has the fingerprint {manifest.fingerprint}, not {exam.fingerprint} as frozen"
+            raise Refusal("E_PREFLIGHT", cause, f"monte env install {exam.name} --force")
+    return manifests

@@ -64,10 +64,10 @@ class _Root(TyperGroup):
     def _summaries(self) -> dict[str, str]:
         for broken in self._registry.broken:
             echo(f"warning: the plugin {broken.distribution} ({broken.name}) {broken.reason}", sys.stderr)
-        for offer in self._registry.offers("command"):
-            if offer.plugin.name in COMMANDS:
-                echo(f"warning: the plugin {offer.distribution} cannot replace monte {offer.plugin.name}", sys.stderr)
-        added = {offer.plugin.name: offer.plugin.summary for offer in self._registry.offers("command")}
+        for entry in self._registry.of_kind("command"):
+            if entry.plugin.name in COMMANDS:
+                echo(f"warning: the plugin {entry.distribution} cannot replace monte {entry.plugin.name}", sys.stderr)
+        added = {entry.plugin.name: entry.plugin.summary for entry in self._registry.of_kind("command")}
         return added | {name: summary for name, (_, summary) in COMMANDS.items()}
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -81,7 +81,7 @@ class _Root(TyperGroup):
         if cmd_name in COMMANDS:
             loaded = pkgutil.resolve_name(f"monte_core.cli.{COMMANDS[cmd_name][0]}")
         elif cmd_name in self._summaries:
-            loaded = self._registry.load("command", cmd_name)
+            loaded = self._registry.command(cmd_name)
         elif ctx.resilient_parsing:
             return None
         else:

@@ -69,7 +69,7 @@ def _bar(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
 @contextlib.contextmanager
 def _plain_lines(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
     """Printed on a timer, because a line at the first answer of a whole batch would misjudge the pace."""
-    from monte_core.runs.output import repeating
+    from monte_core.hosting.concurrency import repeating
 
     began = updated = time.monotonic()
     latest = inherited = said = 0

@@ -13,7 +13,7 @@ from monte_core.cli._command import Flags, command, group
 from monte_core.cli._console import Terminal
 from monte_core.cli._flags import Yes, assignments
 from monte_core.cli._text import dollars, duration, table
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 app = group("Rent or add the machines that --remote runs on.", "monte box up --stack vllm")
 

@@ -11,7 +11,7 @@ from monte_core.cli._command import command, group
 from monte_core.cli._describe import marks
 from monte_core.cli._flags import Experiment, Yes
 from monte_core.cli._text import count, dollars, duration, interval, one_line, pairs, table
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 app = group("Approve in advance what may be launched on an experiment.", "monte envelope create tickets --hours 8")
 _REFUSALS_SHOWN = 20

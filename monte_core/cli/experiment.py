@@ -10,7 +10,7 @@ from monte_core.api import InitRequest, Json
 from monte_core.cli._command import command, group
 from monte_core.cli._flags import Experiment, MeasureFlags, ServingFlags, Yes, assignments
 from monte_core.cli._text import count, one_line, pairs, table
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 app = group("Freeze a measurement, or list, show and delete experiments.", "monte experiment list")
 

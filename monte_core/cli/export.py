@@ -15,7 +15,7 @@ from monte_core.cli._completion import experiment_names
 from monte_core.cli._console import Terminal
 from monte_core.cli._text import count, inert
 from monte_core.ledger.files import staged_file
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 app = typer.Typer()
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")

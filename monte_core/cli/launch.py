@@ -19,7 +19,7 @@ from monte_core.cli._flags import (
     typed,
 )
 from monte_core.cli.status import status_lines
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 evaluating, training, looping = typer.Typer(), typer.Typer(), typer.Typer()
 

@@ -8,7 +8,7 @@ import typer
 from monte_core.api import Json
 from monte_core.cli._command import command, group
 from monte_core.cli._text import table
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 config, plugins, doctor = typer.Typer(), typer.Typer(), typer.Typer()
 stacks = group("Install runtimes that need an interpreter of their own.", "monte stack install gym")

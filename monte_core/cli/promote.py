@@ -8,7 +8,7 @@ from monte_core.api import Json
 from monte_core.cli._command import command
 from monte_core.cli._flags import Experiment
 from monte_core.cli._text import count, interval
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 promoting, verifying = typer.Typer(), typer.Typer()
 

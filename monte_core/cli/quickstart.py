@@ -10,7 +10,7 @@ from monte_core.cli._command import command
 from monte_core.cli._flags import GraderFlags, MeasureFlags, RowFlags, ServingFlags
 from monte_core.cli.experiment import experiment_lines
 from monte_core.cli.sources import added_lines, split_lines
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 app = typer.Typer()
 

@@ -11,7 +11,7 @@ from monte_core.cli._console import Terminal
 from monte_core.cli._describe import plan_lines, run_lines
 from monte_core.cli._flags import Run
 from monte_core.cli._text import count, echo, flips, interval, one_line, table
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 showing, logging, stopping, diffing, regrading = (typer.Typer() for _ in range(5))
 

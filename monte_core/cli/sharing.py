@@ -10,7 +10,7 @@ from monte_core.cli._command import command
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._flags import CheckpointFlag, Experiment, Yes
 from monte_core.cli._text import count
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 syncing, pushing, pulling, pruning, checking = (typer.Typer() for _ in range(5))
 

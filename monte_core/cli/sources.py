@@ -10,7 +10,7 @@ from monte_core.cli._command import command, group
 from monte_core.cli._flags import GraderFlags, RowFlags, Yes
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.ledger.manifests import Shelf
-from monte_core.workspace.whole import Workspace
+from monte_core.workspace import Workspace
 
 environments = group("Add and manage environments: tasks with a grader.", "monte env list")
 datasets = group("Add, split and manage training data.", "monte dataset list")
@@ -90,7 +90,9 @@ def _created_lines(created: Json) -> list[str]:
 def create(
     workspace: Workspace,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Lowercase letters, digits and _.")],
-    format: Annotated[str, typer.Option(metavar="gym|plain", help="Which template.")] = "gym",
+    format: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which format's template; see monte plugins.")
+    ] = None,
 ) -> Json:
     """Write a template with example tasks and a grader."""
     return workspace.create_environment(name, format=format)

@@ -12,7 +12,7 @@ from monte_core.cli._completion import experiment_names
 from monte_core.cli._describe import Row, marks, result_rows, reuse
 from monte_core.cli._plain import PlainCommand
 from monte_core.cli._text import dollars, flips, interval, one_line, pairs, table
-from monte_core.workspace.statuses import Statuses
+from monte_core.workspace import Workspace
 
 app = typer.Typer()
 _LISTED = 30
@@ -141,7 +141,7 @@ def _render(result: Json) -> Iterator[str]:
 
 @command(app, cls=PlainCommand, render=_render, example="monte status tickets")
 def status(
-    workspace: Statuses,
+    workspace: Workspace,
     experiment: Annotated[
         str | None, typer.Argument(metavar="EXP", help="Without one, all of them.", autocompletion=experiment_names)
     ] = None,

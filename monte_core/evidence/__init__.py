@@ -1,1 +1,4 @@
-"""The rules of the loop, as pure functions of the records. Nothing here reads a file or a clock."""
+"""The rules of the loop, as pure functions of the records: what counts, what may be done next, and the statistics.
+
+Nothing here reads a file or a clock.
+"""

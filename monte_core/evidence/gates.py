@@ -7,7 +7,7 @@ import attrs
 from monte_core.api import Json, Refusal
 from monte_core.evidence.history import Checkpoint, History, Run, cohort_differences
 from monte_core.evidence.records import Usage
-from monte_core.evidence.standing import Standing
+from monte_core.evidence.scoreboard import Scoreboard
 
 
 def require_one_kind(history: History, *, mock: bool, plugin: str) -> None:
@@ -48,7 +48,7 @@ def require_unclaimed(history: History) -> None:
 
 
 def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool) -> int:
-    """1 for a claim or its resumption, 2 for the one restart."""
+    """Return the attempt that a claim would be: 1 for a first one or its resumption, 2 for the one restart."""
     name = history.experiment.name
     require_unclaimed(history)
     if not history.tickets:
@@ -76,19 +76,20 @@ def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool
     return ticket.attempt
 
 
-def claimable(standing: Standing, cohort: Json) -> Checkpoint:
-    name = standing.history.experiment.name
-    if selected := standing.selection(cohort):
+def claimable(scoreboard: Scoreboard, cohort: Json) -> Checkpoint:
+    """Return the checkpoint that dev selects, or refuse when there is none."""
+    name = scoreboard.history.experiment.name
+    if selected := scoreboard.selection(cohort):
         return selected
-    if standing.candidates(cohort):
+    if scoreboard.candidates(cohort):
         cause = "nothing to select: every scored checkpoint is lost or has not passed every guard"
         raise Refusal("E_REFUSAL", cause, f"monte status {name}")
     raise Refusal("E_REFUSAL", "nothing to select: no checkpoint has a dev eval in this cohort", f"monte status {name}")
 
 
-def promotable(standing: Standing) -> Run:
-    """The claim, if it earns a promotion."""
-    history, delta = standing.history, standing.claim_delta
+def promotable(scoreboard: Scoreboard) -> Run:
+    """Return the claim if it earns a promotion, and otherwise refuse."""
+    history, delta = scoreboard.history, scoreboard.claim_delta
     name = history.experiment.name
     if history.claim is None or delta is None:
         raise Refusal("E_REFUSAL", f"{name} has no claim to promote on", f"monte eval {name} --claim")
@@ -99,8 +100,8 @@ def promotable(standing: Standing) -> Run:
     if not delta.improved:
         cause = f"{name} is an honest null: the claim's interval does not lie above zero"
         raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")
-    if standing.unbeaten:
-        cause = f"the claim beats the base model but not the rival {', '.join(standing.unbeaten)}"
+    if scoreboard.unbeaten:
+        cause = f"the claim beats the base model but not the rival {', '.join(scoreboard.unbeaten)}"
         raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")
     return history.claim
 
@@ -112,7 +113,7 @@ class Reuse:
 
 
 def sealed_reuse(own: Usage, others: Iterable[tuple[Usage, bool]]) -> Reuse:
-    """How often other experiments, given with whether they claimed, have drawn on these sealed prompts."""
+    """Count how often other experiments, each given with whether it claimed, have drawn on these sealed prompts."""
     sealed = set(own.sealed.split())
     claims = uses = 0
     for other, claimed in others:

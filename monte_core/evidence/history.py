@@ -18,8 +18,8 @@ from monte_core.evidence.records import (
     Files,
     Outcome,
     Plan,
+    PluginSpec,
     Result,
-    Selected,
     Started,
     Ticket,
     TrainPlan,
@@ -66,6 +66,13 @@ class Run:
         return isinstance(self.plan, EvalPlan) and self.plan.claim is not None
 
     @property
+    def checkpoint(self) -> str | None:
+        """The name of the checkpoint that it scores, or that it has written."""
+        if isinstance(self.plan, EvalPlan):
+            return self.plan.checkpoint
+        return f"{self.id}/{self.plan.step}" if self.status == "succeeded" else None
+
+    @property
     def results(self) -> tuple[Result, ...]:
         return self.outcome.results if self.outcome else ()
 
@@ -92,7 +99,7 @@ class Checkpoint:
         return hash_files(self.servable)
 
 
-class Scored(NamedTuple):
+class RunResult(NamedTuple):
     run: Run
     result: Result
 
@@ -112,7 +119,7 @@ class History:
 
     @cached_property
     def checkpoints(self) -> dict[str, Checkpoint]:
-        """Smoke checkpoints included."""
+        """Every checkpoint that a run finished, by name, those of smoke runs included."""
         written = (
             Checkpoint(run=run, plan=run.plan, files=run.outcome.checkpoint)
             for run in self.runs
@@ -121,13 +128,14 @@ class History:
         return {checkpoint.name: checkpoint for checkpoint in written}
 
     def lineage(self, name: str | None) -> Iterator[Checkpoint]:
-        """The checkpoint, then its ancestors."""
+        """Yield the checkpoint, then its ancestors."""
         while name in self.checkpoints:
             yield self.checkpoints[name]
             name = self.checkpoints[name].plan.parent
 
     @cached_property
     def tips(self) -> list[Checkpoint]:
+        """The usable checkpoints from which no usable one descends."""
         usable = [one for one in self.checkpoints.values() if one.run.admissible and one.name not in self.lost]
         ancestors: set[str] = set()
         for checkpoint in usable:
@@ -142,7 +150,7 @@ class History:
 
     @cached_property
     def evals(self) -> list[tuple[Run, EvalPlan]]:
-        """The admissible ones, apart from the claim."""
+        """The admissible evals, apart from the claim."""
         return [
             (run, run.plan)
             for run in self.runs
@@ -150,16 +158,16 @@ class History:
         ]
 
     @cached_property
-    def _firsts(self) -> dict[tuple[str, str | None, str, str], Scored]:
-        firsts: dict[tuple[str, str | None, str, str], Scored] = {}
+    def _firsts(self) -> dict[tuple[str, str | None, str, str], RunResult]:
+        firsts: dict[tuple[str, str | None, str, str], RunResult] = {}
         for run, plan in self.evals:
             for result in run.results:
                 key = (cohort_key(plan.cohort), plan.checkpoint, result.exam, result.subject)
-                firsts.setdefault(key, Scored(run, result))
+                firsts.setdefault(key, RunResult(run, result))
         return firsts
 
-    def first(self, cohort: Json, checkpoint: str | None, exam: str, subject: str = TARGET) -> Scored | None:
-        """The only eval of this target that counts; None as `checkpoint` is the base model."""
+    def first(self, cohort: Json, checkpoint: str | None, exam: str, subject: str = TARGET) -> RunResult | None:
+        """Return the only eval of a target that counts. None as `checkpoint` is the base model."""
         return self._firsts.get((cohort_key(cohort), checkpoint, exam, subject))
 
     def counts(self, run: Run, exam: str) -> bool:
@@ -168,17 +176,17 @@ class History:
         first = self.first(run.plan.cohort, run.plan.checkpoint, exam)
         return run is self.claim or (first is not None and first.run is run)
 
-    def other_side(self, run: Run, exam: str, subject: str = BASE) -> Scored | None:
-        """What a checkpoint's eval is paired with: the base model's answers, or a rival's."""
+    def other_side(self, run: Run, exam: str, subject: str = BASE) -> RunResult | None:
+        """Return what a checkpoint's eval is paired with: the base model's answers, or a rival's."""
         plan = run.plan
         if not isinstance(plan, EvalPlan) or plan.checkpoint is None or not run.admissible:
             return None
         if own := run.result(exam, subject):
-            return Scored(run, own)
+            return RunResult(run, own)
         subject = TARGET if subject == BASE else subject
         pinned = self.by_id.get(next(planned.baseline for planned in plan.exams if planned.name == exam) or "")
         if pinned and (result := pinned.result(exam, subject)):
-            return Scored(pinned, result)
+            return RunResult(pinned, result)
         return self.first(plan.cohort, None, exam, subject)
 
     @cached_property
@@ -195,7 +203,7 @@ class History:
         return list({cohort_key(plan.cohort): plan.cohort for plan in self.baselines}.values())
 
     def unscored(self, cohort: Json) -> list[Exam]:
-        """The exams that lack a baseline in this cohort."""
+        """List the exams that lack a baseline in a cohort."""
         return [exam for exam in self.experiment.exams if not self.first(cohort, None, exam.name)]
 
     @property
@@ -209,12 +217,12 @@ class History:
         return next(reversed(of_checkpoints or self.baselines), None)
 
     @property
-    def default_serving(self) -> Selected | None:
+    def default_serving(self) -> PluginSpec | None:
         return self.baselines[-1].serving if self.baselines else self.experiment.serving
 
     @cached_property
     def claim(self) -> Run | None:
-        """Should both attempts finish, the first stands: a restart is no second draw."""
+        """The finished claim. Should both attempts finish, the first stands: a restart is no second draw."""
         claims = [
             (run.plan.claim.attempt, run.id, run)
             for run in self.runs
@@ -227,7 +235,7 @@ class History:
 
     @cached_property
     def mock(self) -> bool | None:
-        """None until a run settles it."""
+        """Whether this is a mock experiment, or None until a run settles it."""
         if not self.experiment.model.files and not self.experiment.model.revision:
             return True
         return next(

@@ -4,7 +4,7 @@ import re
 
 from monte_core.api import Refusal, nearest
 from monte_core.evidence.history import Checkpoint, History, Run
-from monte_core.evidence.records import Exam, Experiment
+from monte_core.evidence.records import Exam, Experiment, bare_name
 
 
 def split_run_name(name: str) -> tuple[str, str]:
@@ -49,7 +49,7 @@ def find_checkpoint(history: History, name: str) -> Checkpoint:
 
 
 def usable(history: History, checkpoint: Checkpoint) -> Checkpoint:
-    """A checkpoint that may be scored or trained further."""
+    """Return the checkpoint if it may be scored or trained further, and otherwise refuse."""
     fix = f"monte status {history.experiment.name}"
     if not checkpoint.run.admissible:
         raise Refusal("E_REFUSAL", f"{checkpoint.name} comes from a smoke run, which is not evidence", fix)
@@ -75,10 +75,10 @@ def the_only(history: History, checkpoints: list[Checkpoint], what: str) -> Chec
 
 
 def find_exam(experiment: Experiment, name: str) -> Exam:
-    """By `name@N`, by name, or as `dev` or `test`. The two words win, so `test` is always the sealed exam."""
+    """Find an exam by `name@N`, by name, or as `dev` or `test`. The two words win, so `test` is always sealed."""
     if name in ("dev", "test"):
         return experiment.dev if name == "dev" else experiment.test
-    matches = [exam for exam in experiment.exams if name in (exam.name, exam.name.partition("@")[0])]
+    matches = [exam for exam in experiment.exams if name in (exam.name, bare_name(exam.name))]
     if len(matches) > 1:
         raise Refusal("E_REFUSAL", f"{name} names several exams", f"add the version, as {matches[0].name}")
     if not matches:

@@ -37,12 +37,17 @@ def hash_files(files: Files) -> str:
     return hash_json({path: file.hash for path, file in files.items()})
 
 
+def bare_name(source: str) -> str:
+    """Return the `name` of `name@N`."""
+    return source.partition("@")[0]
+
+
 def total_size(files: Files) -> int:
     return sum(file.size for file in files.values())
 
 
 @attrs.frozen(kw_only=True)
-class Selected:
+class PluginSpec:
     """A plugin and the options that the user gave it."""
 
     name: str
@@ -51,7 +56,7 @@ class Selected:
 
 @attrs.frozen(kw_only=True)
 class ModelPin:
-    """A hub commit or a folder's files. With neither, it is only a name for a mock experiment."""
+    """A model as frozen: a hub commit or a folder's files. With neither, it is only a name for a mock experiment."""
 
     source: str
     revision: str | None = None
@@ -106,13 +111,17 @@ class Experiment:
     rivals: tuple[Rival, ...] = ()
     must_beat: tuple[str, ...] = ()
     allow_other_grader: bool = False
-    serving: Selected | None = None
+    serving: PluginSpec | None = None
 
     def with_role(self, *roles: Role) -> list[Exam]:
         return [exam for exam in self.exams if exam.role in roles]
 
     def exam(self, name: str) -> Exam:
         return next(exam for exam in self.exams if exam.name == name)
+
+    @property
+    def rival_subjects(self) -> tuple[str, ...]:
+        return tuple(RIVAL + rival.name for rival in self.rivals)
 
     @property
     def dev(self) -> Exam:
@@ -146,6 +155,17 @@ class PlannedExam:
     baseline: str | None = None
     """In a claim, the run whose answers are the other side of the pair."""
 
+    @classmethod
+    def of(cls, exam: Exam, *subjects: str, baseline: str | None = None) -> "PlannedExam":
+        return cls(
+            name=exam.name,
+            role=exam.role,
+            tasks=exam.tasks,
+            sampling=exam.sampling,
+            subjects=subjects,
+            baseline=baseline,
+        )
+
 
 @attrs.frozen(kw_only=True)
 class PlannedClaim:
@@ -162,7 +182,7 @@ class EvalPlan(BasePlan):
     exams: tuple[PlannedExam, ...]
     repeats: int
     seed: int
-    serving: Selected
+    serving: PluginSpec
     cohort: Json
     concurrency: int
     failures_as_wrong: bool = False
@@ -189,7 +209,7 @@ class TrainPlan(BasePlan):
     reference: str | None = None
     """The checkpoint that this stage began from."""
     teacher: ModelPin | None = None
-    launcher: Selected
+    launcher: PluginSpec
     facts: Json = attrs.field(factory=dict)
 
 
@@ -208,6 +228,8 @@ class Started:
     """The git commit that a remote run was started in."""
     reservation: str | None = None
     """Under an envelope, the launch that it is charged to."""
+    in_thread: bool = False
+    """It runs outside its process's main thread, so a signal would end the process and not the run."""
 
 
 @attrs.frozen(kw_only=True)
@@ -253,7 +275,7 @@ class Ticket:
     checkpoint: str
     weights: str
     cohort: Json
-    serving: Selected
+    serving: PluginSpec
     supporting_runs: tuple[str, ...]
 
 

@@ -31,7 +31,7 @@ class _Sampling:
 
 
 def asked(measure: Measure) -> dict[str | None, Json]:
-    """The values given for each exam's name, and under None those for all exams, as request fields."""
+    """Return the sampling given for each exam's name, and under None that for all exams, as request fields."""
     scopes: dict[str | None, Json] = {None: {}}
     for key, value in measure.sampling.items():
         exam, _, field = key.rpartition(":")
@@ -52,7 +52,7 @@ def merge(*layers: Mapping[str, Any]) -> Json:
 
 
 def for_hosted(sampling: Json) -> Json:
-    """OpenAI's API refuses a field that it does not know, and an empty `stop`."""
+    """Drop what OpenAI's API refuses: a field that it does not know, and an empty `stop`."""
     return {key: value for key, value in sampling.items() if key not in NOT_IN_OPENAI and value != []}
 
 
@@ -69,7 +69,7 @@ def _request_fields(values: Json) -> Json:
 
 
 def _stop_strings(text: str) -> list[str]:
-    """One string, which may hold commas and `\\n`, or a JSON string or list."""
+    """Parse `stop`: one string, which may hold commas and `\\n`, or a JSON string or list."""
     try:
         parsed = json.loads(text)
     except ValueError:

@@ -72,7 +72,7 @@ def paired(baseline: Scores, candidate: Scores, *, repeats: int = 1, declared: R
 
 
 def tango(*, only_baseline: int, only_candidate: int, tasks: int) -> Delta:
-    """Tango's score interval, with McNemar's uncorrected p-value, which always agrees with it."""
+    """Compute Tango's score interval, with McNemar's uncorrected p-value, which always agrees with it."""
     b, c, n = only_baseline, only_candidate, tasks
     value = (c - b) / n
 
@@ -107,7 +107,7 @@ def single(scores: Scores, *, repeats: int = 1, declared: Range = None) -> Estim
 
 
 def unpaired(baseline: Estimate, candidate: Estimate) -> Delta:
-    """Newcombe's square-and-add, for when the per-task files cannot be reached."""
+    """Compute Newcombe's square-and-add interval, for when the per-task files cannot be reached."""
     value = candidate.value - baseline.value
     if baseline.low is None or baseline.high is None or candidate.low is None or candidate.high is None:
         return Delta(value=value, low=None, high=None, p_value=None, method="unpaired")
@@ -123,12 +123,12 @@ def guard_verdict(delta: Delta, margin: float) -> Verdict:
 
 
 def detectable_effect(tasks: int, *, width: float = 1, discordance: float = 0.2) -> float:
-    """At 80% power, if that share of tasks changes between the two models."""
+    """Estimate the smallest gain seen with 80% power, if the share `discordance` of tasks changes between models."""
     return width * max(2.80 * math.sqrt(discordance / tasks), 7.85 / tasks)
 
 
 def tasks_for_guard(margin: float, *, width: float = 1, binary: bool = True) -> int:
-    """The fewest tasks on which unchanged results pass the guard."""
+    """Count the fewest tasks on which unchanged results pass a guard."""
     return math.floor(Z**2 * (1 - margin) / margin) + 1 if binary else max(5, math.floor(width * Z**2 / margin) + 1)
 
 

@@ -27,7 +27,7 @@ def staged_file(path: Path) -> Iterator[Path]:
 
 
 def write_once(path: Path, data: bytes) -> bool:
-    """False, and no change, when the file exists."""
+    """Create a file and return True, or return False and change nothing when it exists."""
     temporary = temporary_beside(path)
     try:
         temporary.write_bytes(data)
@@ -63,8 +63,8 @@ def remove_folder(path: Path) -> None:
     if path.is_symlink():
         path.unlink()
     elif path.exists():
-        doomed = path.rename(temporary_beside(path))
-        shutil.rmtree(doomed, ignore_errors=True)
+        aside = path.rename(temporary_beside(path))
+        shutil.rmtree(aside, ignore_errors=True)
 
 
 def flush(path: Path) -> None:
@@ -81,7 +81,7 @@ def flush_tree(folder: Path) -> None:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Sorted, without hidden and temporary entries."""
+    """List a folder's entries, sorted, without hidden and temporary ones."""
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
@@ -89,7 +89,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def files_under(folder: Path) -> list[str]:
-    """Relative paths, following links, without what tools leave behind: hidden files and Python's caches."""
+    """List the files below a folder as relative paths, following links, without hidden files and Python's caches."""
     found = []
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
@@ -98,7 +98,7 @@ def files_under(folder: Path) -> list[str]:
 
 
 def stamp(path: str | Path, folder: int | None = None) -> tuple[int, ...]:
-    """Changes whenever the file does. Unlike mtime, ctime cannot be set back."""
+    """Return a value that changes whenever the file does. Unlike mtime, ctime cannot be set back."""
     try:
         status = os.stat(path, dir_fd=folder)
     except OSError:

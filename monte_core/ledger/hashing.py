@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from monte_core.evidence.records import File, Files
 from monte_core.ledger.files import files_under, stamp
@@ -15,13 +16,23 @@ _WORTH_REMEMBERING = 2**20
 _CLOCK_TICK_NS = 20_000_000
 
 
+class Change(NamedTuple):
+    """How one file departs from what a record pins."""
+
+    path: str
+    kind: Literal["is missing", "has changed", "was added"]
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.kind}"
+
+
 def hash_file(path: Path) -> File:
     with path.open("rb") as file:
         return File(hash=f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}", size=file.tell())
 
 
 def hash_folder(folder: Path, index: Index | None, paths: Iterable[str] | None = None) -> Files:
-    """Without an index every byte is read."""
+    """Hash a folder's files, or only `paths`. Without an index every byte is read."""
     files: Files = {}
     stamps: dict[str, tuple[int, ...] | None] = {}
     for path in files_under(folder) if paths is None else paths:
@@ -50,17 +61,21 @@ def remember(folder: Path, files: Files, index: Index) -> None:
             index.put(f"file:{folder / path}", [stamp(folder / path), file.hash])
 
 
-def differences(folder: Path, expected: Files, index: Index | None, *, ignore: str | None = None) -> list[str]:
-    """How a folder departs from its pinned files. Paths that start with `ignore` are not looked at."""
+def differences(folder: Path, expected: Files, index: Index | None, *, ignore: str | None = None) -> list[Change]:
+    """List how a folder departs from its pinned files. Paths that start with `ignore` are not looked at."""
     found = hash_folder(
         folder, index, [path for path in files_under(folder) if not (ignore and path.startswith(ignore))]
     )
-    return describe_changes(expected, found)
+    return changes_between(expected, found)
 
 
-def describe_changes(expected: Mapping[str, object], found: Mapping[str, object]) -> list[str]:
+def changes_between(expected: Mapping[str, object], found: Mapping[str, object]) -> list[Change]:
     return [
-        f"{path} {'is missing' if path not in found else 'has changed' if path in expected else 'was added'}"
+        Change(path, "is missing" if path not in found else "has changed" if path in expected else "was added")
         for path in sorted(found.keys() | expected.keys())
         if found.get(path) != expected.get(path)
     ]
+
+
+def first_few(changes: list[Change]) -> str:
+    return ", ".join(map(str, changes[:3]))

@@ -1,18 +1,22 @@
 """`index.sqlite`: a cache of what is slow to derive. Any trouble with it is a miss."""
 
 import contextlib
+import hashlib
 import marshal
+import os
 import sqlite3
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import peewee
 
-# Raise the number when a cached value would now be derived differently. marshal reads a long status several times
-# faster than JSON does, and is tied to Python's version.
+from monte_core.ledger.files import stamp
+
+# marshal reads a long status several times faster than JSON does, and is tied to Python's version.
 _GENERATION = f"1:{sys.implementation.cache_tag}"
 
 
@@ -36,9 +40,10 @@ class Index:
             self._table.insert(key=key, value=data, checksum=_checksum(key, data)).on_conflict_replace().execute()
 
     def cached(self, key: str, derive: Callable[[], Any]) -> Any:
-        if (value := self.get(key)) is None:
-            self.put(key, value := derive())
-        return value
+        """Return what `derive` gave for this key, provided that this very monte derived it."""
+        if (known := self.get(f"derived:{key}")) is None or known[0] != code_stamp():
+            self.put(f"derived:{key}", known := (code_stamp(), derive()))
+        return known[1]
 
     @contextlib.contextmanager
     def _tolerant(self) -> Iterator[None]:
@@ -56,6 +61,16 @@ class Index:
                     self._path.unlink()
 
 
+@cache
+def code_stamp() -> str:
+    """Return a value that changes with the core's code. Its version would not: a checkout keeps one across commits."""
+    stamps = []
+    for parent, folders, files in os.walk(Path(__file__).parents[1]):
+        folders[:] = sorted(set(folders) - {"__pycache__", "cli", "testing"})
+        stamps += [stamp(f"{parent}/{name}") for name in sorted(files)]
+    return hashlib.sha256(marshal.dumps(stamps, 2)).hexdigest()
+
+
 def _checksum(key: str, value: bytes) -> int:
-    """SQLite does not notice a flipped byte in a value."""
+    """Sum a row, since SQLite does not notice a flipped byte in a value."""
     return zlib.crc32(value, zlib.crc32(key.encode()))

@@ -7,8 +7,8 @@ import attrs
 
 from monte_core.api import Environment, GraderPin, Json, Refusal
 from monte_core.evidence.records import Files, hash_json
+from monte_core.ledger.encoding import damaged, decode, read_bytes
 from monte_core.ledger.files import names_in
-from monte_core.ledger.records import damaged, decode, read_bytes
 from monte_core.ledger.store import NAME, check_paths
 
 Shelf = Literal["environments", "datasets"]
@@ -95,8 +95,8 @@ class Manifest:
 def decode_manifest(data: bytes, ref: Ref, where: object) -> Manifest:
     manifest = decode(data, Manifest, where)
     check_paths(list(manifest.files), where)
-    whole = manifest.rows_file in manifest.files and MANIFEST not in manifest.files
-    if manifest.ref != ref or manifest.fingerprint != manifest.content_fingerprint() or not whole:
+    complete = manifest.rows_file in manifest.files and MANIFEST not in manifest.files
+    if manifest.ref != ref or manifest.fingerprint != manifest.content_fingerprint() or not complete:
         raise damaged(where, f"is not a manifest of {ref}")
     return manifest
 

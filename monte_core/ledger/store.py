@@ -9,11 +9,12 @@ import attrs
 from monte_core.api import Refusal, nearest
 from monte_core.evidence.gates import Reuse, sealed_reuse
 from monte_core.evidence.history import Checkpoint, History, Run, Status
-from monte_core.evidence.records import Experiment, Lost, Outcome, Started, Ticket, Usage, hash_bytes
+from monte_core.evidence.records import Experiment, Lost, Outcome, Promotion, Started, Ticket, Usage, hash_bytes
+from monte_core.ledger.encoding import damaged, decode, decode_plan, new_id, read_bytes, read_record, write_record
 from monte_core.ledger.files import names_in
 from monte_core.ledger.index import Index
 from monte_core.ledger.locks import is_held
-from monte_core.ledger.records import damaged, decode, decode_plan, new_id, read_bytes, read_record, write_record
+from monte_core.ledger.run_folder import RunFolder
 
 NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 EXPERIMENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -25,9 +26,9 @@ class _Machine:
 
 
 class Ledger:
-    def __init__(self, root: Path, index: Index | None = None) -> None:
+    def __init__(self, root: Path, index: Index) -> None:
         self.root = root
-        self.index = index or Index(root)
+        self.index = index
 
     @cached_property
     def machine(self) -> str:
@@ -40,14 +41,25 @@ class Ledger:
     def folder(self, experiment: str) -> Path:
         return self.root / "experiments" / experiment
 
-    def run_folder(self, run: Run) -> Path:
-        return self.folder(run.plan.experiment) / "runs" / run.id
+    def run_folder(self, run: Run) -> RunFolder:
+        return self.run_folder_at(run.plan.experiment, run.id)
+
+    def run_folder_at(self, experiment: str, run_id: str) -> RunFolder:
+        return RunFolder(self.folder(experiment) / "runs" / run_id)
+
+    def run_folders(self, experiment: str) -> list[RunFolder]:
+        """List an experiment's run folders, oldest first."""
+        runs = self.folder(experiment) / "runs"
+        return [RunFolder(runs / name) for name in names_in(runs)]
 
     def checkpoint_folder(self, checkpoint: Checkpoint) -> Path:
-        return self.run_folder(checkpoint.run) / "checkpoints" / str(checkpoint.plan.step)
+        return self.run_folder(checkpoint.run).checkpoint(checkpoint.plan.step)
 
     def claims_folder(self, experiment_id: str) -> Path:
         return self.root / "claims" / experiment_id
+
+    def usage_file(self, experiment_id: str) -> Path:
+        return self.claims_folder(experiment_id) / "usage.json"
 
     def lock(self, experiment: str) -> Path:
         return self.root / "locks" / experiment
@@ -68,10 +80,13 @@ class Ledger:
             raise damaged(path, f"belongs to {experiment.name}, and a folder cannot be renamed")
         return experiment
 
-    def history(self, name: str) -> History:
+    def history(self, name: str, earlier: History | None = None) -> History:
+        """Read an experiment's records. Runs that had ended in `earlier` cannot change, and are not read again."""
         experiment, folder = self.experiment(name), self.folder(name)
         experiment_hash = hash_bytes(read_bytes(folder / "experiment.json"))
-        runs = (self.read_run(folder / "runs" / run, experiment_hash) for run in names_in(folder / "runs"))
+        same = earlier.runs if earlier and earlier.experiment_hash == experiment_hash else ()
+        ended = {run.id: run for run in same if run.outcome}
+        runs = (ended.get(one.id) or self.read_run(one, experiment_hash) for one in self.run_folders(name))
         return History(
             experiment=experiment,
             experiment_hash=experiment_hash,
@@ -80,51 +95,53 @@ class Ledger:
             lost=frozenset(read_record(folder / "lost" / name, Lost).checkpoint for name in names_in(folder / "lost")),
         )
 
-    def read_run(self, folder: Path, experiment_hash: str) -> Run | None:
-        """None for a folder whose launch died before it began."""
+    def read_run(self, folder: RunFolder, experiment_hash: str) -> Run | None:
+        """Read one run, or return None for a folder whose launch died before it began."""
         # Asked first: a run writes its outcome before it lets go of its lock.
-        live = not (folder / "outcome.json").exists() and is_held(folder / "lock")
-        records = {name: (folder / name).read_bytes() for name in names_in(folder) if name.endswith(".json")}
-        if not records.keys() & {"started.json", "outcome.json"}:
+        live = not folder.outcome.exists() and is_held(folder.lock)
+        records = folder.records()
+        if not records.keys() & {folder.STARTED, folder.OUTCOME}:
             return None
         run = check_run(records, experiment_hash, folder)
         if run.outcome or run.started.machine != self.machine:
             return run
-        status: Status = "running" if live or is_held(folder / "lock") else "abandoned"
+        status: Status = "running" if live or is_held(folder.lock) else "abandoned"
         return attrs.evolve(run, status=status)
 
     def tickets(self, experiment_id: str) -> tuple[Ticket, ...]:
         folder = self.claims_folder(experiment_id)
         return tuple(read_record(folder / name, Ticket) for name in names_in(folder) if name.startswith("ticket-"))
 
+    def promotions(self, experiment: str) -> list[Promotion]:
+        folder = self.folder(experiment) / "promotions"
+        return [read_record(folder / name, Promotion) for name in names_in(folder)]
+
     def sealed_reuse(self, experiment_id: str) -> Reuse:
         usages = {
             name: (read_record(path, Usage), (path.parent / "ticket-1.json").exists())
             for name in names_in(self.root / "claims")
-            if (path := self.claims_folder(name) / "usage.json").exists()
+            if (path := self.usage_file(name)).exists()
         }
         own = usages.pop(experiment_id, None)
         return sealed_reuse(own[0], usages.values()) if own else Reuse()
 
 
-def check_run(records: dict[str, bytes], experiment_hash: str, folder: Path) -> Run:
-    """A run from its records by file name, once each is whole and pins the others."""
-    for name in ("plan.json", "started.json"):
+def check_run(records: dict[str, bytes], experiment_hash: str, folder: RunFolder) -> Run:
+    """Decode a run's records, given by file name, and check that each pins the others."""
+    for name in (folder.PLAN, folder.STARTED):
         if name not in records:
-            raise damaged(folder / name, "is missing")
-    plan = decode_plan(records["plan.json"], folder / "plan.json")
-    started = decode(records["started.json"], Started, folder / "started.json")
-    outcome = decode(records["outcome.json"], Outcome, folder / "outcome.json") if "outcome.json" in records else None
-    if hash_bytes(records["plan.json"]) != started.config_hash:
-        raise damaged(folder / "plan.json", "fails its hash")
+            raise damaged(folder.path / name, "is missing")
+    plan = decode_plan(records[folder.PLAN], folder.plan)
+    started = decode(records[folder.STARTED], Started, folder.started)
+    outcome = decode(records[folder.OUTCOME], Outcome, folder.outcome) if folder.OUTCOME in records else None
+    if hash_bytes(records[folder.PLAN]) != started.config_hash:
+        raise damaged(folder.plan, "fails its hash")
     if plan.experiment_hash != experiment_hash:
-        raise damaged(folder / "plan.json", "pins another experiment.json")
-    if started.id != folder.name or (
-        outcome and (outcome.id, outcome.config_hash) != (started.id, started.config_hash)
-    ):
-        raise damaged(folder, "holds another run's records")
+        raise damaged(folder.plan, "pins another experiment.json")
+    if started.id != folder.id or (outcome and (outcome.id, outcome.config_hash) != (started.id, started.config_hash)):
+        raise damaged(folder.path, "holds another run's records")
     if outcome:
-        check_paths([*outcome.checkpoint, *(result.path for result in outcome.results)], folder / "outcome.json")
+        check_paths([*outcome.checkpoint, *(result.path for result in outcome.results)], folder.outcome)
     return Run(plan=plan, started=started, outcome=outcome, status=outcome.status if outcome else "running")
 
 

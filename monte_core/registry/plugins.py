@@ -2,22 +2,41 @@
 
 import importlib.metadata
 import importlib.util
+import inspect
 import pkgutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import attrs
 import pluggy
 
-from monte_core.api import Json, Plugin, Refusal, nearest, structure_options
+from monte_core import api, views
+from monte_core.api import Code, NotInstalled, Plugin, Refusal, nearest, structure_options
 from monte_core.api._hooks import Hooks
+
+if TYPE_CHECKING:
+    from typer import Typer
+
+    from monte_core.api import (
+        BoxProvider,
+        CanInstall,
+        CanStart,
+        EnvironmentFormat,
+        Grader,
+        Launcher,
+        ServingStack,
+        Storage,
+        Tracker,
+        Trainer,
+    )
 
 Kind = Literal["storage", "box", "serving", "trainer", "grader", "format", "launcher", "tracker", "command"]
 
+Role = Literal["files", "names", "default", "python", "classes", "labels", "own", "direct"]
 _HOOKS: dict[Kind, tuple[str, str]] = {
     "storage": ("monte_storage_backends", "storage scheme"),
     "box": ("monte_box_providers", "box provider"),
@@ -32,7 +51,7 @@ _HOOKS: dict[Kind, tuple[str, str]] = {
 
 
 @attrs.frozen(kw_only=True)
-class Offer:
+class Registered:
     kind: Kind
     plugin: Plugin
     distribution: str
@@ -45,108 +64,189 @@ class _Broken:
     reason: str
 
 
+class _Obstacle(NamedTuple):
+    reason: str
+    fix: str
+    refusal: type[Refusal]
+
+
 class Registry:
     def __init__(self, disabled: Iterable[str] = ()) -> None:
-        self._offers: dict[tuple[Kind, str], list[Offer]] = defaultdict(list)
+        self._registered: dict[tuple[Kind, str], list[Registered]] = defaultdict(list)
         self.broken: list[_Broken] = []
-        for entry, distribution in _entry_points(_import_path()):
-            if {entry.name, distribution}.isdisjoint(disabled):
+        for point, distribution in _entry_points(_import_path()):
+            if {point.name, distribution}.isdisjoint(disabled):
                 try:
-                    offers = _offers_of(entry.load(), distribution)
+                    entries = _plugins_of(point.load(), distribution)
                 except (Exception, SystemExit) as error:
                     reason = f"failed to load: {type(error).__name__}: {error}"
-                    self.broken.append(_Broken(name=entry.name, distribution=distribution, reason=reason))
+                    self.broken.append(_Broken(name=point.name, distribution=distribution, reason=reason))
                     continue
-                for offer in offers:
-                    self._offers[offer.kind, offer.plugin.name].append(offer)
+                for entry in entries:
+                    self._registered[entry.kind, entry.plugin.name].append(entry)
 
-    def offers(self, kind: Kind) -> list[Offer]:
-        return [offer for (of_kind, _), offers in self._offers.items() if of_kind == kind for offer in offers]
+    def of_kind(self, kind: Kind | None = None) -> list[Registered]:
+        """List the plugins of one kind, or of all."""
+        entries = [entry for entries in self._registered.values() for entry in entries]
+        return [entry for one in _HOOKS if kind in (None, one) for entry in entries if entry.kind == one]
+
+    def names(self, kind: Kind) -> list[str]:
+        return [entry.plugin.name for entry in self.of_kind(kind)]
+
+    def declared(self, kind: Kind, name: str) -> Plugin:
+        """Return what a plugin says of itself, without loading it."""
+        if (kind, name) not in self._registered:
+            broken = "".join(f"; {one.distribution} {one.reason}" for one in self.broken)
+            cause = f"no {_HOOKS[kind][1]} is named {name!r}{broken}"
+            raise Refusal("E_STORAGE" if kind == "storage" else "E_NOT_FOUND", cause, nearest(name, self.names(kind)))
+        return self._registered[kind, name][0].plugin
 
     def load(self, kind: Kind, name: str) -> Any:
-        """The object that the plugin's `load` names."""
-        noun = _HOOKS[kind][1]
-        code: Any = "E_STORAGE" if kind == "storage" else "E_BOX" if kind == "box" else "E_REFUSAL"
-        if (kind, name) not in self._offers:
-            broken = "".join(f"; {one.distribution} {one.reason}" for one in self.broken)
-            fix = nearest(name, [offer.plugin.name for offer in self.offers(kind)])
-            raise Refusal(code if kind == "storage" else "E_NOT_FOUND", f"no {noun} is named {name!r}{broken}", fix)
-        offer = self._offers[kind, name][0]
-        if obstacle := self._obstacle(offer):
-            raise Refusal(code, f"the {noun} {name} {obstacle[0]}", obstacle[1])
+        """Import the object that a plugin's `load` names."""
+        plugin, noun = self.declared(kind, name), _HOOKS[kind][1]
+        entry = self._registered[kind, name][0]
+        code: Code = "E_STORAGE" if kind == "storage" else "E_BOX" if kind == "box" else "E_REFUSAL"
+        if obstacle := self._obstacle(entry):
+            raise obstacle.refusal(code, f"the {noun} {name} {obstacle.reason}", obstacle.fix)
         try:
-            return pkgutil.resolve_name(offer.plugin.load)
+            return pkgutil.resolve_name(plugin.load)
         except (Exception, SystemExit) as error:
-            cause = f"the {noun} {name} from {offer.distribution} failed to load: {type(error).__name__}: {error}"
-            raise Refusal(code, cause, offer.plugin.install or f"reinstall {offer.distribution}") from error
+            cause = f"the {noun} {name} from {entry.distribution} failed to load: {type(error).__name__}: {error}"
+            raise NotInstalled(code, cause, plugin.install or f"reinstall {entry.distribution}") from error
 
-    def build(self, kind: Kind, name: str, options: Json | None = None) -> Any:
-        return structure_options(self.load(kind, name), options or {}, f"the {_HOOKS[kind][1]} {name}")
+    def storage(self, scheme: str, url: str) -> "Storage":
+        return cast("Storage", self.load("storage", scheme)(url))
 
-    def default(self, kind: Kind) -> str:
-        wanted = [(offer.plugin.preference(), offer) for offer in self.offers(kind) if offer.plugin.preference]
-        ranked = [offer for rank, offer in sorted(wanted, key=lambda pair: -pair[0]) if rank > 0]
-        if not ranked:
-            names = ", ".join(offer.plugin.name for offer in self.offers(kind))
+    def box_provider(self, name: str, options: Mapping[str, Any]) -> "BoxProvider":
+        return cast("BoxProvider", self._build("box", name, options))
+
+    def serving(self, name: str, options: Mapping[str, Any]) -> "ServingStack":
+        return cast("ServingStack", self._build("serving", name, options))
+
+    def trainer(self, name: str) -> "Trainer":
+        return cast("Trainer", self._build("trainer", name, {}))
+
+    def grader(self, name: str, options: Mapping[str, Any]) -> "Grader | CanStart":
+        from monte_core.registry.function_grader import FunctionGrader
+
+        if inspect.isclass(loaded := self.load("grader", name)):
+            return cast("Grader | CanStart", self._build("grader", name, options))
+        if options:
+            raise Refusal("E_REFUSAL", f"the grader {name} takes no options", "drop --grader-set")
+        return FunctionGrader(loaded)
+
+    def format(self, name: str) -> "EnvironmentFormat":
+        return cast("EnvironmentFormat", self._build("format", name, {}))
+
+    def launcher(self, name: str, options: Mapping[str, Any]) -> "Launcher":
+        return cast("Launcher", self._build("launcher", name, options))
+
+    def tracker(self, name: str) -> "Tracker":
+        return cast("Tracker", self._build("tracker", name, {}))
+
+    def command(self, name: str) -> "Typer | Callable[..., object]":
+        return cast("Typer | Callable[..., object]", self.load("command", name))
+
+    def installer(self, name: str) -> "CanInstall | None":
+        """Build the plugin of this name, of any kind, that has a runtime to install."""
+        kinds = (kind for kind in _HOOKS if (kind, name) in self._registered)
+        kind = next((kind for kind in kinds if isinstance(self.load(kind, name), api.CanInstall)), None)
+        return cast("CanInstall", self._build(kind, name, {})) if kind else None
+
+    def _build(self, kind: Kind, name: str, options: Mapping[str, Any]) -> object:
+        return structure_options(self.load(kind, name), options, f"the {_HOOKS[kind][1]} {name}")
+
+    def default(self, kind: Kind, *, mock: bool = False) -> str:
+        """Name the usable plugin with the highest preference, or with `mock` the simulation that has it."""
+        ranked = sorted(((_rank(entry.plugin), entry) for entry in self.of_kind(kind)), key=lambda pair: -pair[0])
+        wanted = [entry for rank, entry in ranked if (entry.plugin.mock if mock else rank > 0)]
+        if not wanted:
+            names = ", ".join(self.names(kind))
             raise Refusal("E_REFUSAL", f"there is no default {_HOOKS[kind][1]}", f"name one with --{kind}: {names}")
         # With none usable, loading the favourite says what to install.
-        return next((offer for offer in ranked if not self._obstacle(offer)), ranked[0]).plugin.name
+        return next((entry for entry in wanted if not self._obstacle(entry)), wanted[0]).plugin.name
 
-    def describe(self) -> list[Json]:
-        rows = [self._describe(offer) for kind in get_args(Kind) for offer in self.offers(kind)]
-        return rows + [{"kind": "plugin", **attrs.asdict(one), "summary": "", "ready": False} for one in self.broken]
+    def is_mock(self, kind: Kind, name: str | None) -> bool:
+        return any(entry.plugin.mock and entry.plugin.name == name for entry in self.of_kind(kind))
 
-    def _describe(self, offer: Offer) -> Json:
-        plugin, obstacle = offer.plugin, self._obstacle(offer)
+    def with_role(self, kind: Kind, role: Role) -> list[str]:
+        return [entry.plugin.name for entry in self.of_kind(kind) if role in entry.plugin.roles]
+
+    def for_role(self, kind: Kind, role: Role) -> str:
+        """Name the one plugin that does a job. A second claimant is refused, so that none takes over unnoticed."""
+        if len(names := self.with_role(kind, role)) != 1:
+            cause = f"one {_HOOKS[kind][1]} must have the role {role}, and these do: {', '.join(names) or 'none'}"
+            raise Refusal("E_REFUSAL" if names else "E_NOT_FOUND", cause, "name the one to use; see monte plugins")
+        return names[0]
+
+    def describe(self) -> list[views.PluginRow]:
+        rows = [self._describe(entry) for entry in self.of_kind()]
+        for one in self.broken:
+            rows.append(cast(views.PluginRow, {"kind": "plugin", **attrs.asdict(one), "summary": "", "ready": False}))
+        return rows
+
+    def _describe(self, entry: Registered) -> views.PluginRow:
+        plugin, obstacle = entry.plugin, self._obstacle(entry)
         try:
-            reason = f"{obstacle[0]} ({obstacle[1]})" if obstacle else plugin.missing() if plugin.missing else None
+            reason = f"{obstacle.reason} ({obstacle.fix})" if obstacle else plugin.missing() if plugin.missing else None
+            if plugin.preference and not reason:
+                int(plugin.preference())
         except Exception as error:
             reason = f"failed its own check: {type(error).__name__}: {error}"
         return {
-            "kind": offer.kind,
+            "kind": entry.kind,
             "name": plugin.name,
-            "distribution": offer.distribution,
+            "distribution": entry.distribution,
             "summary": plugin.summary,
             "ready": reason is None,
             "reason": reason,
         }
 
-    def _obstacle(self, offer: Offer) -> tuple[str, str] | None:
-        """Why a plugin cannot be used, and the fix."""
-        providers = [one.distribution for one in self._offers[offer.kind, offer.plugin.name]]
+    def _obstacle(self, entry: Registered) -> _Obstacle | None:
+        """Say why a plugin cannot be used, if it cannot."""
+        providers = [one.distribution for one in self._registered[entry.kind, entry.plugin.name]]
         if len(providers) > 1:
             fix = "uninstall one, or name it in MONTE_DISABLE_PLUGINS"
-            return f"is offered by both {' and '.join(providers)}", fix
-        if absent := [module for module in offer.plugin.requires if not importlib.util.find_spec(module)]:
-            return f"needs {', '.join(absent)}", offer.plugin.install or f"pip install {' '.join(absent)}"
+            return _Obstacle(f"is offered by both {' and '.join(providers)}", fix, Refusal)
+        if absent := [module for module in entry.plugin.requires if not importlib.util.find_spec(module)]:
+            fix = entry.plugin.install or f"pip install {' '.join(absent)}"
+            return _Obstacle(f"needs {', '.join(absent)}", fix, NotInstalled)
         return None
 
 
+def _rank(plugin: Plugin) -> int:
+    """Return a plugin's preference. One that fails counts as none, and `monte plugins` shows why."""
+    try:
+        return int(plugin.preference()) if plugin.preference else 0
+    except Exception:
+        return 0
+
+
 def _import_path() -> tuple[tuple[str, int], ...]:
-    """Changes when a distribution is installed or removed."""
+    """Return a value that changes when a distribution is installed or removed."""
     return tuple((folder, Path(folder).stat().st_mtime_ns) for folder in sys.path if Path(folder).exists())
 
 
 @lru_cache(1)
 def _entry_points(import_path: object) -> list[tuple[importlib.metadata.EntryPoint, str]]:
-    """Scanning every distribution costs more than most commands, so a process does it once for each `import_path`."""
+    """Scan the distributions for plugins, once for each `import_path`, since it costs more than most commands."""
     # Reading a distribution's name parses its whole metadata, so do that once for each.
     name_of = cache(lambda distribution: distribution.name if distribution else "unknown")
     return [(entry, name_of(entry.dist)) for entry in importlib.metadata.entry_points(group="monte")]
 
 
-def _offers_of(module: object, distribution: str) -> list[Offer]:
-    """Each plugin gets a manager of its own, so that its failure cannot stop another's hook."""
+def _plugins_of(module: object, distribution: str) -> list[Registered]:
+    """Call a module's hooks. Each module gets a manager of its own, so that its failure cannot stop another's."""
     manager = pluggy.PluginManager("monte")
     manager.add_hookspecs(Hooks)
     manager.register(module)
     manager.check_pending()
-    offers = [
-        Offer(kind=kind, plugin=plugin, distribution=distribution)
+    entries = [
+        Registered(kind=kind, plugin=plugin, distribution=distribution)
         for kind, (hook, _) in _HOOKS.items()
         for plugins in getattr(manager.hook, hook)()
         for plugin in plugins
     ]
-    if not all(isinstance(offer.plugin, Plugin) for offer in offers):
+    if not all(isinstance(entry.plugin, Plugin) for entry in entries):
         raise TypeError("a hook yielded something that is not a monte_core.api.Plugin")
-    return offers
+    return entries

@@ -1,7 +1,6 @@
 """Settings come from flags, then `MONTE_*` variables, then `<root>/config.toml`."""
 
 import os
-import re
 from pathlib import Path
 
 import attrs
@@ -54,7 +53,7 @@ def check_settings(values: Json) -> Settings:
 
 
 def secret_values() -> dict[str, str]:
-    """The environment's secrets by name. Short values and paths would match innocent text."""
+    """Return the environment's secrets by name, apart from short values and paths, which match innocent text."""
     public = api.public_environment()
     return {
         name: value for name, value in os.environ.items() if name not in public and len(value) >= 12 and value[0] != "/"
@@ -62,9 +61,11 @@ def secret_values() -> dict[str, str]:
 
 
 def refuse_credentials(value: object) -> None:
-    """Whatever a user types may be recorded, so it may hold no secret."""
+    """Refuse a value that holds a secret, since whatever a user types may be recorded."""
+    from monte_core.api._processes import URL_WITH_PASSWORD
+
     text = str(value)
-    if re.search(r"://[^/@\s]+:[^/@\s]+@", text):
+    if URL_WITH_PASSWORD.search(text):
         raise Refusal(
             "E_REFUSAL", "a URL holds a password, which would be recorded", "put it in an environment variable"
         )

@@ -9,22 +9,21 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from monte_core.api import Json, Refusal
+from monte_core.boxes import watchdog
 from monte_core.evidence.naming import find_run
+from monte_core.hosting.concurrency import repeating
+from monte_core.hosting.host import temporary_host
+from monte_core.launch.recovery import stop
 from monte_core.ledger.files import names_in, place_folder, scratch_folder
-from monte_core.registry.plugins import Kind
-from monte_core.remote import job, watchdog, wire
+from monte_core.remote import job, wire
 from monte_core.remote.events import Recorder, outcome_of
 from monte_core.remote.objects import all_weight_keys
 from monte_core.remote.station import Station, cannot_serve
-from monte_core.runs.histories import try_sync
-from monte_core.runs.host import temporary_host
-from monte_core.runs.output import repeating
-from monte_core.runs.recovery import stop
-from monte_core.vault.experiments import files_prefix, records_prefix
-from monte_core.vault.sync import LOG
+from monte_core.results.open_experiment import try_sync
+from monte_core.vault import keys
 
 _WORK = {"install_stack", "put", "get", "put_checkout", "plan", "submit"}
 """Requests that keep the box from being idle. Looking at it does not."""
@@ -36,23 +35,20 @@ class Agent:
 
     def __init__(self, station: Station, greeting: Json) -> None:
         self._station, self._greeting = station, greeting
-        self._folder, self._site = station.folder, station.site
+        self._folder, self._context = station.folder, station.context
         self.files: list[Path] = []
         self.sending: list[Path] = []
 
     def machine(self) -> str:
-        return self._site.ledger.machine
+        return self._context.ledger.machine
 
     def install_stack(self, name: str) -> None:
-        registry = self._site.registry
-        for kind in get_args(Kind):
-            named = name in [offer.plugin.name for offer in registry.offers(kind)]
-            if named and hasattr(registry.load(kind, name), "install"):
-                with temporary_host(self._site) as host:
-                    registry.build(kind, name).install({}, host)
+        if installer := self._context.registry.installer(name):
+            with temporary_host(self._context) as host:
+                installer.install({}, host)
 
     def report(self, tag: str) -> Json:
-        ledger = self._site.ledger
+        ledger = self._context.ledger
         jobs, guard = job.alive(self._folder), watchdog.state_of(tag)
         runs = [run for name in ledger.names() for run in self._station.unsaved(ledger.history(name))]
         active_at = max(watchdog.last_worked(self._folder), guard["active_at"] if guard else 0)
@@ -66,11 +62,11 @@ class Agent:
         }
 
     def lacks(self, keys: list[str]) -> list[str]:
-        return [key for key in keys if self._site.vault.storage.size(key) is None]
+        return [key for key in keys if self._context.vault.storage.size(key) is None]
 
     def put(self, keys: list[str]) -> None:
         for key, file in zip(keys, self.files, strict=True):
-            self._site.vault.storage.upload(key, file, link=True)
+            self._context.vault.storage.upload(key, file, link=True)
 
     def get(self, keys: list[str]) -> None:
         self.sending = [self._folder / "vault" / key for key in keys]
@@ -79,19 +75,19 @@ class Agent:
         """Each experiment with unsaved runs, and what the laptop may have to carry for it."""
         self._station.save(patience=0)
         found = []
-        for history in map(self._site.ledger.history, self._site.ledger.names()):
+        for history in map(self._context.ledger.history, self._context.ledger.names()):
             if self._station.unsaved(history):
                 experiment, objects = history.experiment, {}
                 if self._station.carried:
                     # The files are listed again, since a record may have been added after they were passed.
-                    objects = self._site.vault.storage.list(records_prefix(experiment))
-                    objects |= self._site.vault.storage.list(files_prefix(experiment))
+                    objects = self._context.vault.storage.list(keys.records(experiment.id))
+                    objects |= self._context.vault.storage.list(keys.experiment_files(experiment))
                 weights = sorted(all_weight_keys(history))
                 found.append({"name": experiment.name, "id": experiment.id, "objects": objects, "weights": weights})
         return found
 
     def mark_saved(self, experiment: str, runs: list[str]) -> None:
-        self._station.mark_saved(self._site.ledger.history(experiment), runs)
+        self._station.mark_saved(self._context.ledger.history(experiment), runs)
 
     def tickets(self) -> list[Json]:
         """Those for which a living job waits."""
@@ -112,7 +108,7 @@ class Agent:
 
     def plan(self, order: Json) -> Json:
         box = self._station.name
-        if refusal := try_sync(self._site, order["request"]["experiment"]):
+        if refusal := try_sync(self._context, order["request"]["experiment"]):
             fix = f"export the Vault's credentials here; for an unusual variable, monte box up {box} --pass-env NAME"
             raise cannot_serve(box, refusal, fix)
         try:
@@ -138,14 +134,14 @@ class Agent:
 
     def log(self, experiment: str, run: str, offset: int) -> Json:
         """Whole lines from `offset` on. The status is read first, so nothing follows an ending."""
-        found, data = find_run(self._site.ledger.history(experiment), run), b""
-        with contextlib.suppress(FileNotFoundError), (self._site.ledger.run_folder(found) / LOG).open("rb") as file:
+        found, data = find_run(self._context.ledger.history(experiment), run), b""
+        with contextlib.suppress(FileNotFoundError), self._context.ledger.run_folder(found).log.open("rb") as file:
             file.seek(offset)
             data = file.read(1 << 20) + file.readline()
         return {"text": data.decode(errors="replace"), "offset": offset + len(data), "status": found.status}
 
     def stop(self, experiment: str, run: str) -> None:
-        stop(self._site, find_run(self._site.ledger.history(experiment), run))
+        stop(self._context, find_run(self._context.ledger.history(experiment), run))
         deadline = time.monotonic() + 10
         while experiment in job.alive(self._folder).values() and time.monotonic() < deadline:
             time.sleep(0.05)

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monte_core.api import Json, Refusal
-from monte_core.catalog.site import Site
+from monte_core.boxes.records import Box, read_box
+from monte_core.context import Context
 from monte_core.ledger.locks import is_held
-from monte_core.remote.boxes import Box, read_box
 from monte_core.remote.link import Link, is_carried, linked
 from monte_core.remote.objects import Sizes, check_output, in_order, whole_in_vault
-from monte_core.runs.histories import try_sync
+from monte_core.results.open_experiment import try_sync
 from monte_core.vault import claims
-from monte_core.vault.experiments import records_prefix
+from monte_core.vault import keys as vault_keys
 from monte_core.vault.sync import sync_experiment
 
 _BATCH_BYTES = 64 * 2**20
@@ -22,20 +22,20 @@ _IN_PASSING = 256 * 2**20
 
 def carry_in(link: Link, objects: Sizes) -> None:
     missing = link.call("lacks", keys=list(objects)) if objects else []
-    for keys in _batches(link.site, f"sending to {link.box.name}", {key: objects[key] for key in missing}):
+    for keys in _batches(link.context, f"sending to {link.box.name}", {key: objects[key] for key in missing}):
         files = [link.spool / str(number) for number in range(len(keys))]
         for key, file in zip(keys, files, strict=True):
-            link.site.vault.storage.download(key, file)
+            link.context.vault.storage.download(key, file)
         link.call("put", files, keys=keys)
         _remove(files)
 
 
 def _carry_out(link: Link, objects: Sizes) -> None:
-    for keys in _batches(link.site, f"fetching from {link.box.name}", objects):
+    for keys in _batches(link.context, f"fetching from {link.box.name}", objects):
         _, files = link.fetch("get", keys=keys)
         for key, file in zip(keys, files, strict=True):
             check_output(key, file, f"{key} from box {link.box.name}")
-            link.site.vault.storage.upload(key, file, link=True)
+            link.context.vault.storage.upload(key, file, link=True)
         _remove(files)
 
 
@@ -44,7 +44,7 @@ def _remove(files: list[Path]) -> None:
         file.unlink()
 
 
-def _batches(site: Site, what: str, objects: Sizes) -> Iterator[list[str]]:
+def _batches(context: Context, what: str, objects: Sizes) -> Iterator[list[str]]:
     """Each is stored before the next moves, so a dropped connection costs one at most."""
     batches: list[list[str]] = []
     for key in in_order(objects):
@@ -54,7 +54,7 @@ def _batches(site: Site, what: str, objects: Sizes) -> Iterator[list[str]]:
     if sum(objects.values()) < _BATCH_BYTES:
         yield from batches
         return
-    with site.console.progress(what, sum(objects.values()) // 2**20, "MiB") as advance:
+    with context.console.progress(what, sum(objects.values()) // 2**20, "MiB") as advance:
         moved = 0
         for batch in batches:
             yield batch
@@ -65,26 +65,26 @@ def settle_tickets(link: Link, tickets: list[Json]) -> None:
     """Try each in this Vault, and give the box whichever ticket then stands."""
     for ticket in tickets:
         key, data = ticket["key"], ticket["text"].encode()
-        claims.check(data, key.removeprefix("claims/"), f"the ticket from box {link.box.name}")
-        link.site.vault.storage.create(key, data)
+        claims.check(data, key, f"the ticket from box {link.box.name}")
+        link.context.vault.storage.create(key, data)
         carry_in(link, {key: len(data)})
 
 
 def collect(link: Link, *, everything: bool) -> Json:
     """Save what the box has made and sync it here. Returns the box's report."""
-    site, box = link.site, link.box
+    context, box = link.context, link.box
     # A marker whose lock is held belongs to a job that is still being submitted.
     pending = {marker: name for marker, name in box.pending().items() if not is_held(marker)}
     before = link.call("report", tag=box.record.tag)
-    if is_carried(site):
+    if is_carried(context):
         settle_tickets(link, link.call("tickets"))
-        carry_in(link, site.vault.storage.list("tombstones/"))
-    experiments = [found for found in link.call("save") if site.ledger.has(found["name"])]
-    for found in experiments if is_carried(site) else ():
+        carry_in(link, context.vault.storage.list("tombstones/"))
+    experiments = [found for found in link.call("save") if context.ledger.has(found["name"])]
+    for found in experiments if is_carried(context) else ():
         _carry_home(link, found, everything=everything)
     for name in sorted({*box.pending().values(), *(found["name"] for found in experiments)}):
-        if refusal := try_sync(site, name):
-            site.console.warn(f"not synced from the Vault: {refusal.cause} (monte sync {name})")
+        if refusal := try_sync(context, name):
+            context.console.warn(f"not synced from the Vault: {refusal.cause} (monte sync {name})")
             pending = {}
     report: Json = link.call("report", tag=box.record.tag)
     unfinished = {*before["jobs"], *report["jobs"], *report.pop("unsaved")}
@@ -95,34 +95,34 @@ def collect(link: Link, *, everything: bool) -> Json:
 
 
 def _carry_home(link: Link, found: Json, *, everything: bool) -> None:
-    site, name = link.site, found["name"]
-    experiment = site.ledger.experiment(name)
+    context, name = link.context, found["name"]
+    experiment = context.ledger.experiment(name)
     if experiment.id != found["id"]:
         return
     # This refuses a Vault whose disk is not mounted, before anything is written in its place.
-    sync_experiment(site.vault, name)
-    stored = site.vault.storage.list(prefix := records_prefix(experiment))
+    sync_experiment(context.vault, name)
+    stored = context.vault.storage.list(prefix := vault_keys.records(experiment.id))
     wanted = {key: size for key, size in found["objects"].items() if key.startswith(prefix) and key not in stored}
     heavy = {key: wanted.pop(key) for key in found["weights"] if key in wanted}
     _carry_out(link, wanted)
-    sync_experiment(site.vault, name)
+    sync_experiment(context.vault, name)
     if everything or sum(heavy.values()) <= _IN_PASSING:
         _carry_out(link, heavy)
     else:
-        site.console.warn(f"weights of {name} exist only on box {link.box.name} (monte sync {name})")
-    link.call("mark_saved", experiment=name, runs=whole_in_vault(site, site.ledger.history(name)))
+        context.console.warn(f"weights of {name} exist only on box {link.box.name} (monte sync {name})")
+    link.call("mark_saved", experiment=name, runs=whole_in_vault(context, context.ledger.history(name)))
 
 
-def catch_up(site: Site, box: Box, *, everything: bool) -> None:
+def catch_up(context: Context, box: Box, *, everything: bool) -> None:
     """Collect if the box can be reached. Otherwise the Vault may still have news of it."""
     try:
         if box.state != "ended":
-            with linked(site, box, "E_REMOTE") as link:
+            with linked(context, box, "E_REMOTE") as link:
                 collect(link, everything=everything)
             return
     except Refusal as refusal:
         if (box := read_box(box.home)).state != "ended":
-            site.console.warn(f"no news from box {box.name}: {refusal.cause} ({refusal.fix})")
+            context.console.warn(f"no news from box {box.name}: {refusal.cause} ({refusal.fix})")
     for marker, name in box.pending().items():
-        if not try_sync(site, name) and box.state == "ended":
+        if not try_sync(context, name) and box.state == "ended":
             marker.unlink(missing_ok=True)

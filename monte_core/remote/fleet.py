@@ -6,18 +6,20 @@ import shlex
 import shutil
 import time
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 
+from monte_core import views
 from monte_core.api import Json, Refusal
-from monte_core.catalog.site import Site
-from monte_core.ledger.records import new_id, now
+from monte_core.boxes import cloud
+from monte_core.boxes.connection import Connection, Unreachable, openssh
+from monte_core.boxes.records import Box, BoxRecord, Rental, Seen, Setup, choose_box, known_boxes, open_boxes, read_box
+from monte_core.context import Context
+from monte_core.ledger.encoding import new_id, now
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
-from monte_core.remote import cloud
-from monte_core.remote.boxes import Box, BoxRecord, Rental, Seen, Setup, choose_box, known_boxes, open_boxes, read_box
 from monte_core.remote.collection import catch_up, collect
-from monte_core.remote.connection import Connection, Unreachable, openssh
 from monte_core.remote.link import connected, linked, provider_keys, search_path
 from monte_core.remote.preparation import check_stacks, prepare, unarmed_because
 
@@ -27,7 +29,7 @@ _LIFETIME_HOURS = 12.0
 
 
 @attrs.frozen(kw_only=True)
-class Wish:
+class BoxRequest:
     """The flags of `box up` and `box add`."""
 
     name: str | None = None
@@ -43,71 +45,81 @@ class Wish:
     pass_env: Sequence[str] = ()
 
 
-def up(site: Site, wish: Wish, *, yes: bool) -> Json:
+def up(context: Context, request: BoxRequest, *, yes: bool) -> views.BoxStatus:
     """Rent a box, or finish preparing the one that is already there. Without a name, added machines do not count."""
-    _check(site, wish)
-    cloud.refresh(site)
-    boxes = open_boxes(site)
-    found = [box for box in boxes if (wish.name in (box.name, box.record.tag) if wish.name else box.record.rental)]
+    _check(context, request)
+    cloud.refresh(context)
+    boxes = open_boxes(context)
+    found = [
+        box for box in boxes if (request.name in (box.name, box.record.tag) if request.name else box.record.rental)
+    ]
     try:
         if found:
-            box = choose_box(site, found[0].record.tag if len(found) == 1 else wish.name, "E_BOX")
-            _require_same(box, wish)
-            _note_setup(site, box, wish)
-            box = cloud.wait_until_active(site, box)
+            box = choose_box(context, found[0].record.tag if len(found) == 1 else request.name, "E_BOX")
+            _require_same(box, request)
+            _note_setup(context, box, request)
+            box = cloud.wait_until_active(context, box)
             if box.state != "ended":
-                return _make_ready(site, box)
+                return _make_ready(context, box)
         taken = {box.name for box in boxes if not box.record.rental}
         free = next(name for name in ("gpu", *(f"gpu-{n + 2}" for n in range(len(taken)))) if name not in taken)
-        box = cloud.wait_until_active(site, _rent(site, wish, wish.name or free, yes=yes))
+        box = cloud.wait_until_active(context, _rent(context, request, request.name or free, yes=yes))
         if box.state == "ended":
             what = "ended before it was ready" if box.seen.instance else "never appeared, so nothing is billing"
             raise Refusal("E_BOX", f"box {box.name} {what}", "run the same command again")
-        return _make_ready(site, box)
+        return _make_ready(context, box)
     except KeyboardInterrupt:
-        for box in (box for box in open_boxes(site) if box.record.rental):
-            site.console.warn(f"box {box.name} may be billing (monte box up {box.name}, or monte box down {box.name})")
+        for box in (box for box in open_boxes(context) if box.record.rental):
+            context.console.warn(
+                f"box {box.name} may be billing (monte box up {box.name}, or monte box down {box.name})"
+            )
         raise
 
 
-def _rent(site: Site, wish: Wish, name: str, *, yes: bool) -> Box:
-    provider_name = wish.provider or site.registry.default("box")
-    provider = cloud.cloud_named(site, provider_name, wish.options)
-    _refuse_keys(provider.key_variables, wish)
-    offer, region = cloud.choose_offer(provider.offers(), wish.type, wish.region)
-    idle, lifetime = wish.idle_minutes or _IDLE_MINUTES, wish.max_hours or _LIFETIME_HOURS
-    site.console.say(f"{offer.name} ({offer.description}) in {region} costs ${offer.price:.2f} an hour")
-    site.console.say(
+def _rent(context: Context, request: BoxRequest, name: str, *, yes: bool) -> Box:
+    provider_name = request.provider or context.registry.default("box")
+    provider = cloud.cloud_named(context, provider_name, request.options)
+    _refuse_keys(provider.key_variables, request)
+    offer, region = cloud.choose_offer(provider.offers(), request.type, request.region)
+    idle, lifetime = request.idle_minutes or _IDLE_MINUTES, request.max_hours or _LIFETIME_HOURS
+    context.console.say(f"{offer.name} ({offer.description}) in {region} costs ${offer.price:.2f} an hour")
+    context.console.say(
         f"it ends itself after {idle:g} idle minutes, and after {lifetime:g} hours (${offer.price * lifetime:.2f}) "
         f"whatever it is doing; for that it keeps your {provider_name} key in a file that only root can read"
     )
     if not yes:
-        site.console.confirm("launch?")
+        context.console.confirm("launch?")
     rental = Rental(type=offer.name, region=region, price=offer.price, idle_minutes=idle, max_hours=lifetime)
-    record = _record(wish, name, provider_name, f"~{provider.user}", rental)
-    with cloud.recorded(site, record) as box:
-        _note_setup(site, box, wish)
-        return cloud.launch(site, provider, box)
+    record = _record(request, name, provider_name, f"~{provider.user}", rental)
+    with cloud.recorded(context, record) as box:
+        _note_setup(context, box, request)
+        return cloud.launch(context, provider, box)
 
 
-def add(site: Site, wish: Wish) -> Json:
+def add(context: Context, request: BoxRequest) -> views.BoxStatus:
     """Adopt a machine that the user has. monte never ends it."""
-    _check(site, wish)
-    host = re.sub(r"[^A-Za-z0-9._-]+", "-", wish.options.get("host", "").rpartition("@")[2]).strip("-._")
-    record = _record(wish, wish.name or host[:64] or "box", wish.provider or "ssh", "~", None)
-    provider = cloud.provider_of(site, record)
+    _check(context, request)
+    host = re.sub(r"[^A-Za-z0-9._-]+", "-", request.options.get("host", "").rpartition("@")[2]).strip("-._")
+    record = _record(
+        request,
+        request.name or host[:64] or "box",
+        request.provider or context.registry.for_role("box", "own"),
+        "~",
+        None,
+    )
+    provider = cloud.provider_of(context, record)
     if hasattr(provider, "launch"):
         raise Refusal("E_BOX", f"monte never adopts a foreign {record.provider} instance", "add it by its SSH address")
     provider.machines()
-    same = [box for box in open_boxes(site) if (box.name, box.record.options) == (record.name, record.options)]
+    same = [box for box in open_boxes(context) if (box.name, box.record.options) == (record.name, record.options)]
     if same:
-        _require_same(box := same[0], wish)
+        _require_same(box := same[0], request)
     else:
-        with cloud.recorded(site, record) as box:
+        with cloud.recorded(context, record) as box:
             pass
-    _note_setup(site, box, wish)
+    _note_setup(context, box, request)
     try:
-        return _make_ready(site, box)
+        return _make_ready(context, box)
     except Refusal:
         # Never reached, so a mistyped host leaves nothing behind.
         if not (box.home / "host_key").exists():
@@ -115,41 +127,56 @@ def add(site: Site, wish: Wish) -> Json:
         raise
 
 
-def _record(wish: Wish, name: str, provider: str, home: str, rental: Rental | None) -> BoxRecord:
-    tag, parent = new_id(), (wish.folder or "monte-box").removeprefix("~/").rstrip("/")
-    folder = f"{parent}/{tag}" if (wish.folder or "").startswith("/") else f"{home}/{parent}/{tag}"
+def _record(request: BoxRequest, name: str, provider: str, home: str, rental: Rental | None) -> BoxRecord:
+    tag, parent = new_id(), (request.folder or "monte-box").removeprefix("~/").rstrip("/")
+    folder = f"{parent}/{tag}" if (request.folder or "").startswith("/") else f"{home}/{parent}/{tag}"
     return BoxRecord(
-        tag=tag, name=name, provider=provider, options=dict(wish.options), launched=now(), folder=folder, rental=rental
+        tag=tag,
+        name=name,
+        provider=provider,
+        options=dict(request.options),
+        launched=now(),
+        folder=folder,
+        rental=rental,
     )
 
 
-def _check(site: Site, wish: Wish) -> None:
-    refuse_credentials(wish)
-    if wish.name is not None and not EXPERIMENT_NAME.fullmatch(wish.name):
-        raise Refusal("E_REFUSAL", f"{wish.name!r} cannot name a box", "use up to 64 letters, digits, '.', '_' and '-'")
-    for flag, value, most in (("--idle-minutes", wish.idle_minutes, 10**6), ("--max-hours", wish.max_hours, 8760)):
+def _check(context: Context, request: BoxRequest) -> None:
+    refuse_credentials(request)
+    if request.name is not None and not EXPERIMENT_NAME.fullmatch(request.name):
+        raise Refusal(
+            "E_REFUSAL", f"{request.name!r} cannot name a box", "use up to 64 letters, digits, '.', '_' and '-'"
+        )
+    for flag, value, most in (
+        ("--idle-minutes", request.idle_minutes, 10**6),
+        ("--max-hours", request.max_hours, 8760),
+    ):
         if value is not None and not (math.isfinite(value) and 0 < value <= most):
             raise Refusal("E_REFUSAL", f"{flag} cannot be {value:g}", f"give a number above 0, up to {most}")
     # The value is not repeated, because NAME=SECRET ends here.
-    if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in wish.pass_env):
+    if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in request.pass_env):
         raise Refusal("E_REFUSAL", "--pass-env takes a variable's name", "export the value, and give only the name")
-    check_stacks(site, wish.stacks)
+    check_stacks(context, request.stacks)
 
 
-def _refuse_keys(keys: Sequence[str], wish: Wish) -> None:
-    if named := set(keys) & set(wish.pass_env):
+def _refuse_keys(keys: Sequence[str], request: BoxRequest) -> None:
+    if named := set(keys) & set(request.pass_env):
         raise Refusal("E_REFUSAL", f"no run may have the provider's key {named.pop()}", "drop it from --pass-env")
 
 
-def _require_same(box: Box, wish: Wish) -> None:
+def _require_same(box: Box, request: BoxRequest) -> None:
     """What was fixed at the launch cannot change, and a rerun must never start a second machine."""
     fixed = {"provider": box.record.provider, "options": box.record.options}
     fixed |= attrs.asdict(box.record.rental) if box.record.rental else {}
     asked = {
-        field: getattr(wish, field) for field in ("provider", "options", *attrs.fields_dict(Rental)) if field != "price"
+        field: getattr(request, field)
+        for field in ("provider", "options", *attrs.fields_dict(Rental))
+        if field != "price"
     }
     differing = [field for field, value in asked.items() if value and value != fixed.get(field)]
-    if wish.folder and not box.record.folder.endswith(f"{wish.folder.removeprefix('~').rstrip('/')}/{box.record.tag}"):
+    if request.folder and not box.record.folder.endswith(
+        f"{request.folder.removeprefix('~').rstrip('/')}/{box.record.tag}"
+    ):
         differing.append("folder")
     if differing:
         what = differing[0].replace("_", " ")
@@ -157,25 +184,28 @@ def _require_same(box: Box, wish: Wish) -> None:
         raise Refusal("E_BOX", f"box {box.name} exists, and its {what} cannot change", fix)
 
 
-def _note_setup(site: Site, box: Box, wish: Wish) -> None:
-    _refuse_keys(provider_keys(site, box), wish)
+def _note_setup(context: Context, box: Box, request: BoxRequest) -> None:
+    _refuse_keys(provider_keys(context, box), request)
     before = box.setup
-    stacks, pass_env = dict.fromkeys([*before.stacks, *wish.stacks]), dict.fromkeys([*before.pass_env, *wish.pass_env])
-    python = before.python if wish.python is None else wish.python or None
+    stacks, pass_env = (
+        dict.fromkeys([*before.stacks, *request.stacks]),
+        dict.fromkeys([*before.pass_env, *request.pass_env]),
+    )
+    python = before.python if request.python is None else request.python or None
     box.note(Setup(python=python, stacks=tuple(stacks), pass_env=tuple(pass_env)))
-    if wish.stacks and (installed := box.installed):
+    if request.stacks and (installed := box.installed):
         # Naming a stack again installs it again, as a newer plugin may need.
-        box.note(attrs.evolve(installed, stacks=tuple(one for one in installed.stacks if one not in wish.stacks)))
+        box.note(attrs.evolve(installed, stacks=tuple(one for one in installed.stacks if one not in request.stacks)))
 
 
-def _make_ready(site: Site, box: Box) -> Json:
+def _make_ready(context: Context, box: Box) -> views.BoxStatus:
     deadline = time.monotonic() + SSH_PATIENCE
     while True:
         try:
-            with connected(site, box, "E_BOX") as connection:
-                _require_watchdog(site, box, connection)
-                prepare(site, box, connection, verify=True)
-            return _described(site, read_box(box.home))
+            with connected(context, box, "E_BOX") as connection:
+                _require_watchdog(context, box, connection)
+                prepare(context, box, connection, verify=True)
+            return _described(context, read_box(box.home))
         except Refusal as refusal:
             box, installed = read_box(box.home), box.installed
             if not isinstance(refusal, Unreachable):
@@ -190,72 +220,72 @@ def _make_ready(site: Site, box: Box) -> Json:
             time.sleep(cloud.POLL)
 
 
-def _require_watchdog(site: Site, box: Box, connection: Connection) -> None:
+def _require_watchdog(context: Context, box: Box, connection: Connection) -> None:
     if box.record.rental and (why := unarmed_because(box, connection)):
         cause = f"the watchdog of box {box.name} {why}"
         if box.installed:
             raise Refusal("E_BOX", cause, f"monte box ssh {box.name} -- sudo journalctl -u monte-watchdog")
-        cloud.terminate(site, box)
+        cloud.terminate(context, box)
         raise Refusal("E_BOX", f"{cause}, so the box was ended", "use an image that has cloud-init and systemd")
 
 
-def status(site: Site, name: str | None, *, ended: bool) -> list[Json]:
+def status(context: Context, name: str | None, *, ended: bool) -> list[views.BoxStatus]:
     """A box that has ended is shown until its lifetime would be over, so that its cost is seen."""
-    found = cloud.refresh(site)
-    boxes = [box for box in known_boxes(site) if name in (None, box.name, box.record.tag)]
+    found = cloud.refresh(context)
+    boxes = [box for box in known_boxes(context) if name in (None, box.name, box.record.tag)]
     if name and not boxes:
-        choose_box(site, name, "E_BOX")
-    rows = []
+        choose_box(context, name, "E_BOX")
+    rows: list[views.BoxStatus] = []
     for box in boxes:
         if box.state == "ended" and box.pending():
-            catch_up(site, box, everything=False)
+            catch_up(context, box, everything=False)
         if isinstance(refusal := found.get(box.record.tag), Refusal) and box.state != "ended":
-            rows.append({**_described(site, box, ask=False), "problem": f"{refusal.cause} ({refusal.fix})"})
+            rows.append({**_described(context, box, ask=False), "problem": f"{refusal.cause} ({refusal.fix})"})
         elif ended or name or box.record.tag in found:
-            rows.append(_described(site, box))
+            rows.append(_described(context, box))
     return rows
 
 
-def _described(site: Site, box: Box, *, ask: bool = True) -> Json:
+def _described(context: Context, box: Box, *, ask: bool = True) -> views.BoxStatus:
     report: Json = dict.fromkeys(("jobs", "runs", "only_there", "idle_seconds", "watchdog"))
     problem = None
     if ask and box.state in ("active", "unhealthy", "foreign"):
         try:
             cloud.refuse_foreign(box)
-            with linked(site, box, "E_BOX") as link:
+            with linked(context, box, "E_BOX") as link:
                 report = collect(link, everything=False)
         except Refusal as refusal:
             problem = f"{refusal.cause} ({refusal.fix})"
-    return {**box.as_json(), **report, "stacks": list(box.setup.stacks), "problem": problem}
+    return cast(views.BoxStatus, {**box.as_json(), **report, "stacks": list(box.setup.stacks), "problem": problem})
 
 
-def down(site: Site, name: str | None, *, force: bool) -> Json:
-    known = [box for box in known_boxes(site) if name in (None, box.name, box.record.tag)]
+def down(context: Context, name: str | None, *, force: bool) -> views.Box:
+    known = [box for box in known_boxes(context) if name in (None, box.name, box.record.tag)]
     if not any(box.state != "ended" for box in known):
         # One that seemed to have ended may have turned up since.
-        cloud.refresh(site)
+        cloud.refresh(context)
         if known and all(read_box(box.home).state == "ended" for box in known):
             return read_box(known[-1].home).as_json()
-    box = choose_box(site, name, "E_BOX")
+    box = choose_box(context, name, "E_BOX")
     if box.record.rental:
-        box = cloud.look(site, box)[0]
+        box = cloud.look(context, box)[0]
         cloud.refuse_foreign(box)
     if box.state not in ("ending", "ended") and box.installed and not force:
-        _require_nothing_only_there(site, box)
+        _require_nothing_only_there(context, box)
     if box.record.rental:
-        site.console.say(f"ending box {box.name}, and waiting for {box.record.provider} to confirm")
-        box = cloud.terminate(site, box)
+        context.console.say(f"ending box {box.name}, and waiting for {box.record.provider} to confirm")
+        box = cloud.terminate(context, box)
     else:
         box = box.note(Seen(state="ended", since=now()))
-        site.console.say(f"the machine is left running, with monte's files in {box.record.folder}")
-    catch_up(site, box, everything=False)
+        context.console.say(f"the machine is left running, with monte's files in {box.record.folder}")
+    catch_up(context, box, everything=False)
     return box.as_json()
 
 
-def _require_nothing_only_there(site: Site, box: Box) -> None:
+def _require_nothing_only_there(context: Context, box: Box) -> None:
     force = f"monte box down {box.name} --force"
     try:
-        with linked(site, box, "E_BOX") as link:
+        with linked(context, box, "E_BOX") as link:
             report = collect(link, everything=True)
     except Refusal as refusal:
         cause = f"cannot tell whether anything exists only on box {box.name}: {refusal.cause}"
@@ -270,11 +300,12 @@ def _require_nothing_only_there(site: Site, box: Box) -> None:
         raise Refusal("E_BOX", cause, f"launch it again there to finish it, or restore the Vault; or {force}")
 
 
-def ssh_command(site: Site, name: str | None, words: Sequence[str]) -> list[str]:
+def ssh_command(context: Context, words: Sequence[str]) -> list[str]:
     """An OpenSSH command line for a shell, or for `words`, with the box's monte on the path."""
-    box = choose_box(site, name, "E_BOX")
+    named = bool(words) and any(words[0] in (box.name, box.record.tag) for box in known_boxes(context))
+    box, words = choose_box(context, words[0] if named else None, "E_BOX"), words[1:] if named else words
     # This pins the key if nothing has yet, and refuses a changed one in monte's own words.
-    with connected(site, box, "E_BOX") as connection:
+    with connected(context, box, "E_BOX") as connection:
         argv = openssh(connection.address, box.home / "host_key")
     settings = ""
     if installed := box.installed:

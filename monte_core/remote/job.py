@@ -15,17 +15,16 @@ import time
 from pathlib import Path
 
 from monte_core.api import EvalRequest, Json, LaunchRequest, LoopRequest, Refusal, TrainRequest
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence.history import Run
+from monte_core.hosting.host import handles_in
+from monte_core.launch import pipeline
+from monte_core.launch.recovery import recover
+from monte_core.ledger.encoding import from_json
 from monte_core.ledger.files import names_in, write_once
-from monte_core.ledger.locks import hold, is_held
-from monte_core.ledger.records import from_json, read_record
+from monte_core.ledger.locks import is_held, try_hold
 from monte_core.remote.events import Recorder, outcome_of
 from monte_core.remote.station import Station
-from monte_core.runs.host import HANDLES, Handle
-from monte_core.runs.launch import launch_run
-from monte_core.runs.loop import launch_loop
-from monte_core.runs.recovery import WORK, recover
 
 _REQUESTS = {kind.__name__: kind for kind in (EvalRequest, TrainRequest, LoopRequest)}
 _SAVES = 12 * 60
@@ -38,9 +37,7 @@ def launch(station: Station, order: Json, *, dry: bool) -> Json:
     os.chdir(here)
     os.environ["MONTE_COMMIT"] = order["commit"]
     request: LaunchRequest = from_json(order["request"], _REQUESTS[order["kind"]])
-    if isinstance(request, LoopRequest):
-        return launch_loop(station.site, request, dry=dry, yes=True)
-    return launch_run(station.site, request, dry=dry, yes=True)
+    return dict(pipeline.launch(station.context, request, dry=dry, yes=True))
 
 
 def submit(folder: Path, job: str, greeting: Json, order: Json) -> None:
@@ -126,13 +123,13 @@ class _Supervisor:
         worker = multiprocessing.get_context("fork").Process(target=self._work)
         worker.start()
         worker.join()
-        site, name = self._station.site, self._order["request"]["experiment"]
-        if dead := [run for run in site.ledger.history(name).runs if run.status == "abandoned" and not run.outcome]:
-            while any(_still_training(site, run) for run in dead):
+        context, name = self._station.context, self._order["request"]["experiment"]
+        if dead := [run for run in context.ledger.history(name).runs if run.status == "abandoned" and not run.outcome]:
+            while any(_still_training(context, run) for run in dead):
                 time.sleep(1)
-            with hold(site.ledger.lock(name)) as locked:
+            with try_hold(context.ledger.lock(name)) as locked:
                 if locked:
-                    recover(site, site.ledger.history(name))
+                    recover(context, context.ledger.history(name))
 
     def _work(self) -> None:
         if self._station.carried:
@@ -147,13 +144,12 @@ class _Supervisor:
             file.write(json.dumps(event) + "\n")
 
 
-def _still_training(site: Site, run: Run) -> bool:
+def _still_training(context: Context, run: Run) -> bool:
     """A trainer can outlive monte, and a relaunch adopts its checkpoint if it is left to finish."""
-    folder = site.ledger.run_folder(run) / WORK / HANDLES
     with contextlib.suppress(Refusal):
-        for handle in (read_record(folder / name, Handle) for name in names_in(folder)):
+        for handle in handles_in(context.ledger.run_folder(run).work):
             if handle.launcher and handle.completes_job:
-                launcher = site.registry.build("launcher", handle.launcher.name, handle.launcher.options)
+                launcher = context.registry.launcher(handle.launcher.name, handle.launcher.options)
                 if launcher.poll(handle.job) is None:
                     return True
     return False

@@ -11,13 +11,13 @@ from typing import Any
 import attrs
 
 from monte_core.api import Code, Json, Refusal
-from monte_core.catalog.site import Site
+from monte_core.boxes.cloud import address_of, look, provider_of
+from monte_core.boxes.connection import Connection, Unreachable
+from monte_core.boxes.records import Box, Installed
+from monte_core.boxes.watchdog import AGENT
+from monte_core.context import Context
 from monte_core.remote import wire
-from monte_core.remote.boxes import Box, Installed
-from monte_core.remote.cloud import address_of, look, provider_of
-from monte_core.remote.connection import Connection, Unreachable
 from monte_core.remote.events import Replay, unwrap
-from monte_core.remote.watchdog import AGENT
 from monte_core.vault.objects import scheme_of
 
 _AWS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "DEFAULT_REGION", "EC2_METADATA_DISABLED")
@@ -33,15 +33,15 @@ _RECONNECTS = 45
 _MOST_DROPS = 100
 
 
-def is_carried(site: Site) -> bool:
-    return scheme_of(site.vault.url) == "file"
+def is_carried(context: Context) -> bool:
+    return scheme_of(context.vault.url) == "file"
 
 
 @contextlib.contextmanager
-def connected(site: Site, box: Box, code: Code) -> Iterator[Connection]:
-    box, machine = look(site, box)
+def connected(context: Context, box: Box, code: Code) -> Iterator[Connection]:
+    box, machine = look(context, box)
     try:
-        address = address_of(site, box, machine)
+        address = address_of(context, box, machine)
     except Refusal as refusal:
         raise Refusal(code, refusal.cause, refusal.fix) from None
     with contextlib.closing(Connection(box.name, address, box.home / "host_key", code)) as connection:
@@ -49,9 +49,9 @@ def connected(site: Site, box: Box, code: Code) -> Iterator[Connection]:
 
 
 class Link:
-    def __init__(self, site: Site, box: Box, connection: Connection, installed: Installed, spool: Path) -> None:
-        self.site, self.box, self.spool, self._connection = site, box, spool, connection
-        self._replay = Replay(site.console)
+    def __init__(self, context: Context, box: Box, connection: Connection, installed: Installed, spool: Path) -> None:
+        self.context, self.box, self.spool, self._connection = context, box, spool, connection
+        self._replay = Replay(context.console)
         self._pipe = connection.start([f"{installed.release}/bin/python", "-P", "-m", AGENT, installed.folder])
         self._reader = io.BufferedReader(self._pipe, 1 << 20)
 
@@ -89,27 +89,27 @@ class Link:
 
 @contextlib.contextmanager
 def talking(
-    site: Site, box: Box, connection: Connection, installed: Installed, variables: Iterable[str] = ()
+    context: Context, box: Box, connection: Connection, installed: Installed, variables: Iterable[str] = ()
 ) -> Iterator[Link]:
-    greeting = _greeting(site, box, installed, variables)
+    greeting = _greeting(context, box, installed, variables)
     with wire.spool_in(box.home) as spool:
         with connection.network():
-            link = Link(site, box, connection, installed, spool)
+            link = Link(context, box, connection, installed, spool)
         with contextlib.closing(link):
             link.send(greeting)
             yield link
 
 
 @contextlib.contextmanager
-def linked(site: Site, box: Box, code: Code, variables: Iterable[str] = ()) -> Iterator[Link]:
+def linked(context: Context, box: Box, code: Code, variables: Iterable[str] = ()) -> Iterator[Link]:
     if not (installed := box.installed):
         raise Refusal(code, f"box {box.name} is not prepared", f"monte box up {box.name}")
-    with connected(site, box, code) as connection, talking(site, box, connection, installed, variables) as link:
+    with connected(context, box, code) as connection, talking(context, box, connection, installed, variables) as link:
         yield link
 
 
 def attempts(
-    site: Site, box: Box, variables: Iterable[str] = (), first: Link | None = None
+    context: Context, box: Box, variables: Iterable[str] = (), first: Link | None = None
 ) -> Iterator[contextlib.AbstractContextManager[Link]]:
     """`for attempt in attempts(...): with attempt as link: ...` repeats the block until no connection drops in it."""
     done = False
@@ -118,12 +118,12 @@ def attempts(
     def attempt(link: Link | None, *, again: bool) -> Iterator[Link]:
         nonlocal done
         with contextlib.ExitStack() as exits:
-            link = link or _patiently(lambda: exits.enter_context(linked(site, box, "E_REMOTE", variables)), again)
+            link = link or _patiently(lambda: exits.enter_context(linked(context, box, "E_REMOTE", variables)), again)
             try:
                 yield link
                 done = True
             except Unreachable as refusal:
-                site.console.warn(f"{refusal.cause}; connecting again")
+                context.console.warn(f"{refusal.cause}; connecting again")
 
     yield attempt(first, again=False)
     for _ in range(_MOST_DROPS):
@@ -151,22 +151,22 @@ def tracker_variables(trackers: Iterable[str]) -> list[str]:
     return [name for tracker in trackers for name in _VARIABLES.get(tracker, ())]
 
 
-def provider_keys(site: Site, box: Box) -> tuple[str, ...]:
-    return tuple(getattr(provider_of(site, box.record), "key_variables", ()))
+def provider_keys(context: Context, box: Box) -> tuple[str, ...]:
+    return tuple(getattr(provider_of(context, box.record), "key_variables", ()))
 
 
 def search_path(installed: Installed) -> list[str]:
     return [f"{installed.release}/bin", installed.scripts, f"{installed.folder}/uv/bin"]
 
 
-def _greeting(site: Site, box: Box, installed: Installed, variables: Iterable[str]) -> Json:
-    names = {*variables, *box.setup.pass_env, *_VARIABLES.get(scheme_of(site.vault.url), ())}
-    keys = {os.environ.get(name, "").strip() for name in provider_keys(site, box)} - {""}
+def _greeting(context: Context, box: Box, installed: Installed, variables: Iterable[str]) -> Json:
+    names = {*variables, *box.setup.pass_env, *_VARIABLES.get(scheme_of(context.vault.url), ())}
+    keys = {os.environ.get(name, "").strip() for name in provider_keys(context, box)} - {""}
     given = {name: value for name in names if (value := os.environ.get(name)) and not any(key in value for key in keys)}
     files = {name: Path(given.pop(name)) for name in _NAMES_A_FILE & given.keys()}
     settings = {
         f"MONTE_{name.upper()}": ",".join(value) if isinstance(value, tuple) else str(value)
-        for name, value in attrs.asdict(site.settings, recurse=False).items()
+        for name, value in attrs.asdict(context.settings, recurse=False).items()
         if value not in (None, ())
     }
     return {
@@ -174,5 +174,5 @@ def _greeting(site: Site, box: Box, installed: Installed, variables: Iterable[st
         "env": given | settings,
         "files": {name: path.read_text() for name, path in files.items() if os.path.isfile(path)},  # noqa: PTH113
         "path": search_path(installed),
-        "carried": is_carried(site),
+        "carried": is_carried(context),
     }

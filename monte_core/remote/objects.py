@@ -4,22 +4,20 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence.history import History
 from monte_core.evidence.records import Files, Lost, Outcome, Started
+from monte_core.ledger.encoding import damaged, decode, decode_plan
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.manifests import Ref
-from monte_core.ledger.records import damaged, decode, decode_plan
-from monte_core.vault import sources, weights
-from monte_core.vault.experiments import files_prefix, name_key, records_prefix
-from monte_core.vault.objects import blob_key
+from monte_core.vault import keys, sources, weights
 from monte_core.vault.sync import run_files
 
 Sizes = dict[str, int]
 _RECORDS = {"started.json": Started, "outcome.json": Outcome}
 
 
-def in_order(keys: Iterable[str]) -> list[str]:
+def in_order(unordered: Iterable[str]) -> list[str]:
     """Files before the records that pin them, so that a transfer may stop anywhere."""
     last = ["plan.json", "started.json", "outcome.json"]
 
@@ -27,11 +25,11 @@ def in_order(keys: Iterable[str]) -> list[str]:
         name = key.rpartition("/")[2]
         return 0 if len(name) == 64 or name == "log.txt" else 2 + last.index(name) if name in last else 1
 
-    return sorted(keys, key=lambda key: (rank(key), key))
+    return sorted(unordered, key=lambda key: (rank(key), key))
 
 
 def weight_keys(history: History, files: Iterable[Files]) -> set[str]:
-    return {blob_key(files_prefix(history.experiment), file) for one in files for file in one.values()}
+    return {keys.blob(keys.experiment_files(history.experiment), file) for one in files for file in one.values()}
 
 
 def all_weight_keys(history: History) -> set[str]:
@@ -43,22 +41,26 @@ def all_weight_keys(history: History) -> set[str]:
     return checkpoints - weight_keys(history, others)
 
 
-def inputs(site: Site, history: History, refs: Iterable[Ref], checkpoints: Iterable[Files]) -> Sizes:
+def inputs(context: Context, history: History, refs: Iterable[Ref], checkpoints: Iterable[Files]) -> Sizes:
     """An experiment's records, exams and model folders, with the given sources and checkpoints."""
-    storage, experiment = site.vault.storage, history.experiment
+    storage, experiment = context.vault.storage, history.experiment
     unwanted = all_weight_keys(history) - weight_keys(history, checkpoints)
-    wanted = {key: size for key, size in storage.list(records_prefix(experiment)).items() if key not in unwanted}
-    wanted |= storage.list("claims/") | storage.list("tombstones/") | {name_key(experiment): 0}
+    wanted = {key: size for key, size in storage.list(keys.records(experiment.id)).items() if key not in unwanted}
+    wanted |= (
+        storage.list("claims/")
+        | storage.list("tombstones/")
+        | {keys.experiment(experiment.name, experiment.generation): 0}
+    )
     for ref in {*refs, *(Ref.exam(exam.name) for exam in experiment.exams)}:
-        files = sources.stored_manifest(site.vault, ref).files.values()
-        wanted |= {ref.key: 0} | {blob_key(sources.files_prefix(ref.name), file): file.size for file in files}
+        files = sources.stored_manifest(context.vault, ref).files.values()
+        wanted |= {ref.key: 0} | {keys.blob(keys.source_files(ref.name), file): file.size for file in files}
     return wanted
 
 
-def whole_in_vault(site: Site, history: History) -> list[str]:
+def whole_in_vault(context: Context, history: History) -> list[str]:
     """The runs of which the Vault holds the outcome, the answers and any weights worth keeping."""
-    experiment, prefix = history.experiment, records_prefix(history.experiment)
-    stored = site.vault.storage.list(prefix)
+    experiment, prefix = history.experiment, keys.records(history.experiment.id)
+    stored = context.vault.storage.list(prefix)
     kept = {
         checkpoint.run.id: checkpoint.files
         for checkpoint in history.checkpoints.values()

@@ -6,19 +6,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable
-from typing import get_args
 
 import attrs
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from monte_core.api import Json, Refusal, nearest
-from monte_core.catalog.site import Site
+from monte_core.boxes import watchdog
+from monte_core.boxes.connection import Connection
+from monte_core.boxes.records import Box, Installed
+from monte_core.context import Context
 from monte_core.evidence.records import hash_json
-from monte_core.registry.plugins import Kind
-from monte_core.remote import installer, watchdog
-from monte_core.remote.boxes import Box, Installed
-from monte_core.remote.connection import Connection
+from monte_core.remote import installer
 from monte_core.remote.link import talking
 from monte_core.remote.release import Release, current_release, known_extras
 from monte_core.vault.objects import scheme_of
@@ -28,24 +27,24 @@ ARMING = 300.0
 _EXTRA_OF = {"gs": "gcs"}
 
 
-def check_stacks(site: Site, stacks: Iterable[str]) -> None:
-    known = known_extras() | {offer.plugin.name for kind in get_args(Kind) for offer in site.registry.offers(kind)}
+def check_stacks(context: Context, stacks: Iterable[str]) -> None:
+    known = known_extras() | {entry.plugin.name for entry in context.registry.of_kind()}
     for stack in stacks:
         if stack not in known:
             raise Refusal("E_NOT_FOUND", f"no stack is named {stack!r}", nearest(stack, known))
 
 
 def prepare(
-    site: Site, box: Box, connection: Connection, *, also: Iterable[str] = (), verify: bool = False
+    context: Context, box: Box, connection: Connection, *, also: Iterable[str] = (), verify: bool = False
 ) -> Installed:
     """Ship what has changed. `also` names further extras; with `verify`, the record of the last time is not trusted."""
     setup, before = box.setup, box.installed
-    wanted = (*setup.stacks, *also, scheme_of(site.vault.url))
+    wanted = (*setup.stacks, *also, scheme_of(context.vault.url))
     release = current_release(_EXTRA_OF.get(name, name) for name in wanted)
     fingerprint = hash_json([release.id, release.required, setup.python, list(setup.stacks)])
     if before and before.fingerprint == fingerprint and not verify:
         return before
-    site.console.say(f"installing monte and its plugins on box {box.name}")
+    context.console.say(f"installing monte and its plugins on box {box.name}")
     found = _install(box, connection, release)
     _require_dependencies(box, connection, release, found["versions"])
     installed = Installed(
@@ -55,7 +54,7 @@ def prepare(
         scripts=found["scripts"],
         machine="",
     )
-    with talking(site, box, connection, installed) as link:
+    with talking(context, box, connection, installed) as link:
         machine = link.call("machine")
         # Another data root means that the folder was wiped, stacks and all.
         kept = before.stacks if before and before.machine == machine else ()

@@ -16,16 +16,15 @@ from pathlib import Path
 from typing import Any
 
 from monte_core.api import Console, Json, Refusal
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence.history import History, Run
+from monte_core.hosting.host import handles_in
+from monte_core.launch.recovery import record_abandoned
 from monte_core.ledger.files import names_in, write_once
-from monte_core.ledger.locks import hold
+from monte_core.ledger.locks import try_hold
 from monte_core.registry.plugins import Kind, Registry
 from monte_core.remote.objects import whole_in_vault
-from monte_core.runs.histories import try_sync
-from monte_core.runs.host import HANDLES
-from monte_core.runs.recovery import WORK, record_abandoned
-from monte_core.runs.training import TRAINED
+from monte_core.results.open_experiment import try_sync
 from monte_core.vault import weights
 
 _TICKET_PATIENCE = 600
@@ -43,46 +42,48 @@ class Station:
             os.environ[variable] = _in_memory(text)
         if self.carried:
             os.environ["MONTE_VAULT"] = str(folder / "vault")
-        self.site = Site(folder / "data", console)
-        self.site.registry = _Registry(self.name, self.site.settings.disable_plugins)
+        self.context = Context(folder / "data", console)
+        self.context.registry = _Registry(self.name, self.context.settings.disable_plugins)
 
     def ask_laptop_for_tickets(self, job: str) -> None:
-        self.site.vault.storage = _AskingForTickets(self.site, self.folder / "tickets" / job)
+        self.context.vault.storage = _AskingForTickets(self.context, self.folder / "tickets" / job)
 
     def save(self, patience: float = math.inf) -> bool:
         """Put this box's runs and weights in the Vault. A failure is only a warning, for the watchdog waits."""
         saved = True
-        for name in self.site.ledger.names():
-            if self.unsaved(self.site.ledger.history(name)):
+        for name in self.context.ledger.names():
+            if self.unsaved(self.context.ledger.history(name)):
                 try:
                     self._save(name, patience)
                 except Refusal as refusal:
-                    self.site.console.warn(f"results of {name} exist only on box {self.name}: {refusal.cause}")
+                    self.context.console.warn(f"results of {name} exist only on box {self.name}: {refusal.cause}")
                     saved = False
         return saved
 
     def _save(self, name: str, patience: float) -> None:
-        site = self.site
-        record_abandoned(site, site.ledger.history(name))
-        if refusal := try_sync(site, name):
+        context = self.context
+        record_abandoned(context, context.ledger.history(name))
+        if refusal := try_sync(context, name):
             raise refusal
-        if not site.ledger.has(name):
+        if not context.ledger.has(name):
             return
-        history = site.ledger.history(name)
+        history = context.ledger.history(name)
         unsaved = {run.id for run in self.unsaved(history)}
         # Whoever holds the lock is uploading the same files.
-        with hold(self.folder / "saving" / name, patience) as ours:
+        with try_hold(self.folder / "saving" / name, patience) as ours:
             for one in history.checkpoints.values() if ours else ():
                 if one.run.id in unsaved and one.run.admissible and one.name not in history.lost:
                     weights.push(
-                        site.vault, history.experiment, site.ledger.checkpoint_folder(one), one.files, link=True
+                        context.vault, history.experiment, context.ledger.checkpoint_folder(one), one.files, link=True
                     )
         if not self.carried:
-            self.mark_saved(history, whole_in_vault(site, history))
+            self.mark_saved(history, whole_in_vault(context, history))
 
     def unsaved(self, history: History) -> list[Run]:
         saved = set(names_in(self.folder / "saved"))
-        return [run for run in history.runs if run.started.machine == self.site.ledger.machine and run.id not in saved]
+        return [
+            run for run in history.runs if run.started.machine == self.context.ledger.machine and run.id not in saved
+        ]
 
     def mark_saved(self, history: History, stored: list[str]) -> None:
         for run in self.unsaved(history):
@@ -91,9 +92,9 @@ class Station:
 
     def _can_resume_only_here(self, history: History, run: Run) -> bool:
         """An interrupted claim's answers, and a checkpoint that a relaunch would adopt, never go to the Vault."""
-        folder = self.site.ledger.run_folder(run)
-        finished = (folder / TRAINED).exists() or bool(names_in(folder / WORK / HANDLES))
-        adoptable = run.status == "abandoned" and finished and bool(names_in(folder / "checkpoints"))
+        folder = self.context.ledger.run_folder(run)
+        finished = folder.trained.exists() or bool(handles_in(folder.work))
+        adoptable = run.status == "abandoned" and finished and bool(names_in(folder.checkpoints))
         has_ticket = any(ticket.machine == run.started.machine for ticket in history.tickets[-1:])
         return adoptable or (run.is_claim and has_ticket and history.claim is None)
 
@@ -114,7 +115,7 @@ class _Registry(Registry):
         try:
             return super().load(kind, name)
         except Refusal as refusal:
-            if name not in [offer.plugin.name for offer in self.offers(kind)]:
+            if name not in [offer.plugin.name for offer in self.of_kind(kind)]:
                 raise
             raise cannot_serve(self._box, refusal, f"monte box up {self._box} --stack {name}") from refusal
 
@@ -126,8 +127,8 @@ def cannot_serve(box: str, refusal: Refusal, fix: str) -> Refusal:
 class _AskingForTickets:
     """The box's copy of a folder Vault decides nothing: a ticket is won in the laptop's Vault, or not at all."""
 
-    def __init__(self, site: Site, question: Path) -> None:
-        self._storage, self._console, self._question = site.vault.storage, site.console, question
+    def __init__(self, context: Context, question: Path) -> None:
+        self._storage, self._console, self._question = context.vault.storage, context.console, question
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._storage, name)

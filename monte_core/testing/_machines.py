@@ -29,7 +29,7 @@ class LauncherSuite(PluginSuite):
 
     @pytest.fixture
     def _prepare(self, options: Json, tmp_path: Path) -> Iterator[Prepare]:
-        launcher: Launcher = Registry().build("launcher", self.name, options)
+        launcher: Launcher = Registry().launcher(self.name, options)
         handles = []
 
         def prepare(script: str, *words: str) -> tuple[Launcher, Command, Json]:
@@ -57,7 +57,7 @@ class LauncherSuite(PluginSuite):
         launcher, command, handle = _prepare("touch began; sleep 600")
         launcher.start(command, handle)
         wait_for(lambda: (tmp_path / "began").exists() or None, self.patience, 0.02)
-        other: Launcher = Registry().build("launcher", self.name, options)
+        other: Launcher = Registry().launcher(self.name, options)
         assert other.poll(handle) is None
         other.stop(handle)
         assert wait_for(lambda: launcher.poll(handle), self.patience, 0.02) != 0
@@ -73,7 +73,7 @@ class BoxProviderSuite(PluginSuite):
     """Checks a box provider that rents nothing. Give it `name`."""
 
     def test_it_gives_one_machine_that_can_be_reached(self, options: Json) -> None:
-        provider: BoxProvider = Registry().build("box", self.name, options)
+        provider: BoxProvider = Registry().box_provider(self.name, options)
         [machine] = provider.machines()
         assert machine.state == "active"
         assert machine.address
@@ -90,7 +90,7 @@ class CloudProviderSuite(PluginSuite):
 
     @pytest.fixture
     def _provider(self, options: Json) -> CloudProvider:
-        provider = Registry().build("box", self.name, options)
+        provider = Registry().box_provider(self.name, options)
         assert isinstance(provider, CloudProvider)
         return provider
 

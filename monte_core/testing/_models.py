@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from monte_core.api import Algorithm, Host, Job, Json, LauncherInfo, Recipe, ServingStack, SourceInfo, Trainer
-from monte_core.catalog.site import Site
+from monte_core.context import Context
+from monte_core.evaluation.policy import checked_chat
 from monte_core.evidence.history import STATE
+from monte_core.hosting.concurrency import run_async
 from monte_core.ledger.hashing import hash_folder
-from monte_core.runs.grading import run_async
-from monte_core.runs.policy import dependable
-from monte_core.runs.training import parse_metrics
+from monte_core.results.result_files import parse_metrics
 from monte_core.testing._suite import PluginSuite, write_rows
 
 _ALGORITHM: Algorithm = "sft"
@@ -24,14 +24,16 @@ _SAMPLING = {"max_tokens": 8, "temperature": 0, "top_p": 1}
 class ServingSuite(PluginSuite):
     """Checks a serving stack. Give it `name` and a fixture `model`: a folder that the stack can serve."""
 
-    def test_the_cohort_is_stable_and_names_no_machine(self, options: Json, _site: Site, _host: Host) -> None:
-        first, second = (_site.registry.build("serving", self.name, options).describe(_host) for _ in range(2))
+    def test_the_cohort_is_stable_and_names_no_machine(self, options: Json, _context: Context, _host: Host) -> None:
+        first, second = (_context.registry.serving(self.name, options).describe(_host) for _ in range(2))
         assert first.cohort == second.cohort
-        assert str(_site.root) not in json.dumps(first.cohort)
+        assert str(_context.root) not in json.dumps(first.cohort)
         assert socket.gethostname() not in first.cohort.values()
 
-    def test_it_answers_at_once_and_leaves_nothing(self, options: Json, model: Path, _site: Site, _host: Host) -> None:
-        stack: ServingStack = _site.registry.build("serving", self.name, options)
+    def test_it_answers_at_once_and_leaves_nothing(
+        self, options: Json, model: Path, _context: Context, _host: Host
+    ) -> None:
+        stack: ServingStack = _context.registry.serving(self.name, options)
         deadline, before = stack.describe(_host).deadline, hash_folder(model, None)
         requests = [
             {"messages": [{"role": "user", "content": text}], "seed": 0, **_SAMPLING}
@@ -41,7 +43,7 @@ class ServingSuite(PluginSuite):
         async def ask() -> None:
             async with stack.serve(model, _host) as chat:
                 # As in an eval, anything but a finished chat completion raises.
-                await asyncio.gather(*map(dependable(chat, deadline), requests))
+                await asyncio.gather(*map(checked_chat(chat, deadline), requests))
 
         run_async(ask())
         assert hash_folder(model, None) == before, "serving changed the model's folder"
@@ -51,8 +53,8 @@ class TrainerSuite(PluginSuite):
     """Checks a trainer. Give it `name` and a fixture `model`: a folder that the trainer can run SFT on."""
 
     @pytest.fixture
-    def _trainer(self, _site: Site) -> Trainer:
-        trainer: Trainer = _site.registry.build("trainer", self.name)
+    def _trainer(self, _context: Context) -> Trainer:
+        trainer: Trainer = _context.registry.trainer(self.name)
         return trainer
 
     def test_resolved_settings_are_final(self, options: Json, _trainer: Trainer) -> None:

@@ -14,7 +14,7 @@ _WRITERS = 8
 
 
 def _open(url: str) -> Storage:
-    storage: Storage = Registry().load("storage", url.partition("://")[0])(url)
+    storage: Storage = Registry().storage(url.partition("://")[0], url)
     return storage
 
 

@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from monte_core.api import Console, Host, Json
-from monte_core.catalog.site import Site
-from monte_core.evidence.records import Selected
-from monte_core.runs.host import RunHost
-from monte_core.runs.output import Log
+from monte_core.context import Context
+from monte_core.evidence.records import PluginSpec
+from monte_core.hosting.host import RunHost
+from monte_core.hosting.log import Log
 from monte_core.testing._cli import Monte
 
 T = TypeVar("T")
@@ -29,13 +29,15 @@ class PluginSuite:
         return {}
 
     @pytest.fixture
-    def _site(self, monte: Monte) -> Site:
-        return Site(monte.root, Console())
+    def _context(self, monte: Monte) -> Context:
+        return Context(monte.root, Console())
 
     @pytest.fixture
-    def _host(self, _site: Site, tmp_path: Path) -> Iterator[Host]:
+    def _host(self, _context: Context, tmp_path: Path) -> Iterator[Host]:
         before = _descendants()
-        yield RunHost(_site, tmp_path / "work", Log(None), Selected(name="process"))
+        yield RunHost(
+            _context, tmp_path / "work", Log(None), PluginSpec(name=_context.registry.for_role("launcher", "direct"))
+        )
         assert not _descendants() - before, "the plugin left a process running"
 
 

@@ -1,1 +1,4 @@
-"""Verified push, fetch and sync over any storage plugin. docs/storage-format.md lists the keys."""
+"""The team's shared store: verified sync, push and fetch over any storage plugin.
+
+Sync is a set union of objects that never change. `keys` names every one of them.
+"""

@@ -1,46 +1,53 @@
-"""Tickets and the record of which prompts each experiment used. Both outlive their experiment."""
+"""Tickets and the record of which prompts each experiment used. Both outlive their experiment.
 
-import re
+A record's key in the Vault is also its path in the data root.
+"""
+
+from pathlib import Path
 
 from monte_core.api import Refusal
 from monte_core.evidence.records import Ticket, Usage
+from monte_core.ledger.encoding import damaged, decode, encode
 from monte_core.ledger.files import files_under, write_once
-from monte_core.ledger.records import damaged, decode, encode
+from monte_core.vault import keys
 from monte_core.vault.objects import Vault
-
-_PREFIX = "claims/"
-_RECORD = re.compile(r"(\w+)/(usage|ticket-[12])\.json")
 
 
 def write_usage(vault: Vault, usage: Usage) -> None:
-    write_once(vault.ledger.claims_folder(usage.experiment_id) / "usage.json", encode(usage))
+    write_once(vault.ledger.usage_file(usage.experiment_id), encode(usage))
 
 
 def write_ticket(vault: Vault, ticket: Ticket, name: str) -> None:
-    """The Vault decides who has the claim, so it is written first."""
-    path, data = f"{ticket.experiment_id}/ticket-{ticket.attempt}.json", encode(ticket)
-    if not vault.create(_PREFIX + path, data):
+    """Spend the claim, or refuse if another machine has. The Vault decides, so it is written first."""
+    key, data = keys.ticket(ticket), encode(ticket)
+    if not vault.create(key, data):
         raise Refusal("E_REFUSAL", f"another machine has just taken the one claim of {name}", f"monte sync {name}")
-    write_once(vault.ledger.root / _PREFIX / path, data)
+    write_once(vault.ledger.root / key, data)
+
+
+def local_keys(root: Path) -> set[str]:
+    return {keys.CLAIMS + path for path in files_under(root / keys.CLAIMS)}
 
 
 def exchange(vault: Vault) -> tuple[int, int]:
-    """Returns how many records were pushed and pulled."""
-    folder = vault.ledger.root / _PREFIX
-    stored = {path for key in vault.storage.list(_PREFIX) if _RECORD.fullmatch(path := key.removeprefix(_PREFIX))}
-    local = {path for path in files_under(folder) if _RECORD.fullmatch(path)}
-    for path in sorted(local - stored):
-        data = (folder / path).read_bytes()
-        check(data, path, folder / path)
-        vault.storage.create(_PREFIX + path, data)
-    for path in sorted(stored - local):
-        data = vault.read(_PREFIX + path)
-        check(data, path, vault.where(_PREFIX + path))
-        write_once(folder / path, data)
+    """Give each side the other's records, and return how many were pushed and pulled."""
+    root = vault.ledger.root
+    stored, local = (
+        set(filter(keys.parse_claim, side)) for side in (vault.storage.list(keys.CLAIMS), local_keys(root))
+    )
+    for key in sorted(local - stored):
+        data = (root / key).read_bytes()
+        check(data, key, root / key)
+        vault.storage.create(key, data)
+    for key in sorted(stored - local):
+        data = vault.read(key)
+        check(data, key, vault.where(key))
+        write_once(root / key, data)
     return len(local - stored), len(stored - local)
 
 
-def check(data: bytes, path: str, where: object) -> None:
-    record = decode(data, Usage, where) if path.endswith("usage.json") else decode(data, Ticket, where)
-    if record.experiment_id != path.partition("/")[0]:
+def check(data: bytes, key: str, where: object) -> None:
+    """Refuse a ticket or a usage that is damaged or under the wrong key."""
+    experiment_id, is_ticket = keys.parse_claim(key) or (None, True)
+    if (decode(data, Ticket, where) if is_ticket else decode(data, Usage, where)).experiment_id != experiment_id:
         raise damaged(where, "belongs to another experiment")

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from monte_core.api import Console, Progress, Refusal, Storage
-from monte_core.evidence.records import File, Files
+from monte_core.evidence.records import Files
+from monte_core.ledger.encoding import damaged
 from monte_core.ledger.files import flush, scratch_folder
 from monte_core.ledger.hashing import hash_file
-from monte_core.ledger.records import damaged
 from monte_core.ledger.store import Ledger, check_paths
+from monte_core.vault import keys
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,7 +27,7 @@ def scheme_of(url: str) -> str:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], ending: Callable[[], None] = lambda: None) -> list[R]:
-    """After a failure or Ctrl+C, `ending` is called before the work in hand is waited for."""
+    """Do the work on eight threads. After a failure or Ctrl+C, `ending` is called before the rest is waited for."""
     pool = ThreadPoolExecutor(8)
     try:
         futures = [pool.submit(work, item) for item in items]
@@ -60,16 +61,9 @@ def transfer(console: Console, what: str, move: Callable[[str, Progress], R], si
         return in_parallel(move_one, sizes, ended.set)
 
 
-def blob_key(prefix: str, file: File) -> str:
-    digest = file.hash.removeprefix("sha256:")
-    if not re.fullmatch(r"[0-9a-f]{64}", digest):
-        raise damaged(f"a record under {prefix}", f"pins {file.hash!r}, which is not a hash")
-    return prefix + digest
-
-
 def absent(prefix: str, files: Files, stored: dict[str, int]) -> list[str]:
-    """The paths whose bytes a listing lacks, or has at the wrong size."""
-    return [path for path, file in files.items() if stored.get(blob_key(prefix, file)) != file.size]
+    """List the paths whose bytes a listing lacks, or has at the wrong size."""
+    return [path for path, file in files.items() if stored.get(keys.blob(prefix, file)) != file.size]
 
 
 class Vault:
@@ -98,12 +92,12 @@ class Vault:
         return None
 
     def create(self, key: str, data: bytes) -> bool:
-        """True when the key holds these bytes, since a retried request may have lost to itself."""
+        """Create an object, and return whether the key now holds these bytes: a retried request may lose to itself."""
         return self.storage.create(key, data) or self.read(key) == data
 
     def put_files(self, prefix: str, folder: Path, files: Files, stored: dict[str, int], *, link: bool = False) -> int:
         """Upload what the listing `stored` lacks, and add it there. The caller has checked the files' hashes."""
-        wanted = {blob_key(prefix, files[path]): path for path in absent(prefix, files, stored)}
+        wanted = {keys.blob(prefix, files[path]): path for path in absent(prefix, files, stored)}
 
         def upload(key: str, progress: Progress) -> None:
             if key in stored:
@@ -115,14 +109,14 @@ class Vault:
         return len(wanted)
 
     def get_files(self, prefix: str, files: Files, folder: Path) -> None:
-        """No file takes its place until all have arrived and match. A missing one is `FileNotFoundError`."""
+        """Download files, placing none until all have arrived and match. A missing one is `FileNotFoundError`."""
         check_paths(list(files), f"a record of {self.where(prefix)}")
         if clashes := files.keys() & {str(parent) for path in files for parent in Path(path).parents}:
             raise damaged(f"a record of {self.where(prefix)}", f"has {min(clashes)!r} as both a file and a folder")
         with scratch_folder(folder) as staging:
 
             def download(path: str, progress: Progress) -> None:
-                key = blob_key(prefix, files[path])
+                key = keys.blob(prefix, files[path])
                 (staging / path).parent.mkdir(parents=True, exist_ok=True)
                 self.storage.download(key, staging / path, progress=progress)
                 with ThreadPoolExecutor(1) as disk:
@@ -140,13 +134,13 @@ class Vault:
         """Download each key's object, and return the keys that are not the hash of what came."""
         with scratch_folder(self.ledger.root / "checking") as scratch:
 
-            def is_whole(key: str, progress: Progress) -> bool:
+            def is_sound(key: str, progress: Progress) -> bool:
                 copy = scratch / key.replace("/", "-")
                 try:
                     self.storage.download(key, copy, progress=progress)
-                    return hash_file(copy).hash == f"sha256:{key.rpartition('/')[2]}"
+                    return hash_file(copy).hash == keys.blob_hash(key)
                 finally:
                     copy.unlink(missing_ok=True)
 
-            whole = transfer(self.console, "checking", is_whole, sizes)
-        return [key for key, ok in zip(sizes, whole, strict=True) if not ok]
+            sound = transfer(self.console, "checking", is_sound, sizes)
+        return [key for key, ok in zip(sizes, sound, strict=True) if not ok]

@@ -5,25 +5,22 @@ from pathlib import Path
 import attrs
 
 from monte_core.api import Refusal
+from monte_core.ledger.encoding import damaged, encode, new_id
 from monte_core.ledger.files import place_folder, remove_folder, scratch_folder
 from monte_core.ledger.hashing import differences
 from monte_core.ledger.manifests import MANIFEST, SHELVES, Manifest, Ref, decode_manifest, local_refs, read_manifest
-from monte_core.ledger.records import damaged, encode, new_id
-from monte_core.vault import tombstones
-from monte_core.vault.objects import Vault, absent, blob_key
+from monte_core.vault import keys, tombstones
+from monte_core.vault.objects import Vault, absent
 
 
-def files_prefix(name: str) -> str:
-    return f"files/{name}/"
-
-
-def _listed(vault: Vault, name: str | None) -> set[Ref]:
-    keys = (key for shelf in SHELVES for key in vault.storage.list(f"{shelf}/{name}/" if name else f"{shelf}/"))
-    return {ref for ref in map(Ref.parse, keys) if ref}
+def listed_refs(vault: Vault, name: str | None) -> set[Ref]:
+    """List the versions that have a manifest in the Vault, deleted or not."""
+    found = (key for shelf in SHELVES for key in vault.storage.list(keys.versions(shelf, name)))
+    return {ref for ref in map(Ref.parse, found) if ref}
 
 
 def stored_refs(vault: Vault, name: str | None = None) -> list[Ref]:
-    return sorted(_listed(vault, name) - tombstones.buried_refs(tombstones.exchange(vault)))
+    return sorted(listed_refs(vault, name) - tombstones.deleted_refs(tombstones.exchange(vault)))
 
 
 def stored_manifest(vault: Vault, ref: Ref) -> Manifest:
@@ -33,13 +30,13 @@ def stored_manifest(vault: Vault, ref: Ref) -> Manifest:
 def publish(vault: Vault, draft: Manifest, folder: Path) -> Manifest:
     """Give a frozen folder the next free number, in the Vault and then here."""
     # Listed before the tombstones are, because a deletion writes its tombstone first.
-    known = _listed(vault, draft.name) | {ref for ref in local_refs(vault.ledger.root) if ref.name == draft.name}
-    buried = {ref for ref in tombstones.buried_refs(tombstones.exchange(vault)) if ref.name == draft.name}
-    if other := next((ref for ref in known - buried if ref.shelf != draft.ref.shelf), None):
+    known = listed_refs(vault, draft.name) | {ref for ref in local_refs(vault.ledger.root) if ref.name == draft.name}
+    deleted = {ref for ref in tombstones.deleted_refs(tombstones.exchange(vault)) if ref.name == draft.name}
+    if other := next((ref for ref in known - deleted if ref.shelf != draft.ref.shelf), None):
         raise Refusal("E_REFUSAL", f"the name {draft.name} is taken by one of the {other.shelf}", "choose another --as")
-    prefix = files_prefix(draft.name)
+    prefix = keys.source_files(draft.name)
     vault.put_files(prefix, folder, draft.files, vault.storage.list(prefix))
-    manifest = attrs.evolve(draft, id=new_id(), version=max((ref.version for ref in known | buried), default=0) + 1)
+    manifest = attrs.evolve(draft, id=new_id(), version=max((ref.version for ref in known | deleted), default=0) + 1)
     while not vault.create(manifest.ref.key, encode(manifest)):
         manifest = attrs.evolve(manifest, version=manifest.version + 1)
     (folder / MANIFEST).write_bytes(encode(manifest))
@@ -53,7 +50,7 @@ def install(vault: Vault, ref: Ref) -> Manifest:
     manifest = decode_manifest(data, ref, vault.where(ref.key))
     with scratch_folder(vault.ledger.root / ref.shelf / ref.name) as folder:
         try:
-            vault.get_files(files_prefix(ref.name), manifest.files, folder)
+            vault.get_files(keys.source_files(ref.name), manifest.files, folder)
         except FileNotFoundError as error:
             cause = f"the Vault lacks a file that the manifest of {ref} pins"
             raise Refusal("E_CORRUPT_STATE", cause, "run monte sync on a machine that has it") from error
@@ -70,7 +67,7 @@ def _place(vault: Vault, folder: Path, ref: Ref) -> None:
 def delete(vault: Vault, ref: Ref) -> None:
     folder = vault.ledger.root / ref.key
     local = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).exists() else None
-    tombstones.bury(vault, ref.key, vault.read_if_there(ref.key) or local)
+    tombstones.write_tombstone(vault, ref.key, vault.read_if_there(ref.key) or local)
     remove_folder(folder)
     _sweep(vault, ref)
 
@@ -79,7 +76,7 @@ def _sweep(vault: Vault, ref: Ref) -> None:
     """Remove a deleted version's objects. Its manifest goes last, so that any sync can finish the job."""
     if (data := vault.read_if_there(ref.key)) is None:
         return
-    prefix = files_prefix(ref.name)
+    prefix = keys.source_files(ref.name)
     try:
         # Only this version's own files: others may belong to an add that has not written its manifest yet.
         own = decode_manifest(data, ref, vault.where(ref.key)).files
@@ -89,19 +86,19 @@ def _sweep(vault: Vault, ref: Ref) -> None:
             raise
         own, kept = {}, []  # With a manifest unreadable, no file is known to be spare.
     for file in set(own.values()).difference(*(files.values() for files in kept)):
-        vault.storage.delete(blob_key(prefix, file))
+        vault.storage.delete(keys.blob(prefix, file))
     vault.storage.delete(ref.key)
 
 
-def sync(vault: Vault, buried: set[str], pinned: set[Ref]) -> int:
+def sync(vault: Vault, deleted: set[str], pinned: set[Ref]) -> int:
     """Push the versions that the Vault lacks, and drop deleted ones that no experiment here pins."""
     root, pushed = vault.ledger.root, 0
-    listed = _listed(vault, None)
-    for ref in listed & tombstones.buried_refs(buried):
+    listed = listed_refs(vault, None)
+    for ref in listed & tombstones.deleted_refs(deleted):
         _sweep(vault, ref)
-    stored = vault.storage.list("files/")
+    stored = vault.storage.list(keys.FILES)
     for ref in local_refs(root):
-        if ref.key in buried:
+        if ref.key in deleted:
             if not tombstones.is_deleted(root, ref):
                 vault.console.warn(
                     f"{ref} is not pushed: the Vault has deleted another {ref}; add it again to share it"
@@ -109,7 +106,7 @@ def sync(vault: Vault, buried: set[str], pinned: set[Ref]) -> int:
             elif ref not in pinned:
                 remove_folder(root / ref.key)
             continue
-        manifest, prefix = read_manifest(root, ref), files_prefix(ref.name)
+        manifest, prefix = read_manifest(root, ref), keys.source_files(ref.name)
         if ref in listed and stored_manifest(vault, ref).fingerprint != manifest.fingerprint:
             cause = f"{ref} here differs from {ref} in the Vault"
             raise Refusal("E_CORRUPT_STATE", cause, f"use another Vault, or {ref.command} install {ref} --force")

@@ -1,7 +1,6 @@
 """Sync is a set union. Within a run, files go first and the outcome last, so any interruption is safe."""
 
 import contextlib
-import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,16 +9,15 @@ import attrs
 from monte_core.api import Refusal
 from monte_core.evidence.history import Run
 from monte_core.evidence.records import Experiment, Files, Lost, Promotion, hash_bytes
+from monte_core.ledger.encoding import damaged, decode, read_record
 from monte_core.ledger.files import names_in, write_once
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.manifests import Ref
-from monte_core.ledger.records import damaged, decode, read_record
+from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
-from monte_core.vault import claims, experiments, sources, tombstones
+from monte_core.vault import claims, experiments, keys, sources, tombstones
 from monte_core.vault.objects import Vault, absent, in_parallel
 
-RECORDS = ("plan.json", "started.json", "outcome.json")
-LOG = "log.txt"
 NOTES: dict[str, type] = {"lost": Lost, "promotions": Promotion}
 """An experiment's other records, by folder."""
 
@@ -35,13 +33,13 @@ class Moved:
 
 
 def run_files(run: Run) -> Files:
-    """What travels with a run's records: everything it pins but weights."""
+    """Return the files that travel with a run's records: everything that it pins but weights."""
     files = {result.path: result.file for result in run.results}
-    return {**files, "metrics.jsonl": run.outcome.metrics} if run.outcome and run.outcome.metrics else files
+    return {**files, RunFolder.METRICS: run.outcome.metrics} if run.outcome and run.outcome.metrics else files
 
 
 def sync_experiment(vault: Vault, name: str, *, publish: bool = False) -> Moved:
-    """What a launch does before and after. The experiment may be here, in the Vault, or neither."""
+    """Exchange one experiment's records with the Vault. It may be here, in the Vault, or neither."""
     moved = Moved()
     _sync_records(vault, name, tombstones.exchange(vault), moved, publish=publish)
     if vault.ledger.has(name):
@@ -51,30 +49,31 @@ def sync_experiment(vault: Vault, name: str, *, publish: bool = False) -> Moved:
 
 def sync_all(vault: Vault, only: str | None) -> Moved:
     moved, ledger = Moved(), vault.ledger
-    buried = tombstones.exchange(vault)
-    names = {only} if only else {*ledger.names(), *(one.name for one in experiments.stored(vault, buried))}
+    deleted = tombstones.exchange(vault)
+    names = {only} if only else {*ledger.names(), *(one.name for one in experiments.stored(vault, deleted))}
     for name in ledger.names():
-        experiments.drop_if_deleted(vault, name, buried)
+        experiments.drop_if_deleted(vault, name, deleted)
     pinned = {Ref.exam(exam.name) for name in ledger.names() for exam in ledger.experiment(name).exams}
-    moved.pushed += sources.sync(vault, buried, pinned)
+    moved.pushed += sources.sync(vault, deleted, pinned)
     for name in sorted(names):
-        _sync_records(vault, name, buried, moved, publish=True)
+        _sync_records(vault, name, deleted, moved, publish=True)
     if not only:
-        experiments.finish_deletions(vault, buried)
+        experiments.finish_deletions(vault, deleted)
     moved.add(*claims.exchange(vault))
     return moved
 
 
-def _sync_records(vault: Vault, name: str, buried: set[str], moved: Moved, *, publish: bool) -> None:
+def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, publish: bool) -> None:
     ledger = vault.ledger
-    experiments.drop_if_deleted(vault, name, buried)
+    experiments.drop_if_deleted(vault, name, deleted)
     if not ledger.has(name):
-        experiments.fetch(vault, name, buried)
-    if not ledger.has(name) or tombstones.experiment_target((experiment := ledger.experiment(name)).id) in buried:
+        experiments.fetch(vault, name, deleted)
+    if not ledger.has(name) or keys.deleted_experiment((experiment := ledger.experiment(name)).id) in deleted:
         return
     experiments.require_same(vault, experiment, publish=publish)
     exchange = _Exchange(vault, experiment, repair=publish)
-    for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *names_in(exchange.folder / "runs")})):
+    here = (folder.id for folder in ledger.run_folders(name))
+    for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *here})):
         moved.add(*counts)
     for part, kind in NOTES.items():
         moved.add(*exchange.notes(part, kind))
@@ -84,41 +83,41 @@ class _Exchange:
     """One experiment's records, against one listing of the Vault. `repair` also restores finished runs' files."""
 
     def __init__(self, vault: Vault, experiment: Experiment, *, repair: bool) -> None:
-        self.vault, self.repair = vault, repair
+        self.vault, self.experiment, self.repair = vault, experiment, repair
         self.folder = vault.ledger.folder(experiment.name)
         self.experiment_hash = hash_bytes((self.folder / "experiment.json").read_bytes())
-        self.prefix, self.files = experiments.records_prefix(experiment), experiments.files_prefix(experiment)
-        self.stored = vault.storage.list(self.prefix)
+        self.files = keys.experiment_files(experiment)
+        self.stored = vault.storage.list(keys.records(experiment.id))
         self.stored_runs: dict[str, set[str]] = defaultdict(set)
         self.stored_notes: dict[str, set[str]] = defaultdict(set)
-        for key in self.stored:
-            if match := re.fullmatch(r"runs/(\w+)/([\w.]+)", key.removeprefix(self.prefix)):
-                self.stored_runs[match[1]].add(match[2])
-            elif match := re.fullmatch(r"(\w+)/(\w+\.json)", key.removeprefix(self.prefix)):
-                self.stored_notes[match[1]].add(match[2])
+        for record in filter(None, map(keys.parse_record, self.stored)):
+            (self.stored_runs[record.run] if record.run else self.stored_notes[record.part]).add(record.name)
 
     def run(self, run_id: str) -> tuple[int, int]:
-        folder, prefix = self.folder / "runs" / run_id, f"{self.prefix}runs/{run_id}/"
-        there = self.stored_runs.get(run_id, set()).intersection(RECORDS)
+        folder, prefix = (
+            self.vault.ledger.run_folder_at(self.experiment.name, run_id),
+            keys.run(self.experiment, run_id),
+        )
+        there = self.stored_runs.get(run_id, set()).intersection(folder.RECORDS)
         # A listing is no snapshot: it may have passed the plan just before the plan and the start were written.
-        if "started.json" in there and "plan.json" not in there and self.vault.storage.size(prefix + "plan.json"):
-            there.add("plan.json")
-        here = set(names_in(folder)).intersection(RECORDS)
-        if "started.json" not in here | there or (here == there and not self.repair):
+        if folder.STARTED in there and folder.PLAN not in there and self.vault.storage.size(prefix + folder.PLAN):
+            there.add(folder.PLAN)
+        here = set(names_in(folder.path)).intersection(folder.RECORDS)
+        if folder.STARTED not in here | there or (here == there and not self.repair):
             return 0, 0
-        records = {name: (folder / name).read_bytes() for name in here}
-        if here >= {"plan.json", "started.json"}:
+        records = {name: (folder.path / name).read_bytes() for name in here}
+        if here >= {folder.PLAN, folder.STARTED}:
             check_run(records, self.experiment_hash, folder)
         records |= {name: self.vault.read(prefix + name) for name in there - here}
-        run = check_run(records, self.experiment_hash, Path(self.vault.where(prefix)))
-        pushed, pulled = self._files(run, folder)
-        if "outcome.json" in here - there and (folder / LOG).exists():
-            self.vault.storage.upload(prefix + LOG, folder / LOG)
-        for name in RECORDS:
+        run = check_run(records, self.experiment_hash, RunFolder(Path(self.vault.where(prefix))))
+        pushed, pulled = self._files(run, folder.path)
+        if folder.OUTCOME in here - there and folder.log.exists():
+            self.vault.storage.upload(prefix + folder.LOG, folder.log)
+        for name in folder.RECORDS:
             if name in here - there:
                 pushed += self.vault.storage.create(prefix + name, records[name])
             elif name in there - here:
-                pulled += write_once(folder / name, records[name])
+                pulled += write_once(folder.path / name, records[name])
         return pushed, pulled
 
     def _files(self, run: Run, folder: Path) -> tuple[int, int]:
@@ -133,7 +132,7 @@ class _Exchange:
         return pushed, sum(_fetch_file(self.vault, self.files, {path: files[path]}, folder) for path in not_here)
 
     def notes(self, part: str, kind: type) -> tuple[int, int]:
-        folder, prefix = self.folder / part, f"{self.prefix}{part}/"
+        folder, prefix = self.folder / part, keys.notes(self.experiment, part)
         here, there = set(names_in(folder)), self.stored_notes[part]
         for name in here - there:
             read_record(folder / name, kind)
@@ -153,10 +152,10 @@ def _fetch_file(vault: Vault, prefix: str, files: Files, folder: Path) -> bool:
 
 
 def restore_file(vault: Vault, experiment: Experiment, run: Run, path: str) -> bool:
-    """Fetch one of a run's pinned files if the Vault has it. False when the Vault cannot be reached."""
+    """Fetch one of a run's pinned files if the Vault has it. Return False when the Vault cannot be reached."""
     try:
         _fetch_file(
-            vault, experiments.files_prefix(experiment), {path: run_files(run)[path]}, vault.ledger.run_folder(run)
+            vault, keys.experiment_files(experiment), {path: run_files(run)[path]}, vault.ledger.run_folder(run).path
         )
     except Refusal as refusal:
         if refusal.code != "E_STORAGE":
@@ -166,4 +165,4 @@ def restore_file(vault: Vault, experiment: Experiment, run: Run, path: str) -> b
 
 
 def stored_log(vault: Vault, experiment: Experiment, run: Run) -> bytes | None:
-    return vault.read_if_there(f"{experiments.records_prefix(experiment)}runs/{run.id}/{LOG}")
+    return vault.read_if_there(keys.run(experiment, run.id) + RunFolder.LOG)

@@ -5,13 +5,12 @@ from pathlib import Path
 import attrs
 
 from monte_core.evidence.records import hash_bytes
+from monte_core.ledger.encoding import decode, encode, now, read_record
 from monte_core.ledger.files import files_under, write_once
 from monte_core.ledger.manifests import MANIFEST, Ref
-from monte_core.ledger.records import decode, encode, now, read_record
 from monte_core.ledger.store import check_paths
+from monte_core.vault import keys
 from monte_core.vault.objects import Vault
-
-_PREFIX = "tombstones/"
 
 
 @attrs.frozen(kw_only=True)
@@ -22,20 +21,16 @@ class Tombstone:
     """The hash of a deleted version's manifest. Another Vault may have given the number to something else."""
 
 
-def experiment_target(experiment_id: str) -> str:
-    return f"experiments/{experiment_id}"
-
-
-def bury(vault: Vault, target: str, manifest: bytes | None = None) -> None:
+def write_tombstone(vault: Vault, target: str, manifest: bytes | None = None) -> None:
     data = encode(Tombstone(target=target, time=now(), manifest=hash_bytes(manifest) if manifest else None))
-    vault.storage.create(_PREFIX + target, data)
-    write_once(vault.ledger.root / _PREFIX / target, data)
+    vault.storage.create(keys.TOMBSTONES + target, data)
+    write_once(vault.ledger.root / keys.TOMBSTONES / target, data)
 
 
 def exchange(vault: Vault) -> set[str]:
     """Give each side the other's tombstones, and return every target."""
-    folder = vault.ledger.root / _PREFIX
-    stored = {key.removeprefix(_PREFIX) for key in vault.storage.list(_PREFIX)}
+    folder = vault.ledger.root / keys.TOMBSTONES
+    stored = {key.removeprefix(keys.TOMBSTONES) for key in vault.storage.list(keys.TOMBSTONES)}
     local = set(files_under(folder))
     for target in local - stored:
         manifest = vault.read_if_there(target) if Ref.parse(target) else None
@@ -44,22 +39,22 @@ def exchange(vault: Vault) -> set[str]:
             (folder / target).unlink(missing_ok=True)
             local.remove(target)
         else:
-            vault.storage.create(_PREFIX + target, (folder / target).read_bytes())
+            vault.storage.create(keys.TOMBSTONES + target, (folder / target).read_bytes())
     for target in stored - local:
-        check_paths([target], vault.where(_PREFIX))
-        data = vault.read(_PREFIX + target)
-        decode(data, Tombstone, vault.where(_PREFIX + target))
+        check_paths([target], vault.where(keys.TOMBSTONES))
+        data = vault.read(keys.TOMBSTONES + target)
+        decode(data, Tombstone, vault.where(keys.TOMBSTONES + target))
         write_once(folder / target, data)
     return stored | local
 
 
 def is_deleted(root: Path, ref: Ref) -> bool:
-    """Whether a tombstone here is for the very version that is installed here."""
-    tombstone, manifest = root / _PREFIX / ref.key, root / ref.key / MANIFEST
+    """Say whether a tombstone here is for the very version that is installed here."""
+    tombstone, manifest = root / keys.TOMBSTONES / ref.key, root / ref.key / MANIFEST
     if not (tombstone.exists() and manifest.exists()):
         return False
     return read_record(tombstone, Tombstone).manifest == hash_bytes(manifest.read_bytes())
 
 
-def buried_refs(targets: set[str]) -> set[Ref]:
+def deleted_refs(targets: set[str]) -> set[Ref]:
     return {ref for ref in map(Ref.parse, targets) if ref}

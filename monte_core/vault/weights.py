@@ -7,16 +7,16 @@ from pathlib import Path
 from monte_core.api import Code, NoCredentials, Refusal
 from monte_core.evidence.history import STATE, Checkpoint
 from monte_core.evidence.records import Experiment, Files, ModelPin
+from monte_core.ledger.encoding import damaged
 from monte_core.ledger.files import place_folder, scratch_folder
-from monte_core.ledger.hashing import differences, remember
-from monte_core.ledger.records import damaged
-from monte_core.vault.experiments import files_prefix
-from monte_core.vault.objects import Vault, absent, blob_key
+from monte_core.ledger.hashing import differences, first_few, remember
+from monte_core.vault import keys
+from monte_core.vault.objects import Vault, absent
 
 
 @contextlib.contextmanager
 def fetching(what: str) -> Iterator[None]:
-    """Without credentials, a fetch cannot tell a missing object from a forbidden one."""
+    """Turn a lack of credentials into `E_NOT_FOUND`: without them, a missing object looks like a forbidden one."""
     try:
         yield
     except NoCredentials as error:
@@ -25,29 +25,31 @@ def fetching(what: str) -> Iterator[None]:
 
 
 def listing(vault: Vault, experiment: Experiment) -> dict[str, int]:
-    return vault.storage.list(files_prefix(experiment))
+    return vault.storage.list(keys.experiment_files(experiment))
 
 
-def is_stored(experiment: Experiment, files: Files, stored: dict[str, int], *, whole: bool = True) -> bool:
-    """Without `whole`, an object of the wrong size counts, so that fetching it reports the damage."""
-    prefix = files_prefix(experiment)
-    return (
-        not absent(prefix, files, stored) if whole else all(blob_key(prefix, file) in stored for file in files.values())
-    )
+def is_stored(experiment: Experiment, files: Files, stored: dict[str, int], *, any_size: bool = False) -> bool:
+    """Say whether a listing has every file. With `any_size` a damaged one counts, so that fetching it reports that."""
+    prefix = keys.experiment_files(experiment)
+    if any_size:
+        return all(keys.blob(prefix, file) in stored for file in files.values())
+    return not absent(prefix, files, stored)
 
 
 def is_intact(vault: Vault, experiment: Experiment, files: Files) -> bool:
     """Read a stored copy back, since a listing cannot show a flipped bit."""
-    return not vault.damaged_blobs({blob_key(files_prefix(experiment), file): file.size for file in files.values()})
+    return not vault.damaged_blobs(
+        {keys.blob(keys.experiment_files(experiment), file): file.size for file in files.values()}
+    )
 
 
 def push(vault: Vault, experiment: Experiment, folder: Path, files: Files, *, link: bool) -> int:
     """Upload what is missing, then check that every object is there. Returns how many were sent."""
-    prefix, stored = files_prefix(experiment), listing(vault, experiment)
+    prefix, stored = keys.experiment_files(experiment), listing(vault, experiment)
     if not (missing := absent(prefix, files, stored)):
         return 0
     for change in differences(folder, files, vault.ledger.index):
-        if any(change.startswith(f"{path} ") for path in missing):
+        if change.path in missing:
             raise damaged(folder, f"cannot be pushed: {change}")
     sent = vault.put_files(prefix, folder, files, stored, link=link)
     if missing := absent(prefix, files, listing(vault, experiment)):
@@ -58,13 +60,13 @@ def push(vault: Vault, experiment: Experiment, folder: Path, files: Files, *, li
 def ensure_checkpoint(
     vault: Vault, experiment: Experiment, checkpoint: Checkpoint, *, state: bool, code: Code = "E_CORRUPT_STATE"
 ) -> Path:
-    """The checkpoint's folder, fetched if need be and holding exactly the bytes that its run recorded."""
+    """Return a checkpoint's folder, fetched if need be, once it holds exactly the bytes that its run recorded."""
     folder = vault.ledger.checkpoint_folder(checkpoint)
     files = checkpoint.files if state else checkpoint.servable
     if missing := {path: file for path, file in files.items() if not (folder / path).exists()}:
         try:
             with fetching(checkpoint.name):
-                vault.get_files(files_prefix(experiment), missing, folder)
+                vault.get_files(keys.experiment_files(experiment), missing, folder)
             remember(folder, missing, vault.ledger.index)
         except FileNotFoundError as error:
             if not folder.exists():
@@ -72,7 +74,7 @@ def ensure_checkpoint(
                 raise Refusal("E_NOT_FOUND", f"{checkpoint.name} is neither here nor in the Vault", fix) from error
     if changes := differences(folder, files, vault.ledger.index, ignore=None if state else STATE):
         fix = f"restore it, or delete {folder} if the Vault has a copy"
-        raise Refusal(code, f"{checkpoint.name} fails its checksum: {', '.join(changes[:3])}", fix)
+        raise Refusal(code, f"{checkpoint.name} fails its checksum: {first_few(changes)}", fix)
     return folder
 
 
@@ -83,6 +85,6 @@ def fetched_model_folder(vault: Vault, model: ModelPin) -> Path:
 def fetch_model(vault: Vault, experiment: Experiment, model: ModelPin) -> None:
     """Bring a model folder that another machine pushed. A missing one is `FileNotFoundError`."""
     with scratch_folder(fetched_model_folder(vault, model)) as folder, fetching(model.source):
-        vault.get_files(files_prefix(experiment), model.files, folder)
+        vault.get_files(keys.experiment_files(experiment), model.files, folder)
         place_folder(folder, fetched_model_folder(vault, model))
     remember(fetched_model_folder(vault, model), model.files, vault.ledger.index)

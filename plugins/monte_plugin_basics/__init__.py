@@ -8,24 +8,30 @@ from monte_core.api import Plugin, hookimpl
 
 @hookimpl
 def monte_storage_backends() -> Iterator[Plugin]:
-    yield Plugin(name="file", summary="A folder on this machine or a shared disk", load=f"{__name__}.folder:Folder")
+    yield Plugin(
+        name="file", summary="A folder on this machine or a shared disk", load=f"{__name__}.folder:Folder", local=True
+    )
 
 
 @hookimpl
 def monte_environment_formats() -> Iterator[Plugin]:
-    yield Plugin(name="plain", summary="One reply to each row of a file", load=f"{__name__}.plain:PlainFormat")
+    yield Plugin(
+        name="plain", summary="One reply to each row of a file", load=f"{__name__}.plain:PlainFormat", roles=("files",)
+    )
 
 
 @hookimpl
 def monte_serving_stacks() -> Iterator[Plugin]:
     yield Plugin(name="command", summary="Your own OpenAI-compatible server", load=f"{__name__}.command:CommandStack")
-    yield Plugin(name="mock", summary="A simulated model, for rehearsal", load=f"{__name__}.mock:MockStack")
+    yield Plugin(name="mock", summary="A simulated model, for rehearsal", load=f"{__name__}.mock:MockStack", mock=True)
 
 
 @hookimpl
 def monte_trainers() -> Iterator[Plugin]:
     yield Plugin(name="command", summary="Your own training program", load=f"{__name__}.command:CommandTrainer")
-    yield Plugin(name="mock", summary="A simulated learner, for rehearsal", load=f"{__name__}.mock:MockTrainer")
+    yield Plugin(
+        name="mock", summary="A simulated learner, for rehearsal", load=f"{__name__}.mock:MockTrainer", mock=True
+    )
 
 
 @hookimpl
@@ -35,6 +41,7 @@ def monte_launchers() -> Iterator[Plugin]:
         summary="A process on this machine",
         load=f"{__name__}.process:ProcessLauncher",
         preference=lambda: 1,
+        roles=("direct",),
     )
 
 
@@ -46,11 +53,13 @@ def monte_box_providers() -> Iterator[Plugin]:
         load=f"{__name__}.ssh:SshMachine",
         requires=("paramiko",),
         install="pip install 'monte[box]'",
+        roles=("own",),
     )
 
 
 @hookimpl
 def monte_graders() -> Iterator[Plugin]:
+    roles = {"exact": ("default",), "label": ("classes", "labels"), "choice": ("classes",), "file": ("python",)}
     for name, summary, load in (
         ("exact", "The reply is the answer, ignoring case and outer spaces", "text:Exact"),
         ("contains", "The reply contains the answer, ignoring case", "text:Contains"),
@@ -61,4 +70,4 @@ def monte_graders() -> Iterator[Plugin]:
         ("judge", "A model behind an OpenAI-compatible endpoint decides", "judge:Judge"),
         ("file", "Your own grade(task, answer), given as --grader FILE.py", "file:FileGrader"),
     ):
-        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}")
+        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}", roles=roles.get(name, ()))

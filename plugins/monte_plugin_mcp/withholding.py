@@ -2,9 +2,8 @@
 
 import re
 
-from monte_core.api import Json
+from monte_core.api import AGENT_PREFIX, Json
 
-_OWN_DATA = "agent-"
 _METRIC = re.compile(r" (?:loss|reward|kl|grad_norm|lr) (?:[-+.\de]+|nan|-?inf)(?= |$)")
 _STEP = re.compile(r"step \d+(?= )")
 
@@ -20,7 +19,7 @@ def touches_sealed(plan: Json) -> bool:
 
 def hides_rows(plan: Json) -> bool:
     """Whether to withhold the trainer's words, which could show the rows taken out. With own data, always."""
-    return plan["kind"] == "train" and bool(plan["source"].startswith(_OWN_DATA) or plan["dropped_rows"])
+    return plan["kind"] == "train" and bool(plan["source"].startswith(AGENT_PREFIX) or plan["dropped_rows"])
 
 
 def preview(full: Json, sealed: list[str]) -> Json:

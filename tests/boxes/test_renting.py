@@ -8,10 +8,10 @@ from datetime import timedelta
 import pytest
 
 from monte_core.api import Console
-from monte_core.catalog.site import Site
-from monte_core.remote import cloud as renting
+from monte_core.boxes import cloud as renting
+from monte_core.boxes.records import Seen, known_boxes
+from monte_core.context import Context
 from monte_core.remote import fleet
-from monte_core.remote.boxes import Seen, known_boxes
 from monte_plugin_lambda import client
 from support.lambda_cloud import error
 
@@ -119,7 +119,7 @@ def test_killing_up_at_any_request_leaves_nothing_billing_unseen(monte, cloud, m
     monkeypatch.setattr(renting, "SETTLE", 0)
     code = f"""
 from monte_core import cli
-from monte_core.remote import cloud
+from monte_core.boxes import cloud
 from monte_plugin_lambda import client
 client.REQUEST_GAP = client.LAUNCH_GAP = cloud.POLL = 0
 cli.run({UP!r})
@@ -189,7 +189,7 @@ def test_status_shows_a_box_without_the_key_and_counts_its_spend(monte, cloud, m
     [shown] = monte.json("box", "status")
     assert (shown["state"], "LAMBDA_API_KEY is not set" in shown["problem"]) == ("active", True)
     assert "$0.75" in monte.ok("box", "status").stdout
-    [box] = known_boxes(Site(monte.root, Console()))
+    [box] = known_boxes(Context(monte.root, Console()))
     for hours, charged in [(1, 1), (100, 2.5)]:
         noticed = (box.launched + timedelta(hours=hours)).isoformat()
         box = box.note(Seen(state="ended", since=noticed, instance="i"))

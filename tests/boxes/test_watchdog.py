@@ -9,10 +9,10 @@ import time
 import psutil
 import pytest
 
+from monte_core.boxes import watchdog
+from monte_core.boxes.boot import boot_script
+from monte_core.boxes.connection import Connection
 from monte_core.ledger.locks import hold
-from monte_core.remote import watchdog
-from monte_core.remote.boot import boot_script
-from monte_core.remote.connection import Connection
 from monte_plugin_basics.ssh import SshMachine
 from monte_plugin_lambda.provider import LambdaCloud
 from support.lab import wait_for

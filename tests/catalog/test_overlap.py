@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monte_core.api import Task
-from monte_core.catalog.keys import prompt_key
 from monte_core.catalog.overlap import clusters
+from monte_core.tables.prompts import prompt_key
 
 
 @given(st.lists(st.text("abcéÉß中", min_size=1), min_size=1))

@@ -33,10 +33,10 @@ def test_a_broken_pipe_exits_1_quietly(lab, monte):
 
 
 def test_no_traceback_without_debug(lab, monte, monkeypatch):
+    from monte_core import Workspace
     from monte_core.testing import Monte
-    from monte_core.workspace.statuses import Statuses
 
-    monkeypatch.setattr(Statuses, "status", lambda *_: 1 / 0)
+    monkeypatch.setattr(Workspace, "status", lambda *_: 1 / 0)
     result = Monte(monte.root, {"MONTE_DEBUG": ""})("status", "x")
     assert (result.exit, len(result.stderr.splitlines())) == (3, 1)
     assert "MONTE_DEBUG=1" in result.stderr

@@ -10,9 +10,9 @@ import pytest
 
 from monte_core import Workspace
 from monte_core.api import Choice, Console, EvalRequest, LoopRequest, Refusal, TrainRequest
-from monte_core.evidence import envelopes
-from monte_core.ledger.records import new_id, now, write_record
-from monte_core.remote.boxes import BoxRecord, Rental
+from monte_core.boxes.records import BoxRecord, Rental
+from monte_core.envelopes import rules as envelopes
+from monte_core.ledger.encoding import new_id, now, write_record
 from support.agents import approve, outside, shown, widening
 from support.lab import questions, wait_for, write_rows
 
@@ -190,7 +190,7 @@ def test_twenty_threads_cannot_reserve_more_than_the_ceiling(ready, monte, monke
 
     monkeypatch.setattr(envelopes, "require_room", dawdle)
     record_box(monte, 1)
-    monkeypatch.setattr(Workspace, "_route", hold)
+    monkeypatch.setattr("monte_core.remote.dispatch.launch_on_box", hold)
     with ThreadPoolExecutor(20) as pool:
         assert sorted(pool.map(reserve, range(20))) == ["E_ENVELOPE"] * 13 + ["reserved"] * 7
     assert used(monte) == (0, 0)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monte_core.api import GraderInfo, GraderPin, Refusal
-from monte_core.evidence.envelopes import Envelope, Meter, deadline, spend
-from monte_core.runs.envelopes.approval import Asked, _require_price
+from monte_core.envelopes.approval import Asked, _require_price
+from monte_core.envelopes.rules import Envelope, Meter, deadline, spend
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 

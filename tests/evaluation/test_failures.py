@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from monte_core.runs.patience import Patience
+from monte_core.evaluation.stalls import StallTimeout
 from support.lab import Lab
 
 
@@ -91,7 +91,7 @@ def test_a_slow_queue_is_waited_for_and_silence_is_not():
             await asyncio.sleep(seconds)
 
     async def queue():
-        patience = Patience(0.5)
+        patience = StallTimeout(0.5)
         return await asyncio.gather(*(wait(patience, n) for n in (0.2, 0.4, 0.6, 0.8, 60)), return_exceptions=True)
 
     assert [type(result) for result in asyncio.run(queue())] == [type(None)] * 4 + [TimeoutError]

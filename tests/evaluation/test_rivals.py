@@ -100,7 +100,7 @@ def test_three_kinds_of_rival_reach_the_evidence(own, monte, hosted, tmp_path):
     monte.ok("report", "x")
     assert not files_holding(KEY, tmp_path)
 
-    from monte_core.runs.evidence_file import _statistics, sealed
+    from monte_core.promotion.evidence_file import _statistics, with_checksum
 
     evidence = json.loads((out / "monte-evidence.json").read_text())
     del evidence["checksum"]
@@ -108,7 +108,7 @@ def test_three_kinds_of_rival_reach_the_evidence(own, monte, hosted, tmp_path):
         task["rewards"]["rival:live"] = 1
     for recomputed, named in ((False, "do not follow from its rewards"), (True, "not an improvement")):
         evidence["exams"][0] |= _statistics(evidence["exams"][0], 1) if recomputed else {}
-        (out / "monte-evidence.json").write_text(json.dumps(sealed(evidence)))
+        (out / "monte-evidence.json").write_text(json.dumps(with_checksum(evidence)))
         error = monte.refusal("verify", out)
         assert (error["exit"], named in error["cause"]) == (13, True)
 

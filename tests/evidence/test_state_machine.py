@@ -20,7 +20,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence.history import History
 from monte_core.registry.plugins import Registry
 from monte_core.testing import Monte
@@ -167,7 +167,7 @@ class Rules(RuleBasedStateMachine):
 
 def test_no_sequence_of_commands_breaks_a_rule(monte, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    monkeypatch.setattr(Site, "registry", Registry())
+    monkeypatch.setattr(Context, "registry", Registry())
     run_state_machine_as_test(
         Rules, settings=settings(max_examples=25, stateful_step_count=20, suppress_health_check=list(HealthCheck))
     )

@@ -18,10 +18,10 @@ from unittest import mock
 
 import typer
 
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.evidence.history import History
 from monte_core.registry.plugins import Registry
-from monte_core.runs.sheets import Journal
+from monte_core.results.result_files import Journal
 from monte_core.testing import Monte
 from support.lab import questions, write_rows
 
@@ -135,7 +135,7 @@ def main():
     Journal.add = lambda self, line: (write(), add_line(self, line))
     os.fsync = lambda descriptor: write() if stat.S_ISREG(os.fstat(descriptor).st_mode) else None
     # Thousands of commands follow, and finding plugins and building parsers would take half their time.
-    Site.registry = Registry()
+    Context.registry = Registry()
     typer.main.get_command = functools.cache(typer.main.get_command)
     sys.addaudithook(audit)
     LIVE.mkdir()

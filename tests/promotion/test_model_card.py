@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from monte_core.runs.model_card import model_card
+from monte_core.promotion.model_card import model_card
 
 
 @pytest.mark.heavy

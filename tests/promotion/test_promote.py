@@ -51,13 +51,13 @@ def test_the_loop_ends_in_a_folder_that_verifies(own, monte, promoted):
 
 
 def test_verify_notices_every_kind_of_change(monte, promoted):
-    from monte_core.runs.evidence_file import sealed
+    from monte_core.promotion.evidence_file import with_checksum
 
     def resealed(change):
         evidence = json.loads(original)
         del evidence["checksum"]
         change(evidence)
-        return json.dumps(sealed(evidence))
+        return json.dumps(with_checksum(evidence))
 
     original = (promoted / "monte-evidence.json").read_text()
     changes = [

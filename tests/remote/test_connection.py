@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from monte_core.api import Refusal
-from monte_core.remote.connection import Connection, openssh
+from monte_core.boxes.connection import Connection, openssh
 from monte_plugin_basics.ssh import SshMachine
 from support.lab import wait_for
 from support.sshd import make_key

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monte_core.api import Refusal
-from monte_core.remote import installer, watchdog, wire
+from monte_core.boxes import watchdog
+from monte_core.remote import installer, wire
 from monte_core.remote.objects import check_output, in_order
 from monte_plugin_lambda import client
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monte_core.boxes.records import BoxRecord, Rental, Seen
 from monte_core.cli._chart import delta_chart
 from monte_core.cli.status import status_lines
-from monte_core.ledger.records import write_record
-from monte_core.remote.boxes import BoxRecord, Rental, Seen
+from monte_core.ledger.encoding import write_record
 from monte_core.testing import Monte
 
 

@@ -107,7 +107,7 @@ def test_a_failed_promotion_leaves_nothing_at_the_url(own_team, monkeypatch):
     own_team.lab.init().loop(2)
     own_team.lab.eval("--claim")
     monkeypatch.setattr(Folder, "upload", upload)
-    monkeypatch.setattr("monte_core.catalog.site.Site.open_storage", lambda self, url: own_team.storage)
+    monkeypatch.setattr("monte_core.context.Context.open_storage", lambda self, url: own_team.storage)
     assert own_team.ann("promote", "x", "--confirm", "x", "--dest", "any://bucket/v1").exit == 1
     assert (own_team.folder / "shared/v1").is_dir()
     assert own_team.storage.list("v1/") == {}

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from monte_core.remote import cloud as renting
+from monte_core.boxes import cloud as renting
 from monte_plugin_lambda import client, provider
 from support.lab import wait_for
 from support.lambda_cloud import LambdaCloud

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from monte_core.api import Console, free_port
-from monte_core.catalog.site import Site
+from monte_core.context import Context
 from monte_core.testing import Monte
 from support.lab import Lab
 from support.minio import running_minio, wait_until_answering
@@ -66,7 +66,7 @@ class Team:
         self.folder, self.env = folder, env
         self.ann, self.bob, self.ci = map(self.machine, ("ann", "bob", "ci"))
         self.lab = Lab(self.ann, folder, **options)
-        self.storage = Site(folder, Console()).open_storage(env["MONTE_VAULT"])
+        self.storage = Context(folder, Console()).open_storage(env["MONTE_VAULT"])
 
     def machine(self, name, **env):
         return Monte(self.folder / name, {**self.env, **env})
@@ -108,7 +108,7 @@ def vault(request, monte, monkeypatch):
         monkeypatch.setenv(name, value)
     if "AWS_ENDPOINT_URL" in env:
         # Building a client for each command would take most of these tests' time.
-        client = Site(monte.root, Console()).open_storage(env["MONTE_VAULT"]).connect()
+        client = Context(monte.root, Console()).open_storage(env["MONTE_VAULT"]).connect()
         monkeypatch.setattr("monte_plugin_s3.storage.S3.connect", lambda self: client)
     return env
 

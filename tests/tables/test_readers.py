@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monte_core.api import Refusal, Rows
-from monte_core.catalog.cells import MAX_DEPTH, MAX_ROW
-from monte_core.catalog.rows import read_examples, read_tasks
+from monte_core.tables.cells import MAX_DEPTH, MAX_ROW
+from monte_core.tables.rows import read_examples, read_tasks
 from support.sheets import AWKWARD, delimited, save, saved_many_ways
 
 USER = {"role": "user", "content": "q"}

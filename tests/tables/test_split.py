@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from monte_core.api import Refusal, Rows
-from monte_core.catalog.split import split_file
+from monte_core.tables.split import split_file
 from support.lab import read_rows
 from support.sheets import save
 

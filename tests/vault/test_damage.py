@@ -3,8 +3,8 @@
 import attrs
 import pytest
 
+from monte_core.ledger.encoding import decode, encode
 from monte_core.ledger.manifests import Manifest
-from monte_core.ledger.records import decode, encode
 
 VAULTS = ["folder", pytest.param("s3", marks=pytest.mark.heavy), pytest.param("gs", marks=pytest.mark.heavy)]
 pytestmark = pytest.mark.parametrize("vault", VAULTS, indirect=True)

@@ -10,7 +10,7 @@ from subprocess import Popen
 
 import attrs
 
-from monte_core.api import Answer, Grade, GraderInfo, Host, Json, Refusal, Task
+from monte_core.api import Answer, CanStart, Grade, GraderInfo, Host, Json, Refusal, Task
 
 QUEUED_DEADLINE = 86_400
 """The worker times each grade itself, so the core's deadline, which counts waiting too, is set out of the way."""
@@ -20,16 +20,13 @@ _HANGS_IN_A_ROW = 5
 
 
 @attrs.frozen(kw_only=True)
-class FileGrader:
+class FileGrader(CanStart):
     timeout: float = attrs.field(default=20, validator=attrs.validators.gt(0))
     deterministic: bool = True
 
     @property
     def info(self) -> GraderInfo:
         return GraderInfo(revision="1", deterministic=self.deterministic, deadline=QUEUED_DEADLINE)
-
-    def grade(self, task: Task, answer: Answer) -> Grade:
-        raise RuntimeError("the grader has not been started")
 
     @contextlib.asynccontextmanager
     async def start(self, folder: Path, host: Host) -> AsyncIterator["Worker"]:

@@ -10,7 +10,19 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from monte_core.api import Answer, Chat, Grade, GraderInfo, Host, Json, Task, openai_chat, split_thinking, with_retries
+from monte_core.api import (
+    Answer,
+    CanStart,
+    Chat,
+    Grade,
+    GraderInfo,
+    Host,
+    Json,
+    Task,
+    openai_chat,
+    split_thinking,
+    with_retries,
+)
 from monte_plugin_basics.graders.file import QUEUED_DEADLINE
 
 _AT_ONCE = 8
@@ -29,7 +41,7 @@ _CONTROL = re.compile(r"<(?=[|｜/]|\w+>)|\[(?=/?[A-Z_]+\])")
 
 
 @attrs.frozen(kw_only=True)
-class Judge:
+class Judge(CanStart):
     url: str
     model: str
     key_env: str | None = None
@@ -59,9 +71,6 @@ class Judge:
             destination=self.url,
             deadline=QUEUED_DEADLINE,
         )
-
-    def grade(self, task: Task, answer: Answer) -> Grade:
-        raise RuntimeError("the grader has not been started")
 
     @contextlib.asynccontextmanager
     async def start(self, folder: Path, host: Host) -> AsyncIterator["_JudgeSession"]:

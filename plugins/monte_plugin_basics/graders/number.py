@@ -6,24 +6,21 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Answer, Grade, GraderInfo, Host, Json, Refusal, Task
+from monte_core.api import BadReference, CanFit, CanStart, GraderInfo, Host, Json
 from monte_plugin_basics.graders import maths
 from monte_plugin_basics.graders.file import QUEUED_DEADLINE, Worker
 
 
 @attrs.frozen
-class Number:
+class Number(CanFit, CanStart):
     info = GraderInfo(revision="1", range=(0, 1), needs_answer=True, deadline=QUEUED_DEADLINE)
 
     def fit(self, answers: list[str]) -> Json:
         for answer in answers:
             if fault := maths.fault_in_reference(answer):
                 fix = "write it like 1234.5, 3/4 or $\\sqrt{2}$, or use --grader exact"
-                raise Refusal("E_REFUSAL", f"the answer {answer[:80]!r} {fault}", fix)
+                raise BadReference(answer, fault, fix)
         return {}
-
-    def grade(self, task: Task, answer: Answer) -> Grade:
-        raise RuntimeError("the grader has not been started")
 
     @contextlib.asynccontextmanager
     async def start(self, folder: Path, host: Host) -> AsyncIterator[Worker]:

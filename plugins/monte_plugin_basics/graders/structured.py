@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from monte_core.api import Answer, Grade, GraderInfo, Json, Refusal, Task
+from monte_core.api import Answer, BadReference, CanFit, Grade, GraderInfo, Json, Task
 from monte_plugin_basics.graders.text import reference
 
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)
@@ -18,7 +18,7 @@ _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 @attrs.frozen
-class SameJson:
+class SameJson(CanFit):
     info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
 
     def fit(self, answers: list[str]) -> Json:
@@ -26,8 +26,7 @@ class SameJson:
             try:
                 _DECODER.decode(answer)
             except (ValueError, ArithmeticError, RecursionError) as error:
-                cause = f"the answer {answer[:80]!r} is not JSON"
-                raise Refusal("E_REFUSAL", cause, "correct it, or use --grader exact") from error
+                raise BadReference(answer, "is not JSON", "correct it, or use --grader exact") from error
         return {}
 
     async def grade(self, task: Task, answer: Answer) -> Grade:

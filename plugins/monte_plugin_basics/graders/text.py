@@ -6,7 +6,7 @@ import unicodedata
 
 import attrs
 
-from monte_core.api import Answer, Grade, GraderInfo, Json, Refusal, Task, nearest
+from monte_core.api import Answer, BadReference, CanFit, Grade, GraderInfo, Json, Refusal, Task, nearest
 
 MAX_LABELS = 2000
 
@@ -53,7 +53,7 @@ class Contains:
 
 
 @attrs.frozen(kw_only=True)
-class Label:
+class Label(CanFit):
     labels: tuple[str, ...] = ()
 
     info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
@@ -66,7 +66,7 @@ class Label:
             raise Refusal("E_REFUSAL", cause, "check --answer-column, or use --grader exact")
         if unknown := sorted(answer for answer in answers if fold(answer) not in labels):
             fix = f"correct it, or add it to --grader-set labels=...; {nearest(unknown[0], labels.values())}"
-            raise Refusal("E_REFUSAL", f"the answer {unknown[0][:80]!r} is not one of the labels", fix)
+            raise BadReference(unknown[0], "is not one of the labels", fix)
         return {"labels": sorted(labels.values())}
 
     @functools.cached_property
@@ -97,13 +97,14 @@ def _label_pattern(label: str) -> str:
 
 
 @attrs.frozen
-class Choice:
+class Choice(CanFit):
     info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
 
     def fit(self, answers: list[str]) -> Json:
         if unknown := sorted(answer for answer in answers if not _ONE_LETTER.fullmatch(answer)):
-            cause = f"the answer {unknown[0][:80]!r} is not the letter of a choice"
-            raise Refusal("E_REFUSAL", cause, "write answers such as B, or use --grader label")
+            raise BadReference(
+                unknown[0], "is not the letter of a choice", "write answers such as B, or use --grader label"
+            )
         return {}
 
     async def grade(self, task: Task, answer: Answer) -> Grade:

@@ -62,17 +62,17 @@ def test_a_slow_transfer_goes_on_while_the_endpoint_answers(serve, s3_at, tmp_pa
     storage = s3_at(serve(reply))
     storage.list("a/")
     probes.acquire()
-    monkeypatch.setattr(_fsspec, "_PATIENCE", 3)
+    monkeypatch.setattr(_fsspec, "_TIMEOUT", 3)
     (tmp_path / "file").touch()
     assert storage.upload("a/1", tmp_path / "file")
 
 
 def test_calls_behind_a_silent_one_fail_without_waiting_again(silent_endpoint, s3_at, monkeypatch):
-    monkeypatch.setattr(_fsspec, "_PATIENCE", 0.4)
+    monkeypatch.setattr(_fsspec, "_TIMEOUT", 0.4)
     monkeypatch.setattr(_fsspec, "time", type("Stopped", (), {"monotonic": lambda: 1.0}))
     storage = s3_at(silent_endpoint)
     with pytest.raises(Refusal, match="did not answer"):
         storage.list("a/")
-    monkeypatch.setattr(_fsspec, "_PATIENCE", 10_000)
+    monkeypatch.setattr(_fsspec, "_TIMEOUT", 10_000)
     with pytest.raises(Refusal, match="did not answer"):
         storage.read("a/1")

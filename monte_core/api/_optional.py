@@ -1,0 +1,62 @@
+"""Methods that a plugin may add to those of its kind. Inherit a protocol, and a misspelt method is an error."""
+
+from abc import abstractmethod
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from monte_core.api._errors import Json
+from monte_core.api._grading import GraderInfo
+from monte_core.api._host import Grading, Host
+from monte_core.api._training import Chunk, TokenizerFolder
+
+
+@runtime_checkable
+class CanFit(Protocol):
+    @abstractmethod
+    def fit(self, answers: list[str]) -> Json:
+        """Return the grader options to freeze, given a file's distinct reference answers, or raise `BadReference`."""
+
+
+@runtime_checkable
+class CanStart(Protocol):
+    """A grader that keeps a connection or a process. It needs no `grade` of its own."""
+
+    @property
+    def info(self) -> GraderInfo: ...
+
+    @abstractmethod
+    def start(self, folder: Path, host: Host) -> AbstractAsyncContextManager[Grading]:
+        """Yield the object that grades. `folder` is the frozen environment."""
+
+
+@runtime_checkable
+class CanCreate(Protocol):
+    @abstractmethod
+    def create(self, name: str, host: Host) -> Json:
+        """Write a format's template for `env create`, and return its `path`, `files` and `next` command."""
+
+
+@runtime_checkable
+class CanList(Protocol):
+    @abstractmethod
+    def available(self, host: Host) -> list[Json]:
+        """List a format's sources for `env list --available`, each with `name`, `kind` and `origin`."""
+
+
+@runtime_checkable
+class CanInstall(Protocol):
+    @abstractmethod
+    def install(self, options: Json, host: Host) -> None:
+        """Fill `host.stack_folder(name)` for `stack install`. `options` holds `python` if the user gave it."""
+
+
+@runtime_checkable
+class CanPreview(Protocol):
+    @abstractmethod
+    def preview(self, chunk: Chunk, tokenizer: TokenizerFolder) -> Json:
+        """Return facts for a trainer's plan, such as a native config or how many rows the length limit empties.
+
+        It needs no GPU or weights, returns no real path, and gives the same result on every machine. A list under
+        `warnings` is printed as such. It may raise a `Refusal`.
+        """

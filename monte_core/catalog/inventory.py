@@ -1,0 +1,122 @@
+"""Listing, showing, installing and deleting the versions of environments and datasets."""
+
+import contextlib
+from collections.abc import Callable
+from typing import cast
+
+from monte_core import views
+from monte_core.api import CanList, Refusal
+from monte_core.catalog import sources
+from monte_core.context import Context
+from monte_core.evidence.records import Experiment, hash_json
+from monte_core.hosting.host import temporary_host
+from monte_core.ledger.manifests import Manifest, Ref, Shelf, grader_identity, local_refs
+from monte_core.vault import experiments, keys, tombstones
+from monte_core.vault import sources as stored
+from monte_core.vault.weights import fetching
+
+
+def list_versions(context: Context, shelf: Shelf, *, in_vault: bool) -> list[views.Source]:
+    known = stored.stored_refs(context.vault) if in_vault else local_refs(context.root)
+    refs, pins = [ref for ref in known if ref.shelf == shelf], local_experiments(context)
+    return [_view(context, _manifest(context, ref, from_vault=in_vault), refs, pins) for ref in refs]
+
+
+def list_available(context: Context) -> list[views.AvailableEnvironment]:
+    formats = {name: context.registry.format(name) for name in context.registry.names("format")}
+    with temporary_host(context) as host:
+        offered = {name: plugin.available(host) for name, plugin in formats.items() if isinstance(plugin, CanList)}
+    return [cast(views.AvailableEnvironment, {**row, "format": name}) for name, rows in offered.items() for row in rows]
+
+
+def show_version(context: Context, shelf: Shelf, name: str) -> views.Source:
+    ref, refs = sources.resolve(context, name, [shelf]), local_refs(context.root)
+    pins = local_experiments(context)
+    with contextlib.suppress(Refusal):
+        refs, pins = sorted({*refs, *stored.stored_refs(context.vault)}), _all_experiments(context)
+    view = _view(context, _manifest(context, ref), refs, pins)
+    earlier = [one for one in sources.matching(ref.name, refs) if one.version < ref.version]
+    return {**view, "previous": _view(context, _manifest(context, earlier[-1]), refs, pins) if earlier else None}
+
+
+def added_view(context: Context, manifest: Manifest) -> views.Source:
+    return {**_view(context, manifest, local_refs(context.root), []), "pushed": context.vault.where(manifest.ref.key)}
+
+
+def install_versions(context: Context, shelf: Shelf, name: str | None, *, force: bool) -> list[views.Source]:
+    with fetching("what was asked for"):
+        refs = [sources.resolve(context, name, [shelf])] if name else stored.stored_refs(context.vault)
+    installed: list[views.Source] = []
+    for ref in (ref for ref in refs if ref.shelf == shelf):
+        fetch = force or not (context.root / ref.key).exists()
+        with fetching(str(ref)):
+            manifest = stored.install(context.vault, ref) if fetch else sources.intact(context, ref, "E_REFUSAL")
+        view = _view(context, manifest, local_refs(context.root), local_experiments(context))
+        installed.append({**view, "fetched": fetch})
+    return installed
+
+
+def delete_versions(
+    context: Context, shelf: Shelf, name: str, *, yes: bool, veto: Callable[[Context, str], None]
+) -> views.DeletedSources:
+    """Delete the versions that a name matches. `veto` is shown each, and refuses one that a feature still needs."""
+    known = [ref for ref in {*local_refs(context.root), *stored.stored_refs(context.vault)} if ref.shelf == shelf]
+    if not (refs := sources.matching(name, known)):
+        raise sources.not_found(name, known, [shelf])
+
+    def require_unused() -> None:
+        for ref in refs:
+            veto(context, str(ref))
+        pins = _all_experiments(context)
+        for ref in refs:
+            if names := _pinned_by(ref, pins):
+                fix = f"delete the experiment first with monte experiment delete {names[0]}, or keep the version"
+                raise Refusal("E_IN_USE", f"{ref} is pinned by experiment {', '.join(names)}", fix)
+
+    require_unused()
+    context.confirm(f"delete {', '.join(map(str, refs))} here and in the Vault?", yes=yes)
+    require_unused()
+    for ref in refs:
+        stored.delete(context.vault, ref)
+    return {"deleted": [str(ref) for ref in refs]}
+
+
+def local_experiments(context: Context) -> list[Experiment]:
+    return [context.ledger.experiment(name) for name in context.ledger.names()]
+
+
+def _all_experiments(context: Context) -> list[Experiment]:
+    deleted = tombstones.exchange(context.vault)
+    known = [*local_experiments(context), *experiments.stored(context.vault, deleted)]
+    return [one for one in known if keys.deleted_experiment(one.id) not in deleted]
+
+
+def _manifest(context: Context, ref: Ref, *, from_vault: bool = False) -> Manifest:
+    if from_vault or not (context.root / ref.key).exists():
+        return stored.stored_manifest(context.vault, ref)
+    return sources.installed(context, ref, "E_REFUSAL")
+
+
+def _view(context: Context, manifest: Manifest, refs: list[Ref], pins: list[Experiment]) -> views.Source:
+    ref, grader, folder = manifest.ref, manifest.grader, context.root / manifest.ref.key
+    view: views.Source = {
+        "name": ref.name,
+        "version": ref.version,
+        "kind": manifest.kind,
+        "fingerprint": manifest.fingerprint,
+        "path": str(folder) if folder.exists() else None,
+        "versions": [one.version for one in sources.matching(ref.name, refs)],
+        "created": manifest.created,
+        "files": len(manifest.files),
+        "rows_hash": manifest.files[manifest.rows_file].hash,
+    }
+    view["tasks" if grader else "rows"] = manifest.rows
+    if grader:
+        view["format"], view["pinned_by"] = manifest.environment_format or "", _pinned_by(ref, pins)
+        view["grader"], view["grader_options"] = grader.name, grader.options
+        view["grader_hash"] = hash_json(grader_identity(grader))
+    return cast(views.Source, {**manifest.details, **view})
+
+
+def _pinned_by(ref: Ref, pins: list[Experiment]) -> list[str]:
+    return sorted({one.name for one in pins if any(Ref.exam(exam.name) == ref for exam in one.exams)})

@@ -1,0 +1,166 @@
+"""Whether a request is of a kind that its envelope allows. Nothing that it names is read before it is approved."""
+
+import json
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
+from monte_core.catalog import sources
+from monte_core.context import Context
+from monte_core.envelopes.approval import pin_recipe
+from monte_core.envelopes.rules import ApprovedRecipe, Envelope, Need
+from monte_core.envelopes.stored import StoredEnvelope
+from monte_core.evaluation.claim import names_sealed
+from monte_core.evidence import naming
+from monte_core.evidence.history import History
+from monte_core.evidence.records import bare_name
+from monte_core.launch.reservation import never_covered
+from monte_core.ledger.manifests import Ref
+from monte_core.training.plan import SMOKE_STEPS, choose_trainer
+from monte_core.training.recipes import ALGORITHMS, with_portable_types
+
+_WORD = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)
+
+
+def within_terms(envelope: StoredEnvelope, history: History, request: LaunchRequest) -> LaunchRequest:
+    """Check a request against the terms, and return it with its recipe and source as they were pinned."""
+    terms = envelope.terms
+    if request.agent and request.track:
+        raise terms.refusal("an agent may not choose a tracker", "leave it out")
+    if isinstance(request, EvalRequest):
+        if names_sealed(history, request) or request.claim or request.restart or request.rebaseline:
+            raise never_covered(terms.experiment, "a sealed exam")
+        if request.agent and request.model is not None:
+            raise terms.refusal("an agent may not name a model", "leave it out")
+    if isinstance(request, EvalRequest | LoopRequest) and not _repeats_baseline(history, request.serving):
+        _require_allowed(terms, request, _chosen("serving", request.serving))
+    return _training(envelope, history, request) if isinstance(request, TrainRequest) else request
+
+
+def need_of(history: History, request: LaunchRequest) -> Need:
+    if not isinstance(request, TrainRequest):
+        return Need(runs=1)
+    steps = max(min(request.steps, SMOKE_STEPS) if request.smoke else request.steps, 0)
+    if not isinstance(request, LoopRequest):
+        return Need(runs=1, steps=steps)
+    cycles = 1 if request.smoke else max(request.cycles, 0)
+    # A loop also finishes a baseline that lacks only visible exams.
+    lacking = ({exam.role for exam in history.unscored(cohort)} for cohort in history.cohorts)
+    baseline = not request.smoke and any(roles and "sealed" not in roles for roles in lacking)
+    return Need(runs=2 * cycles + baseline, steps=cycles * steps)
+
+
+def _training(envelope: StoredEnvelope, history: History, request: TrainRequest) -> TrainRequest:
+    context, terms = envelope.context, envelope.terms
+    recipe, source = _recipe(terms, request.recipe), _source(envelope, request)
+    continued = naming.find_checkpoint(history, request.parent).plan if request.parent else None
+    given = recipe.trainer or (continued.trainer if continued else None)
+    if request.trainer not in (None, given) and (request.agent or recipe.trainer):
+        raise terms.refusal(f"the envelope does not allow the trainer {request.trainer}", "leave the trainer out")
+    # What the recipe or the parent already says is not the caller's choice.
+    settled = with_portable_types({**(continued.settings if continued else {}), **recipe.settings})
+    asked = with_portable_types(request.settings)
+    chosen = {key: value for key, value in asked.items() if key not in settled or settled[key] != value}
+    if request.agent:
+        trainer = context.registry.trainer(choose_trainer(context, history, given))
+        _require_no_code(terms, chosen, ("teacher", "command", *trainer.info.code_settings))
+    _require_settable(terms, list(chosen))
+    if request.launcher.options or request.launcher.name not in (
+        None,
+        *context.registry.with_role("launcher", "direct"),
+    ):
+        _require_allowed(terms, request, _chosen("launcher", request.launcher))
+    _require_priced_launcher(context, terms, request.launcher)
+    # Refusing an overlap would tell an agent that there is one.
+    drop_overlap = request.drop_overlap or request.agent
+    # The approved content travels in the request, so the recipe's file is not read again.
+    request = attrs.evolve(request, recipe=recipe.algorithm, trainer=request.trainer or recipe.trainer)
+    return attrs.evolve(
+        request, settings={**recipe.settings, **request.settings}, source=source, drop_overlap=drop_overlap
+    )
+
+
+def _recipe(terms: Envelope, name: str) -> ApprovedRecipe:
+    path = "" if name in ALGORITHMS else str(Path(name).absolute())
+    approved = next((one for one in terms.recipes if name == one.name or path == one.path), None)
+    if approved is None:
+        known = ", ".join(one.name for one in terms.recipes)
+        raise terms.refusal(f"the envelope does not allow the recipe {name}", f"use one of {known}")
+    if approved.path and attrs.evolve(pin_recipe(approved.path), name=approved.name) != approved:
+        raise terms.refusal(
+            f"{approved.path} has changed since it was approved",
+            f"restore it, or monte envelope close {terms.experiment}",
+        )
+    return approved
+
+
+def _source(envelope: StoredEnvelope, request: TrainRequest) -> str:
+    terms, allowed = envelope.terms, [one.name for one in envelope.sources]
+    name, by_hand = request.source, terms.allow_own_data and not request.agent
+    if by_hand or name in map(bare_name, allowed):
+        name = str(ref := sources.resolve(envelope.context, name))
+        if by_hand and _is_new_dataset(envelope, ref):
+            return name
+    if name not in allowed:
+        fix = f"use one of {', '.join(allowed)}" if allowed else None
+        raise terms.refusal(f"the envelope does not allow the source {name}", fix)
+    return name
+
+
+def _is_new_dataset(envelope: StoredEnvelope, ref: Ref) -> bool:
+    """Say whether `dataset add` made this since the envelope began, which at the command line is own data."""
+    return ref.shelf == "datasets" and (
+        sources.installed(envelope.context, ref, "E_PREFLIGHT").created >= envelope.terms.created
+    )
+
+
+def _repeats_baseline(history: History, choice: Choice) -> bool:
+    """Say whether the serving flags only repeat what the baseline used."""
+    known = [plan.serving for plan in history.baselines] or filter(None, [history.default_serving])
+    return choice == Choice() or any(
+        choice.name in (None, one.name) and choice.options.items() <= one.options.items() for one in known
+    )
+
+
+def _chosen(kind: str, choice: Choice) -> list[str]:
+    return [*([kind] if choice.name else []), *(f"{kind}.{key}" for key in choice.options)]
+
+
+def _require_allowed(terms: Envelope, request: LaunchRequest, keys: list[str]) -> None:
+    """Check a server's or a launcher's options. They can name a program, so an agent may set none."""
+    if request.agent:
+        raise terms.refusal(f"an agent may never set {keys[0]}", "leave it out")
+    _require_settable(terms, keys)
+
+
+def _require_settable(terms: Envelope, keys: list[str]) -> None:
+    for key in keys:
+        if not any(fnmatchcase(key, pattern) for pattern in terms.allow_set):
+            fix = f"set only {', '.join(terms.allow_set)}" if terms.allow_set else "leave it out"
+            raise terms.refusal(f"the envelope does not allow setting {key}", fix)
+
+
+def _require_no_code(terms: Envelope, chosen: Json, code_settings: tuple[str, ...]) -> None:
+    for key, value in chosen.items():
+        if any(fnmatchcase(key, pattern) for pattern in code_settings):
+            fix = "leave it out; the owner can fix it in an approved recipe file"
+            raise terms.refusal(f"{key} can name a program or a file, so an agent may never set it", fix)
+        if not all(map(_is_plain, value if isinstance(value, list) else [value])):
+            cause = f"an agent may not set {key} to {json.dumps(value)[:80]}"
+            raise terms.refusal(cause, "give a number, true, false, null, one plain word or a list of those")
+
+
+def _is_plain(value: Any) -> bool:
+    """Say whether a value is no path, command line, interpolation or object that holds other settings."""
+    return bool(_WORD.fullmatch(value)) if isinstance(value, str) else value is None or isinstance(value, int | float)
+
+
+def _require_priced_launcher(context: Context, terms: Envelope, choice: Choice) -> None:
+    if terms.spend is not None and choice != Choice():
+        launcher = context.registry.launcher(choice.name or context.registry.default("launcher"), choice.options)
+        if not (info := launcher.describe()).local:
+            raise terms.refusal(f"the launcher {info.name} has no price that the spend ceiling could count")

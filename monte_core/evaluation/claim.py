@@ -1,0 +1,82 @@
+"""The claim: an experiment's one eval of a checkpoint on its sealed exams, and the ticket that pays for it."""
+
+import attrs
+
+from monte_core.api import EvalRequest, Host, LaunchRequest, Refusal
+from monte_core.evaluation.collector import Collector
+from monte_core.evaluation.setup import EvalSetup
+from monte_core.evidence import gates, naming
+from monte_core.evidence.history import Checkpoint, History
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, PlannedClaim, PlannedExam, Ticket
+from monte_core.ledger.encoding import now
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.vault.claims import write_ticket
+
+
+def is_claim(history: History, request: LaunchRequest) -> bool:
+    """Say whether a request is the claim: by `--claim`, or by naming both a checkpoint and a sealed exam."""
+    if not isinstance(request, EvalRequest):
+        return False
+    return (names_sealed(history, request) and bool(request.checkpoint or request.step)) or request.claim
+
+
+def names_sealed(history: History, request: EvalRequest) -> bool:
+    return any(naming.find_exam(history.experiment, name).role == "sealed" for name in request.exams)
+
+
+def plan_claim(
+    opened: OpenExperiment, setup: EvalSetup, named: Checkpoint | None, *, restart: bool
+) -> tuple[Checkpoint, list[PlannedExam], PlannedClaim]:
+    """Return the selected checkpoint, who answers each sealed exam, and which attempt this is."""
+    history, experiment, name, ledger = opened.history, opened.experiment, opened.name, opened.context.ledger
+    attempt = gates.claim_attempt(history, setup.cohort, ledger.machine, restart=restart)
+    selected = gates.claimable(opened.scoreboard, setup.cohort)
+    if named and named.name != selected.name:
+        cause = f"dev selects {selected.name}, so {named.name} may not be scored on a sealed exam"
+        raise Refusal("E_REFUSAL", cause, f"monte eval {name} --claim")
+
+    others = (BASE, *experiment.rival_subjects)
+    planned = []
+    for exam in experiment.with_role("sealed"):
+        baseline = history.first(setup.cohort, None, exam.name)
+        if baseline and attempt == 1:
+            for result in baseline.run.results:
+                if result.exam == exam.name:
+                    opened.reader.require(baseline._replace(result=result))
+        if baseline and opened.reader.find(baseline):
+            together = not exam.grader.info.deterministic and setup.environments[exam.name].regradable
+            planned.append(PlannedExam.of(exam, TARGET, *(others if together else ()), baseline=baseline.run.id))
+        elif attempt > 1:
+            planned.append(PlannedExam.of(exam, TARGET, *others))
+        else:
+            cause = f"{name} has no baseline on {exam.name} in this cohort"
+            raise Refusal("E_NO_BASELINE", cause, f"monte eval {name}")
+    return selected, planned, PlannedClaim(attempt=attempt, **attrs.asdict(ledger.sealed_reuse(experiment.id)))
+
+
+async def collect_claim(collector: Collector, opened: OpenExperiment, plan: EvalPlan, run_id: str, host: Host) -> None:
+    """Collect the claim's answers: the ticket before any sealed task.
+
+    The server and the graders start first, so that a failure to start spends nothing. A claim that resumes holds its
+    ticket already, as `gates.claim_attempt` has checked.
+    """
+    assert plan.claim and plan.checkpoint
+    context, history = opened.context, opened.history
+    async with collector.start_next() as started:
+        if plan.claim.attempt > len(history.tickets):
+            ticket = Ticket(
+                experiment_id=opened.experiment.id,
+                attempt=plan.claim.attempt,
+                time=now(),
+                machine=context.ledger.machine,
+                run=run_id,
+                checkpoint=plan.checkpoint,
+                weights=plan.weights,
+                cohort=plan.cohort,
+                serving=plan.serving,
+                supporting_runs=tuple(run.id for run in history.runs if run.admissible),
+            )
+            write_ticket(context.vault, ticket, plan.experiment)
+            host.say(f"ticket written: the claim of {plan.experiment} is spent on {plan.checkpoint}")
+        await collector.ask(started)
+    await collector.collect()

@@ -1,0 +1,174 @@
+"""Asking an eval's tasks: each model is served once, and answers every exam that it is given."""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple
+
+from monte_core.api import Chat, Refusal, openai_chat
+from monte_core.catalog.models import model_folder
+from monte_core.evaluation.policy import FrozenPolicy, checked_chat
+from monte_core.evaluation.rollouts import Assignment, GaveUp, Limits
+from monte_core.evaluation.setup import EvalSetup
+from monte_core.evaluation.stalls import StallTimeout
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, ModelPin
+from monte_core.evidence.sampling import for_hosted
+from monte_core.hosting.concurrency import each
+from monte_core.hosting.grading import OpenEnvironment, open_environment
+from monte_core.hosting.host import RunHost
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.results.result_files import read_lines
+from monte_core.vault.weights import ensure_checkpoint
+
+_RESTARTS = 8
+
+
+class Ready(NamedTuple):
+    """An assignment whose model is being served and whose environment is open."""
+
+    assignment: Assignment
+    environment: OpenEnvironment
+    policy: FrozenPolicy | None
+
+
+class Collector:
+    def __init__(
+        self, opened: OpenExperiment, plan: EvalPlan, setup: EvalSetup, host: RunHost, assignments: list[Assignment]
+    ) -> None:
+        self._opened, self._plan, self._setup, self._host, self._assignments = opened, plan, setup, host, assignments
+        self._context, self._history, self._experiment = opened.context, opened.history, opened.experiment
+        self._rivals = dict(zip(opened.experiment.rival_subjects, opened.experiment.rivals, strict=True))
+        self._deadline = opened.context.settings.request_timeout or setup.info.deadline
+        unfinished = (one for one in assignments if not one.regrades and not one.rollouts.complete)
+        self._waiting = list(dict.fromkeys(self._served_as(one.subject) for one in unfinished))
+        # A task that kills the server can only be counted as wrong by starting the server again.
+        self._restarts = _RESTARTS if plan.failures_as_wrong else 0
+        self.unasked_seconds = 0.0
+        """How much longer the whole exams would have taken, for a smoke run's estimate."""
+
+    @property
+    def has_rollouts(self) -> bool:
+        return any(one.rollouts.answered for one in self._assignments if not one.regrades)
+
+    async def collect(self) -> None:
+        """Ask every model that is still waiting, then grade what is only to be graded again."""
+        while self._waiting:
+            async with self.start_next() as started:
+                await self.ask(started)
+        for one in self._assignments:
+            if one.regrades and not one.rollouts.complete and not one.rollouts.failures:
+                async with contextlib.AsyncExitStack() as exits:
+                    await self._collect(*await self._open(one, None, exits))
+
+    @contextlib.asynccontextmanager
+    async def start_next(self) -> AsyncIterator[list[Ready]]:
+        """Serve the next model and open its environments, without sending either a task."""
+        own = [
+            one
+            for one in self._assignments
+            if not one.regrades and not one.rollouts.complete and self._served_as(one.subject) in self._waiting[:1]
+        ]
+        async with contextlib.AsyncExitStack() as exits:
+            needed = any(one.rollouts.needs_model for one in own)
+            chat = await exits.enter_async_context(self._serve(self._waiting[0])) if needed else None
+            yield [await self._open(one, chat, exits) for one in own]
+
+    async def ask(self, started: list[Ready]) -> None:
+        """Collect what `start_next` started. A model whose server dies stays waiting, if it may be started again."""
+        try:
+            for one in sorted(started, key=lambda one: one.assignment.exam.role == "sealed"):
+                await self._collect(*one)
+        except Refusal as death:
+            if death.code != "E_SERVING" or self._waiting[0] != TARGET or not self._restarts:
+                raise
+            self._restarts -= 1
+            self._host.warn(f"starting the server again: {death.cause}")
+        else:
+            del self._waiting[:1]
+
+    def _served_as(self, subject: str) -> str:
+        """Name the subject whose server answers for this one. A rival that is only a prompt shares the base model's."""
+        rival = self._rivals.get(subject)
+        if rival and not rival.model and not rival.url:
+            return BASE if self._plan.checkpoint else TARGET
+        return subject
+
+    @contextlib.asynccontextmanager
+    async def _serve(self, subject: str) -> AsyncIterator[Chat]:
+        rival = self._rivals.get(subject)
+        if rival and rival.url:
+            async with openai_chat(rival.url, rival.hosted_model or "", key_env=rival.key_env) as chat:
+                yield checked_chat(chat, self._deadline)
+            return
+        if subject == TARGET and self._plan.checkpoint:
+            checkpoint = self._history.checkpoints[self._plan.checkpoint]
+            folder = ensure_checkpoint(self._context.vault, self._experiment, checkpoint, state=False)
+        else:
+            folder = self._model_folder(rival.model if rival and rival.model else self._experiment.model)
+        async with self._setup.stack.serve(folder, self._host) as chat:
+            yield checked_chat(chat, self._deadline)
+
+    def _model_folder(self, model: ModelPin) -> Path:
+        return self._host.scratch() if self._plan.mock else model_folder(self._context, self._experiment, model)
+
+    async def _open(self, one: Assignment, chat: Chat | None, exits: contextlib.AsyncExitStack) -> Ready:
+        rival, policy = self._rivals.get(one.subject), None
+        if chat:
+            hosted = bool(rival and rival.url)
+            mock, sampling = self._plan.mock and not hosted, one.exam.sampling
+            sampling = for_hosted(sampling) if hosted else sampling
+            policy = FrozenPolicy(chat, sampling, exits, system=rival.system if rival else None, mock=mock)
+        env = self._opened.exams[one.exam.name].environment(self._context.root)
+        environment = await exits.enter_async_context(open_environment(self._context, env, self._host, policy))
+        return Ready(one, environment, policy)
+
+    async def _collect(self, first: Assignment, environment: OpenEnvironment, policy: FrozenPolicy | None) -> None:
+        """Collect one assignment, interleaved with those that are graded together with it."""
+        sealed, began = first.exam.role == "sealed", time.monotonic()
+        assignments = [
+            first,
+            *(one for one in self._assignments if one.exam is first.exam and one.regrades and one is not first),
+        ]
+        forgiving = self._plan.failures_as_wrong
+        turns = self._setup.environments[first.exam.name].turns
+        limits = Limits(
+            concurrency=self._plan.concurrency,
+            stall=StallTimeout(3 * turns * self._deadline + min(environment.deadline, 60)),
+            seed=self._plan.seed,
+            gives_up=not forgiving,
+        )
+        with (
+            self._host.log.sealed() if sealed else contextlib.nullcontext(),
+            self._context.console.progress(first.title, first.rollouts.total, "tasks") as advance,
+        ):
+
+            async def collect(one: Assignment) -> None:
+                await one.rollouts.collect(environment, policy, limits, lambda: advance(first.rollouts.done))
+
+            advance(first.rollouts.done)
+            try:
+                await each(assignments, collect, len(assignments))
+            except Refusal as refusal:
+                if sealed:
+                    cause = f"the model server or the grader gave out during {first.title}, which is sealed"
+                    raise Refusal(refusal.code, cause, "try it on a visible exam with --smoke to see why") from None
+                raise
+        if not self.has_rollouts:
+            raise GaveUp
+        if forgiving and first.subject == TARGET and first.rollouts.done and first.rollouts.failures:
+            first.rollouts.count_failures_as(self._lowest_reward(first), sealed=sealed)
+            self._host.warn(f"{len(first.rollouts.failures)} failed rollouts on {first.title} count as wrong")
+        self._host.log.write(f"{first.title}: {first.rollouts.done} of {first.rollouts.total} rollouts\n")
+        remaining = self._experiment.exam(first.exam.name).tasks - first.exam.tasks
+        if first.exam is self._plan.exams[0] and self._plan.checkpoint is None:
+            remaining += sum(exam.tasks for exam in self._history.unscored(self._plan.cohort) if exam.role == "sealed")
+        self.unasked_seconds += (time.monotonic() - began) / first.exam.tasks * remaining
+
+    def _lowest_reward(self, one: Assignment) -> float:
+        """Return the reward for a failed task: the declared minimum, or else the lowest that either side earned."""
+        if declared := self._experiment.exam(one.exam.name).grader.info.range:
+            return declared[0]
+        baseline = self._history.first(self._plan.cohort, None, one.exam.name)
+        path = self._opened.reader.find(baseline) if baseline else None
+        return min([one.rollouts.lowest, *(line["reward"] for line in (read_lines(path) if path else ()))])

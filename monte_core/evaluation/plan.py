@@ -1,0 +1,195 @@
+"""From `monte eval`'s flags to a plan: which weights, on which exams, in which cohort."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import EvalRequest, Host, Json, Refusal
+from monte_core.catalog.models import pin_model
+from monte_core.context import Context
+from monte_core.evaluation.claim import is_claim, plan_claim
+from monte_core.evaluation.setup import EvalSetup, observe
+from monte_core.evidence import gates, naming, sampling
+from monte_core.evidence.history import Checkpoint, History
+from monte_core.evidence.records import (
+    RIVAL,
+    TARGET,
+    EvalPlan,
+    Exam,
+    Experiment,
+    PlannedExam,
+    Rival,
+)
+from monte_core.results.open_experiment import OpenExperiment
+
+SMOKE_TASKS = 8
+
+
+@attrs.frozen(kw_only=True)
+class PreparedEval:
+    """A plan, with what it takes to check and run it."""
+
+    plan: EvalPlan
+    request: EvalRequest
+    opened: OpenExperiment
+    setup: EvalSetup
+    warnings: tuple[str, ...]
+
+    @property
+    def gpus(self) -> int | None:
+        return self.setup.info.gpus
+
+    @property
+    def disk_bytes(self) -> int:
+        # Each answer is held twice until the run ends, at some four bytes a token.
+        sizes = (
+            one.tasks * len(one.subjects) * (8 * min(one.sampling["max_tokens"], 2048) + 200) for one in self.plan.exams
+        )
+        return int(self.plan.repeats * sum(sizes))
+
+
+def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> PreparedEval:
+    history, experiment = opened.history, opened.experiment
+    asked = {naming.find_exam(experiment, name).name for name in request.exams}
+    exams = [exam for exam in experiment.exams if exam.name in asked]
+    claiming = is_claim(history, request)
+    _check_flags(request, exams, claiming=claiming)
+    named = _named_checkpoint(history, request)
+    _check_frozen(opened.context, history, request)
+    if claiming:
+        gates.require_unclaimed(history)
+    setup = observe(opened, request.serving, host, claiming=claiming)
+    gates.require_one_kind(history, mock=setup.info.mock, plugin=f"the serving stack {setup.serving.name}")
+    checkpoint: Checkpoint | None
+    claim = None
+    if claiming:
+        checkpoint, planned, claim = plan_claim(opened, setup, named, restart=request.restart)
+    else:
+        checkpoint, planned = _plan_visible(history, setup.cohort, request, named, exams)
+    if request.failures_as_wrong and checkpoint is None:
+        raise Refusal("E_REFUSAL", "a baseline must be complete", "drop --failures-as-wrong")
+    if not setup.info.tools and (needy := [one.name for one in planned if setup.environments[one.name].needs_tools]):
+        raise Refusal(
+            "E_REFUSAL", f"{needy[0]} uses tools, and {setup.serving.name} as set up has none", "see monte plugins"
+        )
+    plan = EvalPlan(
+        experiment=experiment.name,
+        experiment_hash=history.experiment_hash,
+        model=experiment.model.label,
+        step=checkpoint.plan.step if checkpoint else 0,
+        smoke=request.smoke,
+        mock=setup.info.mock,
+        label=request.label,
+        checkpoint=checkpoint.name if checkpoint else None,
+        weights=checkpoint.weights if checkpoint else experiment.model.weights,
+        exams=tuple(planned),
+        repeats=experiment.repeats,
+        seed=experiment.seed,
+        serving=setup.serving,
+        cohort=setup.cohort,
+        concurrency=request.concurrency or setup.info.concurrency,
+        failures_as_wrong=request.failures_as_wrong,
+        claim=claim,
+        sends_tasks_to=_destinations(experiment, planned),
+    )
+    retried = [one.name for one in planned if history.first(plan.cohort, plan.checkpoint, one.name) and not plan.smoke]
+    retry = f"this is a retry on {', '.join(retried)}: it will be kept, but only the first eval counts"
+    return PreparedEval(plan=plan, request=request, opened=opened, setup=setup, warnings=(retry,) if retried else ())
+
+
+def _check_flags(request: EvalRequest, exams: list[Exam], *, claiming: bool) -> None:
+    roles = {exam.role for exam in exams}
+    clashes = {
+        "--checkpoint and --step are two flags naming one target": request.checkpoint and request.step is not None,
+        "a smoke run never touches a sealed exam": request.smoke and (claiming or "sealed" in roles),
+        "--rebaseline scores the base model": request.rebaseline and (claiming or request.checkpoint or request.step),
+        "a claim scores only sealed exams": claiming and roles - {"sealed"},
+        "a claim scores the selected checkpoint, not the base model": claiming and request.step == 0,
+    }
+    for cause, clashing in clashes.items():
+        if clashing:
+            raise Refusal("E_REFUSAL", cause, "drop one of the flags")
+    if request.restart and not claiming:
+        raise Refusal("E_REFUSAL", "--restart redoes a claim", f"monte eval {request.experiment} --claim --restart")
+    if request.concurrency is not None and request.concurrency < 1:
+        raise Refusal("E_REFUSAL", "--concurrency must be at least 1", "give a larger number")
+
+
+def _named_checkpoint(history: History, request: EvalRequest) -> Checkpoint | None:
+    if request.checkpoint is not None:
+        return naming.usable(history, naming.find_checkpoint(history, request.checkpoint))
+    return naming.usable(history, naming.checkpoint_at(history, request.step)) if request.step else None
+
+
+def _check_frozen(context: Context, history: History, request: EvalRequest) -> None:
+    experiment, measure = history.experiment, request.measure
+    fields: list[tuple[str, object, object]]
+    fields = [("repeats", measure.repeats, experiment.repeats), ("seed", measure.seed, experiment.seed)]
+    for scope, values in sampling.asked(measure).items():
+        frozen = naming.find_exam(experiment, scope).sampling if scope else experiment.sampling
+        fields += [(field, sampling.merge(frozen, values)[field], frozen.get(field)) for field in values]
+    if request.model is not None and not _is_frozen_model(context, history, request.model):
+        fields.append(("model", request.model, experiment.model.label))
+    for field, given, value in fields:
+        if given is not None and given != value:
+            cause = f"{field} is frozen as {value} in {experiment.name}, and cannot become {given}"
+            raise Refusal(
+                "E_FROZEN_FIELD", cause, "drop the flag, or start a new experiment with monte experiment init"
+            )
+
+
+def _is_frozen_model(context: Context, history: History, name: str) -> bool:
+    frozen = history.experiment.model
+    if name in (frozen.source, frozen.weights):
+        return True
+    worth_pinning = Path(name).expanduser().is_dir() or name.partition("@")[0] == frozen.source
+    return worth_pinning and pin_model(context, name).weights == frozen.weights
+
+
+def _plan_visible(
+    history: History, cohort: Json, request: EvalRequest, named: Checkpoint | None, asked: list[Exam]
+) -> tuple[Checkpoint | None, list[PlannedExam]]:
+    """Choose the target and the exams of an eval that is not the claim: a baseline, or a checkpoint's visible exams."""
+    experiment, name = history.experiment, history.experiment.name
+    unscored = history.unscored(cohort)
+    if request.rebaseline and not unscored:
+        raise Refusal(
+            "E_REFUSAL", "this cohort has its baseline, and a sealed exam is not scored twice", "drop --rebaseline"
+        )
+    if not request.rebaseline and not request.smoke:
+        gates.require_comparable(history, cohort)
+    checkpoint = named
+    if named is None and request.step is None and not request.rebaseline and not unscored and history.tips:
+        checkpoint = naming.the_only(history, history.tips, "lineage tips")
+    visible = experiment.with_role("visible", "guard")
+    exams = asked or (unscored if unscored and checkpoint is None and not request.smoke else visible)
+    for exam in exams:
+        if exam.role == "sealed" and checkpoint:
+            raise Refusal(
+                "E_REFUSAL", f"{exam.name} is sealed, and nothing claims implicitly", f"monte eval {name} --claim"
+            )
+        if exam.role == "sealed" and exam not in unscored:
+            cause = f"{exam.name} is sealed, and has its one baseline in this cohort"
+            raise Refusal("E_REFUSAL", cause, f"after training, monte eval {name} --claim")
+        if exam in unscored and not request.smoke:
+            if checkpoint:
+                raise Refusal("E_NO_BASELINE", f"{name} has no baseline on {exam.name}", f"monte eval {name}")
+            gates.require_no_ticket(history, "baselines")
+    rivals = () if checkpoint else experiment.rival_subjects
+    planned = [PlannedExam.of(exam, TARGET, *(rivals if exam in unscored else ())) for exam in exams]
+    return checkpoint, [
+        attrs.evolve(one, tasks=min(one.tasks, SMOKE_TASKS)) if request.smoke else one for one in planned
+    ]
+
+
+def answering_rivals(experiment: Experiment, planned: Iterable[PlannedExam]) -> list[Rival]:
+    """List the rivals that are asked anything, and not only graded again."""
+    answering = {subject for exam in planned if not exam.baseline for subject in exam.subjects}
+    return [rival for rival in experiment.rivals if RIVAL + rival.name in answering]
+
+
+def _destinations(experiment: Experiment, planned: list[PlannedExam]) -> tuple[str, ...]:
+    urls = [rival.url for rival in answering_rivals(experiment, planned)]
+    urls += [experiment.exam(exam.name).grader.info.destination for exam in planned]
+    return tuple(sorted({url for url in urls if url}))

@@ -1,0 +1,100 @@
+"""The model under test: any stack's `Chat`, with the frozen sampling, deadlines and retries."""
+
+import contextlib
+
+from monte_core.api import Answer, Busy, Chat, Json, Refusal, Task, split_thinking, with_retries
+from monte_core.evaluation.stalls import StallTimeout
+from monte_core.hosting.loopback import endpoint
+
+# What an environment may decide. The rest of a request is the measurement's.
+_CONVERSATION = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "seed")
+
+
+def checked_chat(chat: Chat, deadline: float) -> Chat:
+    """Give each try a deadline, and try again after a reply that is not a finished chat completion."""
+
+    stall = StallTimeout(deadline)
+
+    async def checked(request: Json) -> Json:
+        async with stall.waiting():
+            reply = await chat(request)
+        try:
+            choice = reply["choices"][0]
+            message = choice["message"]
+            content = message.get("content")
+            explained = message.get("tool_calls") or _reasoning(message) or choice.get("finish_reason") == "length"
+            finished = isinstance(content, str) or (content is None and explained)
+        except (LookupError, TypeError, AttributeError):
+            finished = False
+        if not finished or choice.get("finish_reason") in ("error", "abort"):
+            raise Busy("the reply is not a finished chat completion")
+        return reply
+
+    return with_retries(checked)
+
+
+def _reasoning(message: Json) -> str:
+    return str(message.get("reasoning_content") or message.get("reasoning") or "")
+
+
+class FrozenPolicy:
+    def __init__(
+        self, chat: Chat, sampling: Json, exits: contextlib.AsyncExitStack, *, system: str | None, mock: bool
+    ) -> None:
+        self.fatal: Refusal | None = None
+        """Kept here because an environment that calls over HTTP sees only a 502."""
+        self._chat = chat
+        self._sampling = sampling
+        self._exits = exits
+        self._system = system
+        self._mock = mock
+        self._url: str | None = None
+
+    async def answer(self, task: Task, seed: int) -> Answer:
+        request: Json = {"messages": task.messages, "seed": seed}
+        if task.tools:
+            request["tools"] = task.tools
+        if self._mock:
+            request["reference"] = task.answer
+        choice = (await self._complete(request))["choices"][0]
+        message = choice["message"]
+        return Answer(
+            text=message["content"],
+            thinking=message["reasoning_content"] or "",
+            truncated=choice.get("finish_reason") == "length",
+            tool_calls=message.get("tool_calls") or None,
+        )
+
+    async def url(self) -> str:
+        if self._url is None:
+            self._url = await self._exits.enter_async_context(endpoint("/v1/chat/completions", self._forward)) + "/v1"
+        return self._url
+
+    async def _forward(self, body: Json) -> Json:
+        request = {"seed": 0} | {key: body[key] for key in _CONVERSATION if body.get(key) not in (None, [])}
+        reply = await self._complete(request)
+        choice = {"index": 0, "finish_reason": "stop", **reply["choices"][0]}
+        choice["message"] = {"role": "assistant", **choice["message"]}
+        return {
+            "id": "monte",
+            "object": "chat.completion",
+            "created": 0,
+            "model": "policy",
+            **reply,
+            "choices": [choice],
+        }
+
+    async def _complete(self, request: Json) -> Json:
+        if self._system is not None:
+            turns = [turn for turn in request["messages"] if turn["role"] not in ("system", "developer")]
+            request["messages"] = [{"role": "system", "content": self._system}, *turns]
+        try:
+            reply = await self._chat({**request, **self._sampling})
+        except Refusal as refusal:
+            self.fatal = refusal
+            raise
+        message = reply["choices"][0]["message"]
+        thinking, message["content"] = split_thinking(message.get("content") or "")
+        message["reasoning_content"] = _reasoning(message) or thinking or None
+        message.pop("reasoning", None)
+        return reply

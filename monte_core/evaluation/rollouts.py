@@ -1,0 +1,170 @@
+"""Collecting one subject's rollouts on one exam. A failure is counted, and never becomes a reward."""
+
+import contextlib
+import errno
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import attrs
+
+from monte_core.api import Answer, Grade, Json, Refusal, Task
+from monte_core.catalog.overlap import clusters
+from monte_core.evaluation.policy import FrozenPolicy
+from monte_core.evaluation.stalls import StallTimeout
+from monte_core.evidence.records import TARGET, PlannedExam
+from monte_core.hosting.concurrency import each
+from monte_core.hosting.grading import OpenEnvironment
+from monte_core.hosting.log import explain
+from monte_core.ledger.run_folder import RunFolder
+from monte_core.results.result_files import Journal, Slot, answer_line, answer_of, slot_of
+
+
+class GaveUp(Exception):
+    """So many rollouts failed in a row that the rest were not tried."""
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    concurrency: int
+    stall: StallTimeout
+    seed: int
+    gives_up: bool
+
+
+class RolloutSet:
+    def __init__(self, folder: RunFolder, name: str, tasks: Sequence[Task], repeats: int) -> None:
+        self.path = f"{RunFolder.RESULTS}/{name}"
+        self.total = len(tasks) * repeats
+        self.failures: dict[Slot, Exception] = {}
+        self.lowest = 0.0
+        self._tasks = {task.id: task for task in tasks}
+        self._clusters = {task.id: cluster for task, cluster in zip(tasks, clusters(tasks), strict=True) if cluster}
+        self._repeats = repeats
+        self._graded: set[Slot] = set()
+        self._ungraded: dict[Slot, Answer] = {}
+        self._in_a_row = 0
+        self._in_flight: set[Slot] = set()
+        self._deadly: set[Slot] = set()
+        with contextlib.ExitStack() as files:
+            self._results = files.enter_context(contextlib.closing(Journal(folder.path / self.path)))
+            # Written before grading, so that an answer already paid for outlives a grader's failure.
+            self._answers = files.enter_context(contextlib.closing(Journal(folder.path / RunFolder.UNGRADED / name)))
+            self.close = files.pop_all().close
+
+    @property
+    def done(self) -> int:
+        return len(self._graded)
+
+    @property
+    def answered(self) -> int:
+        return len(self._graded) + len(self._ungraded)
+
+    @property
+    def complete(self) -> bool:
+        return self.done >= self.total
+
+    def missing(self) -> Iterator[Slot]:
+        slots = ((task, repeat) for task in self._tasks for repeat in range(self._repeats))
+        return (slot for slot in slots if slot not in self._graded)
+
+    @property
+    def needs_model(self) -> bool:
+        return self.answered < self.total
+
+    def adopt(self, lines: Iterable[Json], *, regrade: bool = False) -> None:
+        """Take over earlier rollouts. With `regrade`, only their answers."""
+        for line in lines:
+            slot = slot_of(line)
+            if slot[0] in self._tasks and slot[1] in range(self._repeats) and slot not in self._graded:
+                if "reward" in line and not regrade:
+                    self._store(slot, answer_of(line), Grade(reward=line["reward"], note=line.get("note", "")))
+                elif slot not in self._ungraded:
+                    self._keep(slot, answer_of(line))
+
+    async def collect(
+        self, environment: OpenEnvironment, policy: FrozenPolicy | None, limits: Limits, advance: Callable[[], None]
+    ) -> None:
+        async def attempt(slot: Slot) -> None:
+            self._in_flight.add(slot)
+            self.failures.pop(slot, None)
+            try:
+                answer, grade = await self._roll(slot, environment, limits)
+            except Refusal:
+                raise
+            except Exception as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                if policy and policy.fatal:
+                    raise policy.fatal from error
+                self.failures[slot] = error
+                self._in_a_row += 1
+                if limits.gives_up and self._in_a_row >= max(16, limits.concurrency):
+                    raise GaveUp from error
+            else:
+                self._in_a_row = 0
+                self._store(slot, answer, grade)
+                advance()
+            self._in_flight.remove(slot)
+
+        # What was in flight when a server died goes one at a time, to find the task that kills it.
+        for suspect in sorted(self._in_flight):
+            try:
+                await attempt(suspect)
+            except Refusal as refusal:
+                self._in_flight.remove(suspect)
+                self._deadly.add(suspect)
+                self.failures[suspect] = refusal
+                raise
+        await each(
+            (slot for slot in self.missing() if slot not in self._deadly), attempt, min(limits.concurrency, self.total)
+        )
+
+    async def _roll(self, slot: Slot, environment: OpenEnvironment, limits: Limits) -> tuple[Answer, Grade]:
+        task = self._tasks[slot[0]]
+        if slot not in self._ungraded:
+            # The same for the baseline and every checkpoint, and different for each task and repeat.
+            seed = int.from_bytes(hashlib.sha256(f"{limits.seed}:{slot[1]}:{slot[0]}".encode()).digest()[:4]) >> 1
+            async with limits.stall.waiting():
+                rollout = await environment.session.rollout(task, seed)
+            if rollout.grade is not None:
+                return rollout.answer, environment.checked(rollout.grade)
+            self._keep(slot, rollout.answer)
+        return self._ungraded[slot], await environment.grade(task, self._ungraded[slot])
+
+    def count_failures_as(self, reward: float, *, sealed: bool) -> None:
+        for slot, error in self.failures.items():
+            answer = self._ungraded.get(slot, Answer(text=""))
+            self._store(slot, answer, Grade(reward=reward), failed=type(error).__name__ if sealed else explain(error))
+
+    def _keep(self, slot: Slot, answer: Answer) -> None:
+        self._answers.add(answer_line(slot, answer))
+        self._ungraded[slot] = answer
+
+    def _store(self, slot: Slot, answer: Answer, grade: Grade, failed: str | None = None) -> None:
+        line = answer_line(slot, answer)
+        line["reward"] = grade.reward
+        for field, value in (("cluster", self._clusters.get(slot[0])), ("note", grade.note), ("failed", failed)):
+            if value:
+                line[field] = value
+        self._results.add(line)
+        self._graded.add(slot)
+        self._ungraded.pop(slot, None)
+        self.lowest = min(self.lowest, grade.reward)
+
+
+@attrs.frozen(kw_only=True)
+class Assignment:
+    """One exam, for one subject: the target, the base model or a rival."""
+
+    exam: PlannedExam
+    subject: str
+    rollouts: RolloutSet
+
+    @property
+    def title(self) -> str:
+        return self.exam.name if self.subject == TARGET else f"{self.exam.name} ({self.subject.replace(':', ' ')})"
+
+    @property
+    def regrades(self) -> bool:
+        """Whether its answers are the baseline's, to be graded beside the checkpoint's."""
+        return self.subject != TARGET and self.exam.baseline is not None

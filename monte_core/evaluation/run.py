@@ -1,0 +1,124 @@
+"""Running an eval plan: take up what interrupted runs left, collect the rest, and refuse anything incomplete."""
+
+import contextlib
+import itertools
+import shutil
+import time
+from collections.abc import Iterator
+
+import attrs
+
+from monte_core.api import Refusal
+from monte_core.catalog.sources import frozen_tasks
+from monte_core.evaluation.claim import collect_claim
+from monte_core.evaluation.collector import Collector
+from monte_core.evaluation.plan import PreparedEval
+from monte_core.evaluation.rollouts import Assignment, GaveUp, RolloutSet
+from monte_core.evidence.history import RunResult
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, Outcome, PlannedExam, Result
+from monte_core.hosting.concurrency import run_async
+from monte_core.hosting.host import RunHost
+from monte_core.hosting.log import explain
+from monte_core.ledger.run_folder import RunFolder
+from monte_core.results.result_files import read_lines, result_name, summarise, surviving_lines
+
+
+class Evaluation:
+    def __init__(self, prepared: PreparedEval, folder: RunFolder, host: RunHost) -> None:
+        self._opened, self._plan, self._setup = prepared.opened, prepared.plan, prepared.setup
+        self._context, self._history, self._experiment = host.context, self._opened.history, self._opened.experiment
+        self._host, self._folder = host, folder
+        self._assignments: list[Assignment] = []
+
+    def run(self, outcome: Outcome) -> Outcome:
+        """Score the plan's exams, and return `outcome` with the results in it."""
+        plan, began = self._plan, time.monotonic()
+        with contextlib.ExitStack() as files:
+            for exam in plan.exams:
+                self._assign(exam, files)
+            if reused := sum(one.rollouts.answered for one in self._assignments if not one.regrades):
+                self._host.say(f"reusing {reused} rollouts of an interrupted run")
+            collector = Collector(self._opened, plan, self._setup, self._host, self._assignments)
+            try:
+                if plan.claim:
+                    run_async(collect_claim(collector, self._opened, plan, self._folder.id, self._host))
+                else:
+                    run_async(collector.collect())
+            except GaveUp:
+                pass
+            except Refusal as refusal:
+                if refusal.code != "E_SERVING" or not collector.has_rollouts:
+                    raise
+                self._require_complete(collector, refusal.cause)
+            self._require_complete(collector)
+
+        results = tuple(map(self._result, self._assignments))
+        shutil.rmtree(self._folder.path / RunFolder.UNGRADED)
+        estimate = time.monotonic() - began + collector.unasked_seconds if plan.smoke else None
+        return attrs.evolve(outcome, results=results, reused=reused, estimated_seconds=estimate)
+
+    def _assign(self, exam: PlannedExam, files: contextlib.ExitStack) -> None:
+        tasks = list(itertools.islice(frozen_tasks(self._context, self._opened.exams[exam.name]), exam.tasks))
+        for subject in exam.subjects:
+            name = result_name(self._experiment, exam.name, subject)
+            rollouts = files.enter_context(
+                contextlib.closing(RolloutSet(self._folder, name, tasks, self._plan.repeats))
+            )
+            self._assignments.append(one := Assignment(exam=exam, subject=subject, rollouts=rollouts))
+            interrupted = list(self._interrupted(exam.name))
+            for part, folder in itertools.product((RunFolder.RESULTS, RunFolder.UNGRADED), interrupted):
+                rollouts.adopt(surviving_lines(folder.path / part / name))
+            if one.regrades:
+                baseline = self._history.by_id[exam.baseline or ""]
+                if result := baseline.result(exam.name, TARGET if subject == BASE else subject):
+                    rollouts.adopt(read_lines(self._opened.reader.require(RunResult(baseline, result))), regrade=True)
+
+    def _interrupted(self, exam: str) -> Iterator[RunFolder]:
+        """Yield the runs that this one takes up: same weights, cohort and exam, and none has succeeded since."""
+        for run in reversed(() if self._plan.smoke else self._history.runs):
+            plan = run.plan
+            if not isinstance(plan, EvalPlan) or plan.smoke or exam not in (one.name for one in plan.exams):
+                continue
+            if (plan.weights, plan.cohort) == (self._plan.weights, self._plan.cohort):
+                if run.status == "succeeded":
+                    return
+                if run.status != "running":
+                    yield self._context.ledger.run_folder(run)
+
+    def _require_complete(self, collector: Collector, why: str | None = None) -> None:
+        short = [one for one in self._assignments if not one.rollouts.complete]
+        if not short:
+            return
+        failed = next((one for one in short if one.rollouts.failures), None)
+        if failed and not why:
+            error = next(iter(failed.rollouts.failures.values()))
+            withheld = failed.exam.role == "sealed" and not isinstance(error, TimeoutError)
+            why = f"{type(error).__name__}, in words withheld on a sealed exam" if withheld else explain(error)
+        if not collector.has_rollouts:
+            raise Refusal("E_SERVING", f"no rollout succeeded: {why}", "correct the cause and launch again")
+        named = "; ".join(map(_name_missing, short))
+        fix = "launch again, which reuses the rest" + (
+            ", or add --failures-as-wrong" if self._plan.checkpoint and not self._plan.failures_as_wrong else ""
+        )
+        raise Refusal("E_VERIFICATION", f"rollouts are missing: {named}. First failure: {why}", fix)
+
+    def _result(self, one: Assignment) -> Result:
+        exam = self._experiment.exam(one.exam.name)
+        result = summarise(self._folder.path, one.rollouts.path, exam, one.subject, self._plan.repeats)
+        if result.tasks != one.exam.tasks:
+            raise Refusal(
+                "E_VERIFICATION", f"{result.path} holds {result.tasks} of {one.exam.tasks} tasks", "launch again"
+            )
+        baseline = self._history.first(self._plan.cohort, None, exam.name)
+        if self._plan.checkpoint and one.subject == TARGET and baseline and baseline.result.answers == result.answers:
+            self._host.warn(
+                f"every answer on {exam.name} is identical to the baseline's: is the checkpoint being served?"
+            )
+        return result
+
+
+def _name_missing(one: Assignment) -> str:
+    rollouts = one.rollouts
+    tasks = list(dict.fromkeys(task for task, _ in itertools.chain(rollouts.failures, rollouts.missing())))
+    listed = ", ".join(tasks[:10]) + (f" and {len(tasks) - 10} more" if len(tasks) > 10 else "")
+    return f"{len(tasks)} of {one.exam.tasks} tasks on {one.title} ({listed})"

@@ -1,0 +1,48 @@
+"""Observing what this machine would evaluate with, and so which cohort an eval would be in."""
+
+import attrs
+
+from monte_core.api import Choice, EnvInfo, Host, Json, ServingStack, StackInfo
+from monte_core.context import Context
+from monte_core.evidence.history import History
+from monte_core.evidence.records import PluginSpec
+from monte_core.hosting.grading import describe
+from monte_core.ledger.encoding import stored_form
+from monte_core.results.open_experiment import OpenExperiment
+
+
+@attrs.frozen(kw_only=True)
+class EvalSetup:
+    """What this machine would evaluate with."""
+
+    serving: PluginSpec
+    stack: ServingStack
+    info: StackInfo
+    environments: dict[str, EnvInfo]
+
+    @property
+    def cohort(self) -> Json:
+        fields = {key: value for info in self.environments.values() for key, value in info.cohort.items()}
+        cohort: Json = stored_form({**fields, **self.info.cohort, "serving": self.serving.name})
+        return cohort
+
+
+def observe(opened: OpenExperiment, choice: Choice, host: Host, *, claiming: bool) -> EvalSetup:
+    context = opened.context
+    serving = _serving(context, opened.history, choice, claiming=claiming)
+    stack = context.registry.serving(serving.name, serving.options)
+    environments = {
+        name: describe(context, exam.environment(context.root), host) for name, exam in opened.exams.items()
+    }
+    return EvalSetup(serving=serving, stack=stack, info=stack.describe(host), environments=environments)
+
+
+def _serving(context: Context, history: History, choice: Choice, *, claiming: bool) -> PluginSpec:
+    """Choose the stack. `--serving` with options says everything; either one alone builds on the default."""
+    default = history.default_serving
+    if claiming and (source := history.tickets[-1] if history.tickets else history.shown):
+        default = source.serving
+    if default is None or choice.name not in (None, default.name) or (choice.name and choice.options):
+        name = choice.name or context.settings.serving or context.registry.default("serving", mock=bool(history.mock))
+        return PluginSpec(name=name, options=dict(choice.options))
+    return PluginSpec(name=default.name, options={**default.options, **choice.options})

@@ -1,0 +1,103 @@
+"""What the scores say: cycles, guards, the selection and the claim."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import attrs
+
+from monte_core.api import Json
+from monte_core.evidence.history import Checkpoint, History, Run, RunResult
+from monte_core.evidence.records import BASE, RIVAL
+from monte_core.evidence.statistics import Delta, Verdict, guard_verdict
+
+Compare = Callable[[RunResult, RunResult], Delta]
+"""Gives the delta of the second eval against the first."""
+
+
+@attrs.frozen(kw_only=True)
+class Candidate:
+    checkpoint: Checkpoint
+    dev: RunResult
+    delta: Delta
+    guards: dict[str, Verdict | None]
+    """None where the guard has not been scored."""
+    is_cycle: bool
+    lost: bool
+
+    @property
+    def eligible(self) -> bool:
+        return not self.lost and all(verdict == "pass" for verdict in self.guards.values())
+
+
+@attrs.frozen(slots=False)
+class Scoreboard:
+    history: History
+    compare: Compare
+
+    def delta(self, run: Run, exam: str, against: str = BASE) -> Delta | None:
+        other, own = self.history.other_side(run, exam, against), run.result(exam)
+        if other is None or own is None or self.history.is_blind(exam):
+            return None
+        return self.compare(other, RunResult(run, own))
+
+    def rivals(self, run: Run, exam: str) -> dict[str, Delta]:
+        deltas = {rival.name: self.delta(run, exam, RIVAL + rival.name) for rival in self.history.experiment.rivals}
+        return {name: delta for name, delta in deltas.items() if delta}
+
+    def candidates(self, cohort: Json) -> list[Candidate]:
+        """List every checkpoint with a dev delta in a cohort, in the order they were scored."""
+        history, dev = self.history, self.history.experiment.dev.name
+        candidates = []
+        passed: set[str] = set()
+        for run, plan in history.evals:
+            if plan.checkpoint not in history.checkpoints or plan.cohort != cohort:
+                continue
+            first = history.first(cohort, plan.checkpoint, dev)
+            if first is None or first.run is not run or not (delta := self.delta(run, dev)):
+                continue
+            candidate = Candidate(
+                checkpoint=history.checkpoints[plan.checkpoint],
+                dev=first,
+                delta=delta,
+                guards=self._guards(cohort, plan.checkpoint),
+                is_cycle=plan.checkpoint not in passed,
+                lost=plan.checkpoint in history.lost,
+            )
+            candidates.append(candidate)
+            history.mark_lineage(plan.checkpoint, passed)
+        return candidates
+
+    def _guards(self, cohort: Json, checkpoint: str) -> dict[str, Verdict | None]:
+        verdicts: dict[str, Verdict | None] = {}
+        for exam in self.history.experiment.with_role("guard"):
+            first = self.history.first(cohort, checkpoint, exam.name)
+            delta = first and self.delta(first.run, exam.name)
+            verdicts[exam.name] = guard_verdict(delta, exam.margin) if delta and exam.margin else None
+        return verdicts
+
+    def selection(self, cohort: Json) -> Checkpoint | None:
+        """Return the checkpoint that the ticket names, or before a ticket the eligible one that is best on dev."""
+        if self.history.tickets:
+            return self.history.checkpoints.get(self.history.tickets[0].checkpoint)
+        # Rounded, so that the order in which equal rewards were summed cannot break a tie.
+        best = min(
+            (candidate for candidate in self.candidates(cohort) if candidate.eligible),
+            key=lambda one: (-round(one.delta.value, 12), one.checkpoint.plan.step, one.checkpoint.run.id),
+            default=None,
+        )
+        return best.checkpoint if best else None
+
+    @cached_property
+    def claim_delta(self) -> Delta | None:
+        return self.delta(self.history.claim, self.history.experiment.test.name) if self.history.claim else None
+
+    @cached_property
+    def unbeaten(self) -> list[str]:
+        """The `--must-beat` rivals that the claim does not beat on a paired interval."""
+        experiment, claim = self.history.experiment, self.history.claim
+        deltas = self.rivals(claim, experiment.test.name) if claim else {}
+        return [name for name in experiment.must_beat if name not in deltas or not proves_gain(deltas[name])]
+
+
+def proves_gain(delta: Delta) -> bool:
+    return delta.improved and delta.method != "unpaired"

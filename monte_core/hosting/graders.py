@@ -1,0 +1,70 @@
+"""Pinning a grader plugin, and loading the one that a pin names."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from monte_core.api import CanFit, CanStart, Choice, Grader, GraderPin, Json, Refusal
+from monte_core.context import Context
+from monte_core.ledger.encoding import stored_form
+from monte_core.ledger.hashing import hash_file
+from monte_core.registry.function_grader import FunctionGrader
+from monte_core.registry.settings import refuse_credentials
+
+GRADER_FILE = "grader.py"
+
+
+def grader_file(choice: Choice) -> Path | None:
+    if not (choice.name or "").lower().endswith(".py"):
+        return None
+    if not (path := Path(choice.name or "").expanduser()).is_file():
+        raise Refusal("E_NOT_FOUND", f"the grader file {path} does not exist", "check the path")
+    return path
+
+
+def pin_grader(context: Context, choice: Choice, answers: Callable[[], list[str]]) -> GraderPin:
+    """Freeze a grader's name, options and code. `answers` reads the file's references, for a grader that fits."""
+    file, registry = grader_file(choice), context.registry
+    if choice.name in registry.with_role("grader", "python"):
+        raise Refusal("E_REFUSAL", f"the {choice.name} grader is named by its path", "use --grader FILE.py")
+    name = registry.for_role("grader", "python") if file else choice.name or registry.for_role("grader", "default")
+    refuse_credentials(choice.options)
+    grader = context.registry.grader(name, dict(choice.options))
+    if isinstance(grader, CanFit):
+        grader = context.registry.grader(name, {**choice.options, **grader.fit(answers())})
+    revision = hash_file(file).hash if file else _revision(grader)
+    return GraderPin(name=name, options=_options(grader), info=attrs.evolve(grader.info, revision=revision))
+
+
+def pinned_grader(context: Context, pin: GraderPin) -> Grader | CanStart:
+    """Build the grader that a pin names, and refuse if its code has changed."""
+    grader = context.registry.grader(pin.name, pin.options)
+    # A grader file is frozen in the environment, and checked with the rest of it.
+    if pin.name not in context.registry.with_role("grader", "python") and _revision(grader) != pin.info.revision:
+        cause = f"the code of the grader {pin.name} has changed: it was {pin.info.revision}, and is {_revision(grader)}"
+        raise Refusal("E_PREFLIGHT", cause, "install the version of its plugin that the environment was added with")
+    return grader
+
+
+def _revision(grader: Grader | CanStart) -> str:
+    code: Any = grader.function if isinstance(grader, FunctionGrader) else type(grader)
+    return grader.info.revision or hash_file(Path(inspect.getfile(inspect.unwrap(code)))).hash
+
+
+def _options(grader: Grader | CanStart) -> Json:
+    """Return a grader's options without defaults, so that spelling one out, or adding one, changes no fingerprint."""
+    kind: Any = type(grader)
+    if kind is FunctionGrader or not attrs.has(kind):
+        return {}
+    return {
+        field.alias: stored_form(getattr(grader, field.name))
+        for field in attrs.fields(kind)
+        if field.init and getattr(grader, field.name) != _default(field)
+    }
+
+
+def _default(field: Any) -> Any:
+    return field.default.factory() if hasattr(field.default, "factory") else field.default

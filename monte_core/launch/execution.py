@@ -1,0 +1,149 @@
+"""One approved plan becomes one run: on record before it starts, and with an outcome however it ends."""
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+import attrs
+
+from monte_core import views
+from monte_core.api import Refusal
+from monte_core.evaluation.plan import PreparedEval
+from monte_core.evaluation.run import Evaluation
+from monte_core.evidence.history import Run
+from monte_core.evidence.records import Ending, Outcome, Started, TrainPlan, hash_bytes
+from monte_core.hosting.host import RunHost
+from monte_core.hosting.log import Log, explain, redact, relaying
+from monte_core.launch.preflight import Prepared
+from monte_core.launch.pushing import push_weights
+from monte_core.launch.reservation import OutOfTime, require_time_left, until_deadline
+from monte_core.launch.tracking import Tracking, tracker_names
+from monte_core.ledger.encoding import as_json, canonical, new_id, now, write_record
+from monte_core.ledger.files import write_once
+from monte_core.ledger.locks import hold
+from monte_core.results.open_experiment import sync_or_warn
+from monte_core.training.run import Training
+
+
+def execute(prepared: Prepared, *, announce: bool) -> views.Run:
+    """Run a plan, and return the finished run. With `announce`, the Vault also hears of its start or failure."""
+    opened, plan, request = prepared.opened, prepared.plan, prepared.request
+    context, runs = opened.context, opened.history.runs
+    require_time_left(request)
+    plan_bytes = canonical(as_json(plan))
+    started = Started(
+        id=new_id(after=runs[-1].id if runs else None),
+        config_hash=hash_bytes(plan_bytes),
+        time=now(),
+        machine=context.ledger.machine,
+        pid=os.getpid(),
+        box=os.environ.get("MONTE_BOX") or None,
+        commit=os.environ.get("MONTE_COMMIT") or None,
+        reservation=request.reservation,
+        in_thread=threading.current_thread() is not threading.main_thread(),
+    )
+    run = Run(plan=plan, started=started, outcome=None, status="running")
+    folder, tracking = context.ledger.run_folder(run), Tracking(context, tracker_names(context, request.track))
+    try:
+        with contextlib.nullcontext() if started.in_thread else _interruptible(), hold(folder.lock):
+            write_once(folder.plan, plan_bytes)
+            write_record(folder.started, started)
+            _work_and_record(prepared, run, tracking, announce=announce)
+    except BaseException as error:
+        tracking.finish(_ending(error))
+        if announce:
+            sync_or_warn(context, opened.name)
+        raise
+
+    sync_or_warn(context, opened.name)
+    opened.refresh()
+    view = opened.view(run := opened.history.by_id[run.id])
+    tracking.results(view)
+    tracking.finish("succeeded")
+    context.console.finished(dict(view))
+    if request.push and not plan.smoke:
+        push_weights(opened, [opened.history.checkpoints[run.checkpoint]] if run.checkpoint else [])
+    return view
+
+
+def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, announce: bool) -> None:
+    context = prepared.opened.context
+    folder, began = context.ledger.run_folder(run), time.monotonic()
+    log = Log(folder.log)
+    host = RunHost(context, folder.work, log, run.plan.launcher if isinstance(run.plan, TrainPlan) else None)
+    outcome = Outcome(id=run.id, config_hash=run.started.config_hash, status="succeeded", time="")
+
+    def record(outcome: Outcome) -> None:
+        warnings = (*prepared.warnings, *host.warnings)
+        log.write(f"{now()} {outcome.status}\n")
+        write_record(
+            folder.outcome, attrs.evolve(outcome, time=now(), seconds=time.monotonic() - began, warnings=warnings)
+        )
+
+    try:
+        log.write(f"{run.started.time} {run.plan.kind} {run.name} started\n")
+        view = prepared.opened.view(run)
+        context.console.started(dict(view))
+        if announce:
+            sync_or_warn(context, run.plan.experiment)
+        tracking.start(view)
+        with relaying(log), until_deadline(prepared.request):
+            if isinstance(prepared, PreparedEval):
+                finished = Evaluation(prepared, folder, host).run(outcome)
+            else:
+                finished = Training(prepared, folder, host, tracking.training).run(outcome)
+    except BaseException as error:
+        refusal = _as_refusal(error, run, log) if _ending(error) == "failed" else None
+        explained = error if isinstance(error, OutOfTime) else refusal
+        # If even this cannot be written, the run reads as abandoned, which loses nothing.
+        with contextlib.suppress(OSError):
+            log.write(f"{explained}\n" if explained else "")
+            record(attrs.evolve(outcome, status=_ending(error), error=explained.as_json() if explained else None))
+        if refusal:
+            raise refusal from error
+        raise
+    record(finished)
+    shutil.rmtree(folder.work, ignore_errors=True)
+
+
+def _ending(error: BaseException) -> Ending:
+    return "stopped" if isinstance(error, KeyboardInterrupt | BrokenPipeError | OutOfTime) else "failed"
+
+
+def _as_refusal(error: BaseException, run: Run, log: Log) -> Refusal:
+    """Give a plugin's ordinary exception a code, and the log its traceback."""
+    if isinstance(error, Refusal):
+        return Refusal(error.code, redact(error.cause).encode(errors="replace").decode(), error.fix)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Refusal("E_PREFLIGHT", "the disk filled up during the run", "free some space and launch again")
+    with contextlib.suppress(OSError):
+        log.write("".join(traceback.format_exception(error)))
+    cause = f"the {'eval' if run.plan.kind == 'eval' else 'trainer'} failed: {redact(explain(error))}"
+    return Refusal("E_SERVING" if run.plan.kind == "eval" else "E_VERIFICATION", cause, f"monte logs {run.name}")
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Make `monte stop` and a closed terminal end a run as Ctrl+C does. Only the main thread can."""
+
+    def interrupt(signum: int, frame: FrameType | None) -> None:
+        # While a loop runs, asyncio has a handler here that cancels its tasks in good order.
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    before = {signal.SIGINT: signal.signal(signal.SIGINT, signal.default_int_handler)}
+    before[signal.SIGTERM] = signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        before[signal.SIGHUP] = signal.signal(signal.SIGHUP, interrupt)
+    try:
+        yield
+    finally:
+        for signum, handler in before.items():
+            signal.signal(signum, handler)

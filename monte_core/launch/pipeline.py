@@ -1,0 +1,103 @@
+"""The path that every launch takes: lock, sync, plan, preflight, approve, then execute."""
+
+import contextlib
+from collections.abc import Iterable
+
+from monte_core import views
+from monte_core.api import EvalRequest, Host, LaunchRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.catalog.measurement import record_usage
+from monte_core.context import Context
+from monte_core.evaluation.claim import is_claim
+from monte_core.evaluation.plan import plan_eval
+from monte_core.evidence import gates
+from monte_core.evidence.records import hash_json
+from monte_core.hosting.host import temporary_host
+from monte_core.launch.execution import execute
+from monte_core.launch.loop import LoopRuns, PreparedLoop, plan_loop, run_loop
+from monte_core.launch.preflight import Prepared, preflight, require_lock
+from monte_core.launch.recovery import recover
+from monte_core.launch.reservation import require_no_sealed_exam
+from monte_core.launch.tracking import tracker_names
+from monte_core.ledger.encoding import stored_form
+from monte_core.ledger.locks import is_held, try_hold
+from monte_core.registry.settings import refuse_credentials
+from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
+from monte_core.training.plan import plan_train
+
+
+def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> views.Preview | views.Run | LoopRuns:
+    """Launch an eval, a chunk or a loop on this machine, or with `dry` return its plan."""
+    require_here(context, request.experiment)
+    lock = context.ledger.lock(request.experiment)
+    # The lock is taken before planning, so that the plan that is approved cannot go stale.
+    with (
+        contextlib.nullcontext(not is_held(lock)) if dry else try_hold(lock) as locked,
+        temporary_host(context) as host,
+    ):
+        pipeline = Pipeline(OpenExperiment(context, request.experiment), host, locked=locked, dry=dry)
+        pipeline.catch_up(request)
+        prepared = plan_loop(pipeline, request) if isinstance(request, LoopRequest) else pipeline.prepare(request)
+        preview = approve(context, request, prepared.plan, prepared.warnings, dry=dry, yes=yes)
+        if dry:
+            return preview
+        return run_loop(pipeline, prepared) if isinstance(prepared, PreparedLoop) else pipeline.execute(prepared)
+
+
+class Pipeline:
+    """One command's hold on an experiment, for one run or for a loop's many."""
+
+    def __init__(self, opened: OpenExperiment, host: Host, *, locked: bool, dry: bool) -> None:
+        self.opened, self._host, self._locked, self._dry = opened, host, locked, dry
+        self._vault_is_up = True
+
+    def catch_up(self, request: LaunchRequest) -> None:
+        """Clear away what dead runs left, and sync. Only a claim cannot go on without the Vault."""
+        opened, context = self.opened, self.opened.context
+        if claiming := is_claim(opened.history, request):
+            gates.require_unclaimed(opened.history)
+        if self._locked and not self._dry:
+            recover(context, opened.history)
+        record_usage(context, opened.experiment)
+        if refusal := try_sync(context, opened.name):
+            if claiming:
+                raise Refusal("E_STORAGE", f"a claim needs the Vault: {refusal.cause}", refusal.fix)
+            context.console.warn(f"going on without the Vault: {refusal.cause} ({refusal.fix})")
+        self._vault_is_up = refusal is None
+        opened.refresh()
+
+    def prepare(self, request: LaunchRequest, *, needs_baseline: bool = True) -> Prepared:
+        """Plan one run, and check that this machine can do it."""
+        refuse_credentials(request)
+        tracker_names(self.opened.context, request.track)
+        prepared: Prepared
+        if isinstance(request, EvalRequest):
+            prepared = plan_eval(self.opened, request, self._host)
+            require_no_sealed_exam(request, prepared.plan)
+        elif isinstance(request, TrainRequest):
+            prepared = plan_train(self.opened, request, self._host, needs_baseline=needs_baseline)
+        else:
+            raise TypeError("expected an EvalRequest, a TrainRequest or a LoopRequest")
+        refuse_credentials(prepared.plan)
+        self.check(prepared)
+        return prepared
+
+    def check(self, prepared: Prepared) -> None:
+        require_lock(self.opened.history, self._locked)
+        preflight(prepared, self._host, dry=self._dry)
+
+    def execute(self, prepared: Prepared) -> views.Run:
+        return execute(prepared, announce=self._vault_is_up)
+
+
+def approve(
+    context: Context, request: LaunchRequest, plan: object, warnings: Iterable[str], *, dry: bool, yes: bool
+) -> views.Preview:
+    """Show the plan and, unless this is a dry run, ask. Return what `--dry-run` prints."""
+    stored = stored_form(plan)
+    preview = views.Preview(plan=stored, config_hash=(config_hash := hash_json(stored)), warnings=list(warnings))
+    context.console.show_plan(dict(preview))
+    if request.expect_hash not in (None, config_hash, config_hash.removeprefix("sha256:")):
+        cause = f"the plan's hash is {config_hash}, not the expected {request.expect_hash}"
+        raise Refusal("E_CONFIRM", cause, "read the plan again with --dry-run")
+    context.confirm("launch?", yes=dry or yes)
+    return preview

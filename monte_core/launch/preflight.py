@@ -1,0 +1,98 @@
+"""The last checks before a launch is approved. Each failure is `E_PREFLIGHT`."""
+
+import os
+import shutil
+import sys
+
+from monte_core.api import Gpu, Host, Refusal, visible_gpus
+from monte_core.catalog.models import require_unchanged
+from monte_core.context import Context
+from monte_core.evaluation.plan import PreparedEval, answering_rivals
+from monte_core.evidence.history import History, RunResult
+from monte_core.evidence.records import Exam
+from monte_core.hosting.graders import pinned_grader
+from monte_core.hosting.grading import describe
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.results.regrade import regrade_lines
+from monte_core.results.result_files import read_lines
+from monte_core.training.plan import PreparedChunk
+
+Prepared = PreparedEval | PreparedChunk
+
+_DRIFT_SAMPLE = 16
+_found_free: set[int] = set()
+"""The GPUs on which an earlier run of this process may have left its own memory."""
+
+
+def require_lock(history: History, locked: bool) -> None:
+    if not locked:
+        name = history.experiment.name
+        running = [run for run in history.runs if run.status == "running"]
+        fix = f"wait, or monte stop {running[-1].name}" if running else "wait for it, or answer its prompt"
+        raise Refusal("E_PREFLIGHT", f"another command holds the lock of {name}", fix)
+
+
+def preflight(prepared: Prepared, host: Host, *, dry: bool) -> None:
+    context, experiment = prepared.opened.context, prepared.opened.experiment
+    require_unchanged(context, experiment.model)
+    for rival in answering_rivals(experiment, prepared.plan.exams) if isinstance(prepared, PreparedEval) else ():
+        if rival.model:
+            require_unchanged(context, rival.model)
+        if rival.key_env and not os.environ.get(rival.key_env):
+            raise Refusal("E_PREFLIGHT", f"the rival {rival.name} has no key", f"export {rival.key_env}=...")
+    _check_space(context, prepared)
+    _check_graders(prepared.opened, host)
+    if not dry and prepared.gpus != 0:
+        _check_gpus(prepared.gpus)
+
+
+def _check_space(context: Context, prepared: Prepared) -> None:
+    needed, free = prepared.disk_bytes + context.settings.min_free_gb * 1e9, shutil.disk_usage(context.root).free
+    if free < needed:
+        cause = f"the run needs {needed / 1e9:.2f} GB of free space, and {context.root} has {free / 1e9:.2f} GB"
+        raise Refusal("E_PREFLIGHT", cause, f"free some, perhaps with monte prune {prepared.plan.experiment}")
+
+
+def _check_graders(opened: OpenExperiment, host: Host) -> None:
+    context = opened.context
+    for name, manifest in opened.exams.items():
+        exam, env = opened.experiment.exam(name), manifest.environment(context.root)
+        if env.format in context.registry.with_role("format", "files"):
+            pinned_grader(context, env.grader)
+        if exam.role == "sealed" or not exam.grader.info.deterministic:
+            continue
+        sample = _stored_sample(opened, exam)
+        if not sample or not describe(context, env, host).regradable:
+            continue
+        # A grader that fails outright is not drift: the run itself will report it.
+        if changed := [line for line in regrade_lines(context, manifest, sample, host) if not line["error"]]:
+            example = f"task {changed[0]['id']} from {changed[0]['stored']:g} to {changed[0]['reward']:g}"
+            cause = f"the grader of {name} has drifted on {len(changed)} of {len(sample)} stored answers, as {example}"
+            raise Refusal("E_PREFLIGHT", cause, "restore what the grader depends on; monte regrade lists them all")
+
+
+def _stored_sample(opened: OpenExperiment, exam: Exam) -> list[dict[str, object]]:
+    """Pick evenly spaced answers of the oldest and the newest eval, which tend to hold both right and wrong ones."""
+    scored = [RunResult(run, result) for run, _ in opened.history.evals if (result := run.result(exam.name))]
+    sample = []
+    for one in scored[:1] + scored[1:][-1:]:
+        if path := opened.reader.find(one):
+            stride = max(1, one.result.tasks * opened.experiment.repeats // _DRIFT_SAMPLE)
+            sample += [line for line in read_lines(path, stride) if "failed" not in line]
+    return sample
+
+
+def _check_gpus(count: int | None) -> None:
+    gpus = visible_gpus() or []
+    for gpu in gpus[:count]:
+        if gpu.occupied_by and not _may_be_ours(gpu, gpus):
+            cause = f"GPU {gpu.index} ({gpu.name}) is in use by {gpu.occupied_by}"
+            raise Refusal("E_PREFLIGHT", cause, "wait for it, or choose free GPUs with CUDA_VISIBLE_DEVICES")
+        _found_free.add(gpu.index)
+
+
+def _may_be_ours(gpu: Gpu, gpus: list[Gpu]) -> bool:
+    """Say whether a GPU's one occupant can be this process, which in a container has another pid there, or none."""
+    torch = sys.modules.get("torch")
+    holds_memory = gpu.index in _found_free and torch is not None and torch.cuda.is_initialized()
+    return holds_memory and len(gpu.pids) <= 1 and not any(os.getpid() in one.pids for one in gpus)

@@ -1,0 +1,50 @@
+"""Sending weights to the Vault, for `--push`, `monte push` and a launch on a box."""
+
+from monte_core import views
+from monte_core.api import Refusal
+from monte_core.catalog.models import local_folder
+from monte_core.context import Context
+from monte_core.evidence.history import Checkpoint, History
+from monte_core.evidence.records import ModelPin
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.vault import weights
+
+
+def folder_models(history: History) -> list[ModelPin]:
+    """List the model folders that an experiment reads. A hub model is none, and a mock experiment reads none."""
+    teachers = (checkpoint.plan.teacher for checkpoint in history.checkpoints.values())
+    models = (history.experiment.model, *(rival.model for rival in history.experiment.rivals), *teachers)
+    return [] if history.mock else list({model.weights: model for model in models if model and model.files}.values())
+
+
+def is_here(context: Context, checkpoint: Checkpoint) -> bool:
+    return context.ledger.checkpoint_folder(checkpoint).is_dir()
+
+
+def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views.Pushed:
+    """Push the checkpoints, and the model folders that another machine needs to use them."""
+    context, experiment, sent = opened.context, opened.experiment, 0
+    stored = weights.listing(context.vault, experiment)
+    for checkpoint in checkpoints:
+        if not weights.is_stored(experiment, checkpoint.files, stored):
+            if not is_here(context, checkpoint):
+                raise Refusal(
+                    "E_NOT_FOUND", f"{checkpoint.name} is not on this machine", "push it from the one that has it"
+                )
+            sent += weights.push(
+                context.vault, experiment, context.ledger.checkpoint_folder(checkpoint), checkpoint.files, link=True
+            )
+    models = []
+    for model in folder_models(opened.history):
+        if folder := local_folder(context, model):
+            # The user may edit their own folder in place, so the Vault must not share its blocks.
+            sent += weights.push(context.vault, experiment, folder, model.files, link=False)
+            models.append(model.label)
+    names = [checkpoint.name for checkpoint in checkpoints]
+    return {
+        "experiment": opened.name,
+        "vault": context.vault.url,
+        "checkpoints": names,
+        "models": models,
+        "uploaded": sent,
+    }

@@ -1,0 +1,98 @@
+"""Stopping a run, clearing up after one whose process died, and deleting an experiment with all that it started."""
+
+import contextlib
+import os
+import shutil
+import signal
+
+from monte_core.api import ProcessGroup, Refusal
+from monte_core.context import Context
+from monte_core.evidence.history import History, Run
+from monte_core.evidence.records import Ending, Outcome
+from monte_core.hosting.concurrency import wait_until
+from monte_core.hosting.host import handles_in
+from monte_core.ledger.encoding import now, write_record
+from monte_core.ledger.files import write_once
+from monte_core.ledger.locks import hold, is_held
+from monte_core.vault import experiments
+
+_GRACE_SECONDS = 45
+
+
+def record_ending(context: Context, run: Run, status: Ending) -> None:
+    """Write the outcome of a run that could not write its own. Other machines learn of it only this way."""
+    outcome = Outcome(id=run.id, config_hash=run.started.config_hash, status=status, time=now())
+    write_record(context.ledger.run_folder(run).outcome, outcome)
+
+
+def record_abandoned(context: Context, history: History) -> None:
+    for run in history.runs:
+        if run.status == "abandoned" and run.outcome is None:
+            record_ending(context, run, "abandoned")
+
+
+def recover(context: Context, history: History) -> None:
+    """End what dead runs left running, and record the abandoned ones as such."""
+    for run in history.runs:
+        try:
+            if run.status not in ("running", "succeeded") and end_orphans(context, run):
+                context.console.warn(f"ended what the {run.status} run {run.id} left running")
+        except Refusal as refusal:
+            # Its cluster may be gone for good, which must not block the experiment.
+            context.console.warn(f"the job of {run.id} may still be running: {refusal.cause} (monte stop {run.name})")
+    record_abandoned(context, history)
+
+
+def end_orphans(context: Context, run: Run) -> bool:
+    """End what a dead run left running, and return whether anything was still alive."""
+    folder, found = context.ledger.run_folder(run), False
+    for handle in handles_in(folder.work):
+        if handle.launcher is None:
+            found |= ProcessGroup(handle.tag).alive()
+            ProcessGroup(handle.tag).end()
+            continue
+        launcher = context.registry.launcher(handle.launcher.name, handle.launcher.options)
+        code = launcher.poll(handle.job)
+        # A job that was told to stop may exit 0 with half a checkpoint.
+        if code == 0 and handle.completes_job and run.status == "abandoned":
+            write_once(folder.trained, b"")
+        found |= code is None
+        launcher.stop(handle.job)
+    shutil.rmtree(folder.work, ignore_errors=True)
+    return found
+
+
+def stop(context: Context, run: Run) -> None:
+    if run.status == "running" and run.started.machine != context.ledger.machine:
+        raise Refusal("E_REFUSAL", f"{run.name} belongs to another machine", f"run monte stop {run.name} there")
+    if run.status == "running" and run.started.in_thread:
+        cause = (
+            f"{run.name} runs in a thread of process {run.started.pid}, and stopping it would end that whole program"
+        )
+        raise Refusal("E_REFUSAL", cause, "wait for it, or end that program; a run in the main thread can be stopped")
+    if run.status == "running":
+        lock = context.ledger.run_folder(run).lock
+        for signum in (signal.SIGTERM, signal.SIGKILL):
+            # While the lock is held, the pid is still the run's.
+            if is_held(lock):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(run.started.pid, signum)
+            wait_until(lambda: not is_held(lock), _GRACE_SECONDS, 0.02)
+        end_orphans(context, run)
+        record_ending(context, run, "stopped")
+    elif run.status != "succeeded" and end_orphans(context, run):
+        record_ending(context, run, "abandoned")
+    else:
+        raise Refusal("E_NOT_RUNNING", f"{run.name} is not running: it is {run.status}", f"monte show {run.name}")
+
+
+def delete_experiment(context: Context, name: str, *, yes: bool) -> None:
+    """End what an experiment's runs left, then delete it here and in the Vault."""
+    busy = Refusal("E_IN_USE", f"{name} has a launch in progress", f"stop it first; see monte status {name}")
+    with hold(context.ledger.lock(name), busy=busy):
+        experiment = context.ledger.experiment(name)
+        context.confirm(f"delete {name} with its runs and checkpoints, here and in the Vault?", yes=yes)
+        # An experiment too damaged to read must still be deletable.
+        with contextlib.suppress(Refusal):
+            recover(context, context.ledger.history(name))
+        experiments.delete(context.vault, experiment)

@@ -1,0 +1,170 @@
+"""`monte-evidence.json`: writing it, and checking a promoted folder against it with nothing else at hand.
+
+Its checksum shows damage and careless edits. It is not a signature.
+"""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from monte_core import views
+from monte_core.api import Json, Refusal
+from monte_core.evidence.history import Checkpoint, Run, RunResult
+from monte_core.evidence.records import BASE, RIVAL, TARGET, File, hash_files, hash_json
+from monte_core.evidence.scoreboard import proves_gain
+from monte_core.evidence.statistics import Delta, Scores, TaskScore, paired, single
+from monte_core.ledger.encoding import FORMAT, as_json, stored_form
+from monte_core.ledger.hashing import changes_between, hash_folder
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.results.summaries import experiment_view, status_view
+
+EVIDENCE = "monte-evidence.json"
+CARD = "README.md"
+_FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses")
+
+
+def promoted_path(path: str) -> str:
+    """Return where a checkpoint's file goes: its own README or evidence steps aside for the new ones."""
+    return f"checkpoint-{path}" if path in (CARD, EVIDENCE) else path
+
+
+def with_checksum(evidence: Json) -> Json:
+    return {**stored_form(evidence), "checksum": hash_json(evidence)}
+
+
+def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
+    history, status = opened.history, status_view(opened.context, opened.scoreboard)
+    experiment, claim = history.experiment, history.claim
+    assert claim is not None
+    exams, runs = [], {claim.id: claim}
+    for result in claim.results:
+        if result.subject == TARGET:
+            others = (BASE, *experiment.rival_subjects)
+            sides = {TARGET: RunResult(claim, result)}
+            sides |= {name: side for name in others if (side := history.other_side(claim, result.exam, name))}
+            runs |= {side.run.id: side.run for side in sides.values()}
+            scores = {name: opened.reader.scores(side) for name, side in sides.items()}
+            declared = experiment.exam(result.exam).grader.info.range
+            tasks = [
+                {
+                    "id": task,
+                    "cluster": own.cluster,
+                    "rewards": {name: side[task].reward for name, side in scores.items()},
+                    "truncated": [name for name, side in scores.items() if side[task].truncated],
+                }
+                for task, own in sorted(scores[TARGET].items())
+            ]
+            exam = {"exam": result.exam, "range": declared, "failed": result.failed, "tasks": tasks}
+            exams.append({**exam, **_statistics(exam, experiment.repeats)})
+    measurement = {**experiment_view(experiment), "serving": None}
+    if experiment.model.files:
+        measurement["model"] = experiment.model.label
+    evidence: Json = stored_form(
+        {
+            "format": FORMAT,
+            "experiment": experiment.name,
+            "checkpoint": checkpoint.name,
+            "verdict": "improved",
+            "files": checkpoint.servable,
+            "measurement": measurement,
+            "lineage": [_pinned(one.run) for one in reversed(list(history.lineage(checkpoint.name)))],
+            "evals": [_pinned(run) for run in runs.values()],
+            "tickets": history.tickets,
+            "exams": exams,
+            "restarted": len(history.tickets) > 1,
+            **{key: value for key, value in status.items() if key in _FROM_STATUS},
+        }
+    )
+    return evidence
+
+
+def _pinned(run: Run) -> Json:
+    return {"run": run.id, "config_hash": run.started.config_hash, "plan": as_json(run.plan)}
+
+
+def _statistics(exam: Json, repeats: int) -> Json:
+    """Compute the scores, and the checkpoint's delta against each other side, from the per-task rewards alone."""
+    declared = (exam["range"][0], exam["range"][1]) if exam["range"] else None
+    sides: dict[str, Scores] = {
+        name: {
+            task["id"]: TaskScore(task["rewards"][name], task["cluster"], name in task["truncated"])
+            for task in exam["tasks"]
+        }
+        for name in exam["tasks"][0]["rewards"]
+    }
+    deltas = {name: paired(side, sides[TARGET], repeats=repeats, declared=declared) for name, side in sides.items()}
+    return {
+        "scores": {name: single(side, repeats=repeats, declared=declared).value for name, side in sides.items()},
+        "deltas": {name: attrs.asdict(delta) for name, delta in deltas.items() if name != TARGET},
+    }
+
+
+def verify(folder: Path) -> views.Verification:
+    if not folder.is_dir():
+        raise Refusal("E_NOT_FOUND", f"{folder} is not a folder", "name a folder that monte promote wrote")
+    try:
+        evidence = json.loads((folder / EVIDENCE).read_bytes())
+        if evidence["format"] > FORMAT:
+            raise Refusal(
+                "E_VERIFICATION", f"{EVIDENCE} has format {evidence['format']}, from a newer monte", "upgrade monte"
+            )
+        problems = [*_file_problems(folder, evidence), *_evidence_problems(evidence)]
+    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        problems = [f"{EVIDENCE} is missing or is not evidence"]
+    except Refusal as refusal:
+        raise Refusal("E_VERIFICATION", refusal.cause, refusal.fix) from refusal
+    if problems:
+        raise Refusal("E_VERIFICATION", f"{folder} does not verify: {'; '.join(problems[:5])}", "promote it again")
+    deciding = evidence["exams"][0]
+    return {
+        "experiment": evidence["experiment"],
+        "checkpoint": evidence["checkpoint"],
+        "path": str(folder),
+        "verified": True,
+        "files": len(evidence["files"]),
+        "exam": deciding["exam"],
+        "delta": deciding["deltas"][BASE],
+        "rivals": {name.removeprefix(RIVAL): delta for name, delta in deciding["deltas"].items() if name != BASE},
+    }
+
+
+def _file_problems(folder: Path, evidence: Json) -> list[str]:
+    expected = {promoted_path(path): file["hash"] for path, file in evidence["files"].items()} | {
+        CARD: evidence["card"]
+    }
+    found = {path: file.hash for path, file in hash_folder(folder, None).items() if path != EVIDENCE}
+    return list(map(str, changes_between(expected, found)))
+
+
+def _evidence_problems(evidence: Json) -> list[str]:
+    body = {key: value for key, value in evidence.items() if key != "checksum"}
+    measurement, claim = evidence["measurement"], evidence["evals"][0]["plan"]
+    needed = [BASE, *(RIVAL + name for name in measurement["must_beat"])]
+    checks = {
+        f"{EVIDENCE} fails its checksum": hash_json(body) == evidence["checksum"],
+        "the files are not those that the claim scored": claim["weights"]
+        == hash_files({path: File(**file) for path, file in evidence["files"].items()}),
+        "the exams are not those of the claim": [(exam["name"], exam["tasks"]) for exam in claim["exams"]]
+        == [(exam["exam"], len({task["id"] for task in exam["tasks"]})) for exam in evidence["exams"]],
+        "the claim is not an improvement": all(
+            proves_gain(Delta(**evidence["exams"][0]["deltas"][name])) for name in needed
+        ),
+    }
+    for run in evidence["lineage"] + evidence["evals"]:
+        checks[f"the plan of {run['run']} fails its hash"] = hash_json(run["plan"]) == run["config_hash"]
+    for exam in evidence["exams"]:
+        recomputed = _statistics(exam, claim["repeats"])
+        checks[f"the statistics of {exam['exam']} do not follow from its rewards"] = _agree(recomputed, exam)
+    return [problem for problem, holds in checks.items() if not holds]
+
+
+def _agree(recomputed: Any, stated: Any) -> bool:
+    """Say whether two values are equal up to the last digits, which may differ between machines."""
+    if isinstance(recomputed, dict):
+        return all(_agree(value, stated[key]) for key, value in recomputed.items())
+    if isinstance(recomputed, float) and stated is not None:
+        return math.isclose(recomputed, stated, rel_tol=1e-9, abs_tol=1e-12)
+    return bool(recomputed == stated)

@@ -1,0 +1,128 @@
+"""The promoted model's README, as a Hugging Face model card. All that it says comes from the evidence."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from monte_core.api import Json, format_limit
+from monte_core.evidence.records import BASE, RIVAL, TARGET, bare_name
+
+
+def model_card(evidence: Json) -> str:
+    measurement, exam = evidence["measurement"], evidence["exams"][0]
+    sections = [
+        f"---\n{_metadata(evidence)}\n---",
+        f"# {_text(evidence['experiment'])}",
+        f"Post-trained from {_text(measurement['model_label'])}. On {len(exam['tasks']):,} sealed tasks it scores "
+        f"{exam['scores'][TARGET]:.3f}, against {exam['scores'][BASE]:.3f} for the base model: "
+        f"a paired gain of {_delta(exam['deltas'][BASE])}.",
+        "## Training",
+        _table(("Steps", "Method", "Trainer", "Data", "Rows", "Data fingerprint", "Settings"), _stages(evidence)),
+        "## Evaluation",
+        _table(("Sealed exam", "Against", "Its score", "This model", "Delta", "Verdict"), _comparisons(evidence)),
+        "\n".join(f"- {_text(line)}" for line in _conditions(evidence)),
+        "## Limits",
+        "\n".join(f"- {line}" for line in _limits(evidence)),
+        "## Evidence",
+        "`monte-evidence.json` holds the plans, the lineage, each file's hash and each task's reward, without the "
+        "sealed text. `monte verify .` recomputes the hashes and the statistics offline.",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _metadata(evidence: Json) -> str:
+    from huggingface_hub import EvalResult, ModelCardData
+
+    measurement = evidence["measurement"]
+    pinned = {exam["name"]: exam for exam in measurement["exams"]}
+    results = [
+        EvalResult(
+            task_type="text-generation",
+            dataset_type=bare_name(exam["exam"]),
+            dataset_name=exam["exam"],
+            dataset_split="test",
+            dataset_revision=pinned[exam["exam"]]["fingerprint"],
+            metric_type="reward",
+            metric_name=f"Mean reward ({pinned[exam['exam']]['grader']})",
+            metric_value=exam["scores"][TARGET],
+        )
+        for exam in evidence["exams"]
+    ]
+    # The Hub refuses a `base_model` that is not one of its repositories.
+    on_hub = measurement["revision"] is not None
+    return ModelCardData(
+        base_model=measurement["model"] if on_hub else None,
+        base_model_relation="finetune" if on_hub else None,
+        pipeline_tag="text-generation",
+        tags=["monte", *(chunk["plan"]["algorithm"] for chunk in evidence["lineage"])],
+        model_name=evidence["experiment"],
+        eval_results=results,
+    ).to_yaml(line_break="\n")
+
+
+def _stages(evidence: Json) -> Iterator[Sequence[str]]:
+    plans = (chunk["plan"] for chunk in evidence["lineage"])
+    for start, chunks in itertools.groupby(plans, key=lambda plan: plan["stage_start"]):
+        *_, plan = chunks
+        # A command line says more about the machine than about the model.
+        settings = {key: value for key, value in plan["settings"].items() if key != "command" and value is not None}
+        dropped = f" ({plan['dropped_rows']:,} dropped for overlap with an exam)" if plan["dropped_rows"] else ""
+        method, data = (plan["algorithm"], plan["trainer"]), (plan["source"], f"{plan['rows']:,}{dropped}")
+        yield f"{start} to {plan['step']}", *method, *data, plan["source_fingerprint"], _listed(settings)
+
+
+def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
+    for exam in evidence["exams"]:
+        for side, delta in exam["deltas"].items():
+            rival = side.removeprefix(RIVAL)
+            required = " (must beat)" if rival in evidence["measurement"]["must_beat"] else ""
+            against = "the base model" if side == BASE else f"the rival {rival}{required}"
+            scores = (f"{exam['scores'][name]:.3f}" for name in (side, TARGET))
+            yield exam["exam"], against, *scores, _delta(delta), "better" if delta["improved"] else "not shown better"
+
+
+def _conditions(evidence: Json) -> Iterator[str]:
+    claim = evidence["evals"][0]["plan"]
+    for exam in claim["exams"]:
+        yield f"Sampling on {exam['name']}: {_listed({**exam['sampling'], 'repeats': claim['repeats']})}"
+    yield f"Served by: {claim['serving']['name']}"
+    for cycle in evidence["cycles"]:
+        if cycle["checkpoint"] == evidence["checkpoint"]:
+            yield from (f"Guard {name}: {verdict}" for name, verdict in cycle["guards"].items())
+
+
+def _limits(evidence: Json) -> Iterator[str]:
+    yield "The claim covers tasks like the exam's, under its grader and sampling, and nothing else."
+    yield f"This checkpoint was the best of {evidence['candidates']} on the visible exam, and the only one tested."
+    if truncated := evidence["exams"][0]["deltas"][BASE]["truncated_flips"]:
+        yield f"Tasks won or lost that involve an answer cut off at the token limit: {truncated:,}."
+    if failed := sum(exam["failed"] for exam in evidence["exams"]):
+        yield f"Tasks that failed and were counted as wrong: {failed:,}."
+    if evidence["other_claims"] or evidence["visible_uses"]:
+        reuse = f"other claims: {evidence['other_claims']}; visible uses: {evidence['visible_uses']}"
+        yield f"The sealed prompts have been used elsewhere ({reuse})."
+    if evidence["restarted"]:
+        yield "The claim was interrupted, and restarted once on the same checkpoint."
+    if evidence["measurement"]["allow_other_grader"]:
+        yield "Training was allowed a grader other than the exams'."
+
+
+def _delta(delta: Json) -> str:
+    limits = "none" if delta["low"] is None else f"{format_limit(delta['low'])} to {format_limit(delta['high'])}"
+    return f"{delta['value']:+.3f} (95% interval {limits})"
+
+
+def _listed(values: Json) -> str:
+    return ", ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    """Escape text onto one line that is neither Markdown nor HTML. An underscore inside a word needs no escape."""
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", printable)

@@ -1,0 +1,109 @@
+"""Exporting the bytes that the claim scored, with their evidence."""
+
+import contextlib
+import json
+import shutil
+from pathlib import Path
+
+from monte_core import views
+from monte_core.api import Progress, Refusal, Storage
+from monte_core.context import Context
+from monte_core.evidence.gates import promotable
+from monte_core.evidence.records import EvalPlan, Promotion
+from monte_core.ledger.encoding import new_id, now, write_record
+from monte_core.ledger.files import files_under, place_folder, scratch_folder
+from monte_core.ledger.hashing import hash_file
+from monte_core.promotion.evidence_file import CARD, EVIDENCE, gather_evidence, promoted_path, verify, with_checksum
+from monte_core.promotion.model_card import model_card
+from monte_core.registry.settings import refuse_credentials
+from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
+from monte_core.vault.objects import scheme_of, transfer
+from monte_core.vault.weights import ensure_checkpoint
+
+
+def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verification:
+    """Write the claimed checkpoint to `dest`, with its card and evidence, if the claim earns it."""
+    require_here(context, name)
+    if refusal := try_sync(context, name):
+        context.console.warn(f"going on without the Vault: {refusal.cause}")
+    opened = OpenExperiment(context, name)
+    history = opened.history
+    if confirm != name:
+        raise Refusal("E_CONFIRM", "--confirm does not match the experiment's name", f"type --confirm {name}")
+    claim = promotable(opened.scoreboard)
+    if history.mock:
+        raise Refusal("E_REFUSAL", f"{name} is a mock experiment, which never promotes", "repeat it with real stacks")
+    assert isinstance(claim.plan, EvalPlan)
+    checkpoint = history.checkpoints[claim.plan.checkpoint or ""]
+    if checkpoint.weights != claim.plan.weights:
+        raise Refusal("E_VERIFICATION", f"{checkpoint.name} is not what the claim scored", "monte fsck")
+    refuse_credentials(dest)
+    is_url = scheme_of(dest) != "file"
+    target = context.root / "promoting" if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise _occupied(dest)
+    if target == Path.cwd():
+        raise Refusal("E_REFUSAL", "--dest is the current folder, which would be replaced", f"give --dest {name}-model")
+    source = ensure_checkpoint(context.vault, history.experiment, checkpoint, state=False, code="E_VERIFICATION")
+    evidence = gather_evidence(opened, checkpoint)
+    with scratch_folder(target) as folder:
+        for path in checkpoint.servable:
+            (folder / promoted_path(path)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / path, folder / promoted_path(path))
+        (folder / CARD).write_text(model_card(evidence), encoding="utf-8")
+        evidence = with_checksum({**evidence, "card": hash_file(folder / CARD).hash})
+        (folder / EVIDENCE).write_text(json.dumps(evidence, indent=1) + "\n", encoding="utf-8")
+        report = verify(folder)
+        if is_url:
+            _upload(context, folder, dest)
+        else:
+            place_folder(folder, target)
+    dest = dest if is_url else str(target)
+    write_record(context.ledger.folder(name) / "promotions" / f"{new_id()}.json", Promotion(dest=dest, time=now()))
+    return {**report, "path": dest}
+
+
+def _occupied(dest: str) -> Refusal:
+    return Refusal("E_REFUSAL", f"{dest} exists and is not empty", "name a new --dest")
+
+
+def _bucket_of(context: Context, url: str) -> tuple[Storage, str]:
+    """Return the storage above a destination URL, and the destination's name in it."""
+    refuse_credentials(url)
+    base, _, name = url.rstrip("/").rpartition("/")
+    if base.endswith("/"):
+        raise Refusal("E_REFUSAL", f"{url} names a whole bucket", f"give --dest {url.rstrip('/')}/NAME")
+    return context.open_storage(base), name
+
+
+def require_reachable(context: Context, dest: str) -> None:
+    """Find a mistyped bucket before waiting on the Vault or copying any weights."""
+    if scheme_of(dest) != "file":
+        storage, name = _bucket_of(context, dest)
+        storage.size(f"{name}/{EVIDENCE}")
+
+
+def _upload(context: Context, folder: Path, url: str) -> None:
+    """Upload a folder. A bucket has no rename, so the files that make it load go last, and a failure takes all back."""
+    storage, name = _bucket_of(context, url)
+    if storage.list(f"{name}/"):
+        raise _occupied(url)
+    sizes, written = {path: (folder / path).stat().st_size for path in files_under(folder)}, []
+
+    def upload(path: str, progress: Progress | None = None) -> None:
+        if not storage.upload(f"{name}/{path}", folder / path, progress=progress):
+            raise _occupied(url)
+        written.append(path)
+
+    last = [path for path in ("config.json", EVIDENCE) if path in sizes]
+    try:
+        transfer(context.console, "uploading", upload, {path: size for path, size in sizes.items() if path not in last})
+        for path in last:
+            upload(path)
+        if storage.list(f"{name}/") != {f"{name}/{path}": size for path, size in sizes.items()}:
+            raise Refusal("E_VERIFICATION", f"{url} does not hold what was sent", "promote again")
+    except BaseException:
+        with contextlib.suppress(Refusal):
+            for path in reversed(written):
+                storage.delete(f"{name}/{path}")
+        raise

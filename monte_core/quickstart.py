@@ -1,0 +1,150 @@
+"""From one file to an experiment."""
+
+import contextlib
+import json
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+
+from monte_core import views
+from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
+from monte_core.catalog.fitting import guess_columns, pin_for_file
+from monte_core.catalog.freezing import add_environment, check_name, import_dataset
+from monte_core.catalog.inventory import added_view, delete_versions
+from monte_core.catalog.measurement import check_new_name, check_serving, create_experiment
+from monte_core.catalog.models import pin_model
+from monte_core.context import Context
+from monte_core.envelopes.stored import refuse_deleting
+from monte_core.evidence import sampling
+from monte_core.ledger.manifests import Ref
+from monte_core.registry.settings import refuse_credentials
+from monte_core.results.summaries import announce_experiment
+from monte_core.tables.rows import read_examples, read_tasks
+from monte_core.tables.split import split_file
+
+_RECIPES = {"sft": "sft", "preference": "dpo", "training": "grpo"}
+
+
+def quickstart(
+    context: Context, file: str, request: InitRequest, *, dev: int | None, test: int | None, grader: Choice, rows: Rows
+) -> views.Quickstart:
+    """Split the file, add its three parts, and init. A failure leaves none of them."""
+    name, path = request.name, Path(file).expanduser()
+    mock = _check_request(context, request)
+    rows = guess_columns(path, rows)
+    pin = pin_for_file(context, grader, path, rows)
+    roles = context.registry.declared("grader", pin.name).roles
+    total, rows = _survey(context, path, rows, pin, roles)
+    kind, examples = read_examples(path, rows)
+    for _ in examples:
+        pass  # A fault must be reported at its row in the user's file, not in a split.
+    pin_model(context, request.model, mock=mock)
+
+    folder = context.root / "splits" / name
+    dev, test = dev or min(200, max(1, total * 15 // 100)), test or min(400, max(1, total // 4))
+    stratify, seed = "answer" if "classes" in roles else None, request.measure.seed
+    steps: list[views.QuickstartStep] = []
+
+    def note(result: views.Split | views.Source | views.NewExperiment, *words: str, **flags: Any) -> None:
+        steps.append({"command": _command(*words, **flags), "result": result})
+
+    with contextlib.ExitStack() as undo:
+        shutil.rmtree(folder, ignore_errors=True)
+        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        parts = split_file(path, folder, dev=dev, test=test, stratify=stratify, seed=seed or 0, rows=rows)
+        row_flags = attrs.asdict(rows)
+        if rows.system:
+            (folder / "system.txt").write_text(row_flags.pop("system"), encoding="utf-8")
+            row_flags["system_file"] = folder / "system.txt"
+        note(parts, "dataset", "split", file, dev=dev, test=test, out=folder, stratify=stratify, seed=seed, **row_flags)
+
+        for part in ("dev", "test", "train"):
+            source, part_name = parts[part]["path"], f"{name}-{part}"
+            if part == "train" and kind != "prompts":
+                added = import_dataset(context, part_name, source, Rows())
+                note(added_view(context, added), "dataset", "add", from_file=source, as_=part_name)
+            else:
+                fitted = _as_fitted(context, grader, pin, Path(source))
+                role: Literal["eval", "training"] = "training" if part == "train" else "eval"
+                added = add_environment(context, part_name, source, kind=role, grader=fitted, rows=Rows())
+                flags = {role: source, "as_": part_name, "grader": fitted.name, "grader_set": fitted.options}
+                note(added_view(context, added), "env", "add", **flags)
+            undo.callback(_take_back, context, added.ref)
+
+        experiment = announce_experiment(context, create_experiment(context, request))
+        note(experiment, "experiment", "init", name, **_init_flags(request))
+        undo.pop_all()
+
+    # With the usual batch of 8, three cycles see a small file about three times.
+    chunk = min(100, max(10, parts["train"]["rows"] // 8))
+    training = {"recipe": _RECIPES[added.kind], "source": part_name, "steps": chunk, "cycles": 3}
+    trainer = context.registry.default("trainer", mock=True) if mock else None
+    following = _command("loop", name, **training, from_base=True, trainer=trainer)
+    return {**experiment, "experiment": name, "steps": steps, "next": following}
+
+
+def _check_request(context: Context, request: InitRequest) -> bool:
+    """Refuse a bad request before any file is read, and return whether the experiment is a mock one."""
+    check_name(request.name)
+    check_name(f"{request.name}-train")
+    refuse_credentials(request)
+    sampling.asked(request.measure)
+    serving = check_serving(context, request.serving)
+    check_new_name(context, request.name)
+    return context.registry.is_mock("serving", serving.name if serving else None)
+
+
+def _survey(context: Context, path: Path, rows: Rows, pin: GraderPin, roles: Sequence[str]) -> tuple[int, Rows]:
+    """Count the rows, and list the labels in a system prompt if they have none."""
+    total, instructed = 0, bool(rows.system)
+    answers: set[str | None] = set()
+    for task in read_tasks(path, rows, needs_answer=pin.info.needs_answer, repeats=True):
+        total += 1
+        instructed = instructed or task.messages[0]["role"] in ("system", "developer")
+        if len(answers) <= 100:
+            answers.add(task.answer)
+    listing = context.registry.with_role("grader", "labels")
+    if "default" in roles and listing and not instructed and len(answers) <= min(100, total // 10):
+        context.console.warn(
+            f"the {len(answers)} answers look like labels, which the base model is never told; "
+            f"--grader {listing[0]} would list them for it, and so give a fairer baseline"
+        )
+    if "labels" not in roles or instructed:
+        return total, rows
+    labels = pin.options["labels"]
+    listed = ("\n" if any("," in label for label in labels) else ", ").join(labels)
+    return total, attrs.evolve(rows, system=f"Answer with one of these labels and nothing else:\n{listed}")
+
+
+def _as_fitted(context: Context, grader: Choice, pin: GraderPin, part: Path) -> Choice:
+    """Spell out the whole file's options only where this part alone would give others."""
+    if pin_for_file(context, grader, part, Rows()) == pin:
+        return grader
+    return Choice(name=grader.name, options=pin.options)
+
+
+def _take_back(context: Context, ref: Ref) -> None:
+    with contextlib.suppress(Refusal):
+        delete_versions(context, ref.shelf, str(ref), yes=True, veto=refuse_deleting)
+
+
+def _init_flags(request: InitRequest) -> Json:
+    exams = {"visible": request.visible[0], "sealed": request.sealed[0]}
+    serving = {"serving": request.serving.name, "serving_set": request.serving.options}
+    return {"model": request.model, **exams, **attrs.asdict(request.measure), **serving}
+
+
+def _command(*words: str, **flags: Any) -> str:
+    argv = ["monte", *words]
+    for name, value in flags.items():
+        flag = f"--{name.rstrip('_').replace('_', '-')}"
+        if isinstance(value, Mapping):
+            for key, item in value.items():
+                argv += [flag, f"{key}={item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)}"]
+        elif value is not None:
+            argv += [flag] if value is True else [flag, str(value)]
+    return shlex.join(argv)

@@ -1,0 +1,107 @@
+"""An experiment as flat tables. An exam that is blind gives no score and no task."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from monte_core import views
+from monte_core.api import Json, Refusal, nearest
+from monte_core.catalog import sources
+from monte_core.evidence.history import Run, RunResult
+from monte_core.evidence.naming import alias
+from monte_core.evidence.records import BASE, TARGET
+from monte_core.ledger.manifests import Ref
+from monte_core.ledger.run_folder import RunFolder
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.results.result_files import parse_metrics, read_lines
+from monte_core.results.summaries import delta_columns
+
+_TABLES = ("runs", "tasks", "metrics")
+_RUN = ("alias", "kind", "status", "admissible", "mock", "step", "checkpoint", "label", "started", "seconds", "box")
+_RESULT = ("exam", "role", "counts", "tasks", "truncated", "failed", "score", "low", "high", "baseline_score", "guard")
+_DELTA = ("p_value", "method", "improved", "won", "lost")
+_TRAINING = ("algorithm", "trainer", "source", "rows", "dropped_rows", "parent", "resume", "start_step", "settings")
+
+
+def check_table(table: str) -> None:
+    if table not in _TABLES:
+        raise Refusal("E_REFUSAL", f"there is no table {table!r}", nearest(table, _TABLES))
+
+
+def export_rows(opened: OpenExperiment, runs: Sequence[Run], table: str, costs: Mapping[str, float]) -> Iterator[Json]:
+    """Return the rows of the table `runs`, `tasks` or `metrics`. `costs` holds US dollars by run."""
+    if table == "runs":
+        return _run_rows(opened, runs, costs)
+    return _task_rows(opened, runs) if table == "tasks" else _metric_rows(opened, runs)
+
+
+def _run_rows(opened: OpenExperiment, runs: Iterable[Run], costs: Mapping[str, float]) -> Iterator[Json]:
+    """Yield one row for each exam of an eval, and one for any other run."""
+    for run in runs:
+        view = opened.view(run)
+        for result in list[views.ExamResult | None](view["results"]) or [None]:
+            delta = result["delta"] if result else None
+            row = {"run": run.id, **_pick(view, _RUN), "cost_usd": costs.get(run.id), **_pick(result, _RESULT)}
+            row |= delta_columns("delta", delta) | _pick(delta, _DELTA)
+            for name in (rival.name for rival in opened.experiment.rivals):
+                row[f"rival_{name}_score"] = result["rival_scores"].get(name) if result else None
+                row |= delta_columns(f"rival_{name}_delta", result["rivals"].get(name) if result else None)
+            yield row | _pick(view["plan"], (*_TRAINING, "cohort")) | {"config_hash": run.started.config_hash}
+
+
+def _pick(values: Mapping[str, object] | None, keys: Iterable[str]) -> Json:
+    return {key: values.get(key) if values else None for key in keys}
+
+
+def _task_rows(opened: OpenExperiment, runs: Iterable[Run]) -> Iterator[Json]:
+    """Yield one row for each rollout."""
+    context, history = opened.context, opened.history
+    scored = [RunResult(run, result) for run in runs for result in run.results]
+    for exam in (exam.name for exam in history.experiment.exams):
+        sides = [one for one in scored if one.result.exam == exam]
+        if not sides:
+            continue
+        if history.is_blind(exam):
+            context.console.warn(f"{exam} is blind until the claim, and is left out")
+            continue
+        tasks = {
+            task.id: task
+            for task in sources.frozen_tasks(context, sources.intact(context, Ref.exam(exam), "E_REFUSAL"))
+        }
+        for side in sides:
+            run, subject = side.run, side.result.subject
+            own = subject == TARGET
+            shared = {
+                **_identity(run),
+                "exam": exam,
+                "counts": history.counts(run, exam),
+                "model": (run.checkpoint or BASE) if own else subject,
+            }
+            for line in read_lines(opened.reader.require(side)):
+                task = tasks[line["id"]]
+                yield {
+                    **shared,
+                    **_pick(line, ("id", "repeat", "cluster", "reward", "truncated")),
+                    "prompt": task.prompt,
+                    "reference": task.answer,
+                    "answer": line["text"],
+                    **_pick(line, ("thinking", "tool_calls", "note", "failed")),
+                }
+
+
+def _metric_rows(opened: OpenExperiment, runs: Iterable[Run]) -> Iterator[Json]:
+    """Yield one row for each number that a trainer reported. A value that is not finite is null."""
+    context = opened.context
+    for run in runs:
+        pinned = run.outcome and run.outcome.metrics
+        path = opened.reader.fetch(run, RunFolder.METRICS, pinned) if pinned else context.ledger.run_folder(run).metrics
+        if path is None:
+            context.console.warn(f"the metrics of {run.name} are neither here nor in the Vault")
+        elif path.exists():
+            identity = _identity(run)
+            for step, values in parse_metrics(path.read_bytes()):
+                for name, value in values.items():
+                    yield {**identity, "step": step, "metric": name, "value": value if math.isfinite(value) else None}
+
+
+def _identity(run: Run) -> Json:
+    return {"run": run.id, "alias": alias(run), "admissible": run.admissible, "step": run.plan.step}

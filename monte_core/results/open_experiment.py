@@ -1,0 +1,68 @@
+"""Opening an experiment: from this data root, or from the Vault when it is not here."""
+
+from monte_core import views
+from monte_core.api import Refusal
+from monte_core.catalog.sources import pinned_exams
+from monte_core.context import Context
+from monte_core.evidence.history import History, Run
+from monte_core.evidence.scoreboard import Scoreboard
+from monte_core.ledger.manifests import Manifest
+from monte_core.results.reader import ResultReader
+from monte_core.results.summaries import run_view
+from monte_core.vault.sync import sync_experiment
+from monte_core.vault.weights import fetching
+
+
+class OpenExperiment:
+    """An experiment's records and all that is derived from them. A command opens it once, and passes it down."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        require_here(context, name)
+        self.context, self.name = context, name
+        self._take(context.ledger.history(name))
+
+    def refresh(self) -> None:
+        """Read the records that are new, after a sync or a run. Files are checked against their hashes again."""
+        self._take(self.context.ledger.history(self.name, self.history))
+
+    def _take(self, history: History) -> None:
+        self.history, self.experiment = history, history.experiment
+        self.reader = ResultReader(self.context, history)
+        self.scoreboard = Scoreboard(history, self.reader.compare)
+        self._exams: dict[str, Manifest] = {}
+
+    @property
+    def exams(self) -> dict[str, Manifest]:
+        """Each exam's manifest by name, once every exam is found to be as it was frozen."""
+        self._exams = self._exams or pinned_exams(self.context, self.experiment)
+        return self._exams
+
+    def view(self, run: Run) -> views.Run:
+        return run_view(self.scoreboard, run)
+
+
+def require_here(context: Context, name: str) -> None:
+    """Fetch an experiment's records if this data root lacks them, or refuse when the Vault does too."""
+    if not context.ledger.has(name):
+        with fetching(f"the experiment {name}"):
+            sync_experiment(context.vault, name)
+        context.ledger.experiment(name)
+
+
+def try_sync(context: Context, name: str) -> Refusal | None:
+    """Sync an experiment. An unreachable Vault is returned, for the caller to warn of or to raise."""
+    try:
+        sync_experiment(context.vault, name)
+    except Refusal as refusal:
+        if refusal.code != "E_STORAGE":
+            raise
+        return refusal
+    return None
+
+
+def sync_or_warn(context: Context, name: str) -> None:
+    """Sync an experiment, and only warn of a failure, since the work is safely on disk."""
+    try:
+        sync_experiment(context.vault, name)
+    except Refusal as refusal:
+        context.console.warn(f"not synced to the Vault: {refusal.cause} (monte sync {name})")

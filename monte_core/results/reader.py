@@ -1,0 +1,77 @@
+"""Reading per-task files that match their hashes, and deriving the deltas that the rules ask for."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Refusal
+from monte_core.context import Context
+from monte_core.evidence.history import History, Run, RunResult
+from monte_core.evidence.records import File
+from monte_core.evidence.statistics import Delta, Estimate, Scores, paired, unpaired
+from monte_core.ledger.encoding import damaged
+from monte_core.ledger.hashing import hash_folder
+from monte_core.results.result_files import read_lines, task_scores
+from monte_core.vault.sync import restore_file
+
+
+class ResultReader:
+    def __init__(self, context: Context, history: History) -> None:
+        self._context = context
+        self._history = history
+        self._checked: dict[Path, bool] = {}
+        self._deltas: dict[tuple[str, ...], Delta] = {}
+        self._read = lru_cache(4)(lambda path: task_scores(read_lines(path)))
+        self._vault_has_failed = False
+
+    @property
+    def complete(self) -> bool:
+        """Whether every file that was asked for could be reached."""
+        return all(self._checked.values())
+
+    def find(self, side: RunResult) -> Path | None:
+        return self.fetch(side.run, side.result.path, side.result.file)
+
+    def fetch(self, run: Run, name: str, file: File) -> Path | None:
+        """Return a file that a run's outcome pins, from here or the Vault, or None when it cannot be reached."""
+        folder = self._context.ledger.run_folder(run).path
+        path = folder / name
+        if path not in self._checked:
+            if not path.exists() and not self._vault_has_failed:
+                self._vault_has_failed = not restore_file(self._context.vault, self._history.experiment, run, name)
+            if path.exists() and hash_folder(folder, self._context.ledger.index, [name])[name] != file:
+                raise Refusal(
+                    "E_CORRUPT_STATE", f"{path} fails its hash", "delete it, then monte sync to fetch it again"
+                )
+            self._checked[path] = path.exists()
+        return path if self._checked[path] else None
+
+    def require(self, side: RunResult) -> Path:
+        if path := self.find(side):
+            return path
+        cause = f"{side.result.path} of {side.run.name} is neither here nor in the Vault"
+        raise Refusal("E_CORRUPT_STATE", cause, "run monte sync on the machine that made it")
+
+    def scores(self, side: RunResult) -> Scores:
+        return self._read(self.require(side))
+
+    def compare(self, before: RunResult, after: RunResult) -> Delta:
+        pair = (before.run.id, before.result.path, after.run.id, after.result.path)
+        if pair not in self._deltas:
+            self._deltas[pair] = self._compare(before, after)
+        return self._deltas[pair]
+
+    def _compare(self, before: RunResult, after: RunResult) -> Delta:
+        if before.result.tasks != after.result.tasks:
+            raise damaged(f"the task set of {after.run.name}", f"differs from that of {before.run.name}")
+        if not all([self.find(before), self.find(after)]):
+            return unpaired(*(Estimate(one.score, one.low, one.high) for one in (before.result, after.result)))
+        repeats = self._history.experiment.repeats
+        declared = self._history.experiment.exam(after.result.exam).grader.info.range
+        key = f"delta:{before.result.file.hash}:{after.result.file.hash}:{repeats}:{declared}"
+
+        def derive() -> object:
+            return attrs.asdict(paired(self.scores(before), self.scores(after), repeats=repeats, declared=declared))
+
+        return Delta(**self._context.ledger.index.cached(key, derive))

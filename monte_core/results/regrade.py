@@ -1,0 +1,62 @@
+"""Running the frozen grader again over stored answers."""
+
+import math
+
+from monte_core import views
+from monte_core.api import Host, Json, Refusal
+from monte_core.catalog import sources
+from monte_core.catalog.checking import require_regradable
+from monte_core.context import Context
+from monte_core.evidence.history import Run, RunResult
+from monte_core.evidence.records import TARGET
+from monte_core.hosting.grading import grade_all
+from monte_core.hosting.host import temporary_host
+from monte_core.hosting.log import explain
+from monte_core.ledger.manifests import Manifest
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.results.result_files import answer_of, read_lines
+
+
+def regrade_lines(context: Context, manifest: Manifest, lines: list[Json], host: Host) -> list[views.Disagreement]:
+    """Grade stored lines again, and return those that now get another reward, or none."""
+    wanted = {line["id"] for line in lines}
+    tasks = {task.id: task for task in sources.frozen_tasks(context, manifest) if task.id in wanted}
+    answers = [(tasks[line["id"]], answer_of(line)) for line in lines]
+    rewards = grade_all(context, manifest.environment(context.root), host, answers)
+    return [
+        {
+            "exam": str(manifest.ref),
+            "id": line["id"],
+            "repeat": line["repeat"],
+            "stored": line["reward"],
+            "text": line["text"],
+            "reward": None if isinstance(reward, Exception) else reward,
+            "error": explain(reward) if isinstance(reward, Exception) else None,
+        }
+        for line, reward in zip(lines, rewards, strict=True)
+        if isinstance(reward, Exception) or not math.isclose(reward, line["reward"], abs_tol=1e-9)
+    ]
+
+
+def regrade_run(opened: OpenExperiment, run: Run) -> views.Regrade:
+    results = [result for result in run.results if result.subject == TARGET]
+    if not results:
+        raise Refusal("E_REFUSAL", f"{run.name} has no finished answers", "name an eval that succeeded")
+    blind = [result.exam for result in results if opened.history.is_blind(result.exam)]
+    if len(blind) == len(results):
+        raise Refusal("E_REFUSAL", f"{run.name} is sealed, and blind until the claim", "name an eval on a visible exam")
+    context, manifests = opened.context, opened.exams
+    checked, disagreements = 0, []
+    with temporary_host(context) as host:
+        for result in (result for result in results if result.exam not in blind):
+            require_regradable(context, manifests[result.exam], host)
+            lines = [line for line in read_lines(opened.reader.require(RunResult(run, result))) if "failed" not in line]
+            checked += len(lines)
+            disagreements += regrade_lines(context, manifests[result.exam], lines, host)
+    return {
+        "run": run.id,
+        "experiment": run.plan.experiment,
+        "checked": checked,
+        "disagreements": disagreements,
+        "blind": blind,
+    }

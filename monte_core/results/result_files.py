@@ -1,0 +1,131 @@
+"""A run's files of JSON lines, written as they arrive: one line for each rollout, or for each training report."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from monte_core.api import Answer, Json
+from monte_core.evidence.records import TARGET, Exam, Experiment, Result, bare_name
+from monte_core.evidence.statistics import Scores, TaskScore, single
+from monte_core.ledger.files import flush
+from monte_core.ledger.hashing import hash_file
+
+Slot = tuple[str, int]
+"""A task's id and a repeat."""
+
+
+def result_name(experiment: Experiment, exam: str, subject: str) -> str:
+    name = bare_name(exam)
+    if sum(bare_name(other.name) == name for other in experiment.exams) > 1:
+        name = exam
+    return f"{name}.jsonl" if subject == TARGET else f"{name}.{subject.replace(':', '-')}.jsonl"
+
+
+def slot_of(line: Json) -> Slot:
+    return line["id"], line["repeat"]
+
+
+def answer_line(slot: Slot, answer: Answer) -> Json:
+    line: Json = {"id": slot[0], "repeat": slot[1], "text": answer.text, "truncated": answer.truncated}
+    for field in ("thinking", "tool_calls", "transcript"):
+        if value := getattr(answer, field):
+            line[field] = value
+    return line
+
+
+def answer_of(line: Json) -> Answer:
+    fields = ("text", "truncated", "thinking", "tool_calls", "transcript")
+    return Answer(**{field: line[field] for field in fields if field in line})
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open("ab")
+
+    def add(self, line: Json) -> None:
+        self._file.write(json.dumps(line).encode() + b"\n")
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_lines(path: Path, stride: int = 1) -> Iterator[Json]:
+    with path.open("rb") as lines:
+        yield from map(json.loads, itertools.islice(lines, 0, None, stride))
+
+
+def surviving_lines(path: Path) -> Iterator[Json]:
+    """Yield what an interrupted run left, without a torn line or a failure that was counted as wrong."""
+    if path.exists():
+        with path.open("rb") as lines:
+            for raw in lines:
+                try:
+                    line = json.loads(raw)
+                    valid = isinstance(line["text"], str) and slot_of(line) and math.isfinite(line.get("reward", 0))
+                except (ValueError, LookupError, TypeError):
+                    continue
+                if valid and "failed" not in line:
+                    yield line
+
+
+def task_scores(lines: Iterable[Json]) -> Scores:
+    repeats: dict[str, list[TaskScore]] = defaultdict(list)
+    for line in lines:
+        repeats[line["id"]].append(TaskScore(line["reward"], line.get("cluster"), line["truncated"]))
+    return {task: scores[0] if len(scores) == 1 else _mean(scores) for task, scores in repeats.items()}
+
+
+def _mean(scores: list[TaskScore]) -> TaskScore:
+    reward = math.fsum(score.reward for score in scores) / len(scores)
+    return TaskScore(reward, scores[0].cluster, any(score.truncated for score in scores))
+
+
+def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -> Result:
+    """Score a finished file by reading it back, so that the record describes what is on disk."""
+    failed: set[str] = set()
+    answers = 0
+
+    def lines() -> Iterator[Json]:
+        nonlocal answers
+        for line in read_lines(folder / path):
+            if "failed" in line:
+                failed.add(line["id"])
+            said = f"{line['id']}\0{line['repeat']}\0{line['text']}\0{line.get('thinking', '')}"
+            answers ^= int.from_bytes(hashlib.sha256(said.encode(errors="replace")).digest())
+            yield line
+
+    flush(folder / path)
+    scores = task_scores(lines())
+    estimate = single(scores, repeats=repeats, declared=exam.grader.info.range)
+    return Result(
+        exam=exam.name,
+        subject=subject,
+        path=path,
+        file=hash_file(folder / path),
+        tasks=len(scores),
+        truncated=sum(score.truncated for score in scores.values()),
+        failed=len(failed),
+        score=estimate.value,
+        low=estimate.low,
+        high=estimate.high,
+        answers=f"{answers:064x}",
+    )
+
+
+def parse_metrics(data: bytes) -> Iterator[tuple[int, dict[str, float]]]:
+    """Yield the step and numbers of each well-formed line. The file is a trainer's, and may be half written."""
+    for line in data.splitlines():
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError):
+            values = json.loads(line)
+            step, numbers = int(values.pop("step")), {}
+            for name, value in values.items():
+                with contextlib.suppress(ValueError, TypeError):
+                    numbers[name] = float(value)
+            yield step, numbers

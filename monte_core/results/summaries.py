@@ -1,0 +1,204 @@
+"""Runs and experiments as the JSON that commands print. Every sealed score is withheld here or not at all."""
+
+from typing import cast
+
+import attrs
+
+from monte_core import views
+from monte_core.api import Json
+from monte_core.catalog.measurement import cautions, reward_width
+from monte_core.context import Context
+from monte_core.evidence.history import Checkpoint, History, Run
+from monte_core.evidence.naming import alias
+from monte_core.evidence.records import RIVAL, TARGET, Experiment, Result, total_size
+from monte_core.evidence.scoreboard import Candidate, Scoreboard
+from monte_core.evidence.statistics import Delta, detectable_effect, guard_verdict
+from monte_core.ledger.encoding import as_json
+from monte_core.results.next_command import next_command
+
+
+def delta_view(delta: Delta) -> views.Delta:
+    return cast(views.Delta, attrs.asdict(delta))
+
+
+def delta_columns(name: str, delta: views.Delta | None) -> dict[str, float | None]:
+    """Flatten a delta into `NAME`, `NAME_low` and `NAME_high`."""
+    values = (delta["value"], delta["low"], delta["high"]) if delta else (None,) * 3
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def run_view(scoreboard: Scoreboard, run: Run) -> views.Run:
+    return {**run_summary(scoreboard, run), "plan": as_json(run.plan)}
+
+
+def run_summary(scoreboard: Scoreboard, run: Run) -> views.RunSummary:
+    plan, outcome = run.plan, run.outcome
+    return {
+        "id": run.id,
+        "experiment": plan.experiment,
+        "kind": plan.kind,
+        "status": run.status,
+        "admissible": run.admissible,
+        "step": plan.step,
+        "checkpoint": run.checkpoint,
+        "config_hash": run.started.config_hash,
+        "results": [_result_view(scoreboard, run, result) for result in run.results if result.subject == TARGET],
+        "alias": alias(run),
+        "label": plan.label,
+        "smoke": plan.smoke,
+        "mock": plan.mock,
+        "started": run.started.time,
+        "box": run.started.box,
+        "commit": run.started.commit,
+        "seconds": outcome.seconds if outcome else None,
+        "estimated_seconds": outcome.estimated_seconds if outcome else None,
+        "error": cast(views.Error | None, outcome.error) if outcome else None,
+        "warnings": list(outcome.warnings) if outcome else [],
+    }
+
+
+def _result_view(scoreboard: Scoreboard, run: Run, result: Result) -> views.ExamResult:
+    history = scoreboard.history
+    exam, blind = history.experiment.exam(result.exam), history.is_blind(result.exam)
+    delta, baseline = scoreboard.delta(run, exam.name), history.other_side(run, exam.name)
+    rivals = (one for one in run.results if one.exam == exam.name and one.subject.startswith(RIVAL))
+    return {
+        "exam": exam.name,
+        "role": exam.role,
+        "tasks": result.tasks,
+        "truncated": result.truncated,
+        "failed": result.failed,
+        "score": None if blind else result.score,
+        "low": None if blind else result.low,
+        "high": None if blind else result.high,
+        "baseline_score": baseline.result.score if baseline and not blind else None,
+        "delta": delta_view(delta) if delta else None,
+        "rivals": _rival_views(scoreboard, run, exam.name),
+        "rival_scores": {one.subject.removeprefix(RIVAL): None if blind else one.score for one in rivals},
+        "guard": guard_verdict(delta, exam.margin) if delta and exam.margin else None,
+        "margin": exam.margin,
+        "counts": history.counts(run, exam.name),
+    }
+
+
+def _rival_views(scoreboard: Scoreboard, run: Run, exam: str) -> dict[str, views.Delta]:
+    return {name: delta_view(delta) for name, delta in scoreboard.rivals(run, exam).items()}
+
+
+def experiment_view(experiment: Experiment) -> views.Experiment:
+    exams = [
+        {
+            **as_json(exam),
+            "grader": exam.grader.name,
+            "detectable_effect": detectable_effect(exam.clusters, width=reward_width(exam)),
+        }
+        for exam in experiment.exams
+    ]
+    rivals = [{**as_json(rival), "model": rival.model.label if rival.model else None} for rival in experiment.rivals]
+    model: Json = {
+        "model": experiment.model.source,
+        "model_label": experiment.model.label,
+        "weights": experiment.model.weights,
+    }
+    model["revision"] = experiment.model.revision
+    return cast(views.Experiment, {**as_json(experiment), **model, "exams": exams, "rivals": rivals})
+
+
+def announce_experiment(context: Context, experiment: Experiment) -> views.NewExperiment:
+    """Warn of whatever limits a new experiment, and return its view."""
+    warnings, reuse = cautions(experiment), context.ledger.sealed_reuse(experiment.id)
+    if reuse.other_claims or reuse.visible_uses:
+        warnings.append(
+            f"its sealed prompts have had {reuse.other_claims} other claims and {reuse.visible_uses} visible uses"
+        )
+    for warning in warnings:
+        context.console.warn(warning)
+    return {**experiment_view(experiment), "warnings": warnings, "next": f"monte eval {experiment.name}"}
+
+
+def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
+    history = scoreboard.history
+    experiment = history.experiment
+    cohort = history.shown.cohort if history.shown else None
+    candidates = scoreboard.candidates(cohort) if cohort else []
+    selected = scoreboard.selection(cohort) if cohort else None
+    baselines = [first for exam in experiment.exams if cohort and (first := history.first(cohort, None, exam.name))]
+    ticket, reuse = next(reversed(history.tickets), None), context.ledger.sealed_reuse(experiment.id)
+    promotions = [promotion.dest for promotion in context.ledger.promotions(experiment.name)]
+    command = next_command(scoreboard, candidates, selected, promotions, context.ledger)
+    return {
+        "experiment": experiment.name,
+        "model": experiment.model.label,
+        "mock": bool(history.mock),
+        "cohort": cohort,
+        "other_cohorts": [other for other in history.cohorts if other != cohort],
+        "baseline": [{"run": run.id, **_result_view(scoreboard, run, result)} for run, result in baselines],
+        "runs": [run_summary(scoreboard, run) for run in history.runs],
+        "checkpoints": _checkpoint_views(context, history),
+        "cycles": [_cycle_view(scoreboard, one) for one in candidates if one.is_cycle],
+        "candidates": len(candidates),
+        "selected": selected.name if selected else None,
+        "ticket": {"attempt": ticket.attempt, "checkpoint": ticket.checkpoint, "time": ticket.time} if ticket else None,
+        "claim": _claim_view(scoreboard),
+        "other_claims": reuse.other_claims,
+        "visible_uses": reuse.visible_uses,
+        "promotions": promotions,
+        "next": command,
+    }
+
+
+def _cycle_view(scoreboard: Scoreboard, cycle: Candidate) -> views.Cycle:
+    return {
+        "run": cycle.dev.run.id,
+        "checkpoint": cycle.checkpoint.name,
+        "step": cycle.checkpoint.plan.step,
+        "strike": not cycle.delta.improved,
+        "delta": delta_view(cycle.delta),
+        "score": cycle.dev.result.score,
+        "guards": cycle.guards,
+        "rivals": _rival_views(scoreboard, cycle.dev.run, cycle.dev.result.exam),
+    }
+
+
+def _claim_view(scoreboard: Scoreboard) -> views.Claim | None:
+    run, delta = scoreboard.history.claim, scoreboard.claim_delta
+    if run is None or delta is None or run.checkpoint is None:
+        return None
+    view = run_summary(scoreboard, run)
+    return {
+        "run": run.id,
+        "checkpoint": run.checkpoint,
+        "delta": delta_view(delta),
+        "verdict": "improved" if delta.improved else "honest-null",
+        "rivals": view["results"][0]["rivals"],
+        "unbeaten": scoreboard.unbeaten,
+        "restarted": len(scoreboard.history.tickets) > 1,
+        "results": view["results"],
+    }
+
+
+def _checkpoint_views(context: Context, history: History) -> list[views.Checkpoint]:
+    recipes = {name: _recipe(one) for name, one in history.checkpoints.items() if one.run.admissible}
+    first = next(iter(recipes.values()), {})
+    differing = sorted(
+        {key for recipe in recipes.values() for key in recipe | first if recipe.get(key) != first.get(key)}
+    )
+    return [
+        {
+            "name": name,
+            "step": one.plan.step,
+            "parent": one.plan.parent,
+            "admissible": one.run.admissible,
+            "path": str(folder) if (folder := context.ledger.checkpoint_folder(one)).is_dir() else None,
+            "size": total_size(one.files),
+            "label": one.plan.label,
+            "lost": name in history.lost,
+            "differs": {key: recipes[name][key] for key in differing if key in recipes.get(name, ())},
+        }
+        for name, one in history.checkpoints.items()
+    ]
+
+
+def _recipe(checkpoint: Checkpoint) -> Json:
+    plan = checkpoint.plan
+    return {**plan.settings, "recipe": plan.algorithm, "source": plan.source, "trainer": plan.trainer}

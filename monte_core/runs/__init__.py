@@ -1,1 +1,0 @@
-"""A launch: plan, preflight, execute, verify, record."""

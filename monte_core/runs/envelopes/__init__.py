@@ -1,1 +1,0 @@
-"""A person's advance approval for one experiment on one data root."""

@@ -1,0 +1,58 @@
+"""`sync`, `push` and `pull`."""
+
+from monte_core import views
+from monte_core.catalog.models import model_folder
+from monte_core.context import Context
+from monte_core.evidence.naming import find_checkpoint, usable
+from monte_core.launch.pushing import folder_models, is_here, push_weights
+from monte_core.launch.recovery import record_abandoned
+from monte_core.results.open_experiment import OpenExperiment
+from monte_core.vault import weights
+from monte_core.vault.sync import sync_all
+
+
+def sync(context: Context, experiment: str | None) -> views.Synced:
+    ledger = context.ledger
+    for name in ledger.names():
+        if experiment in (None, name):
+            record_abandoned(context, ledger.history(name))
+    moved = sync_all(context.vault, experiment)
+    names = [ledger.experiment(experiment).name] if experiment else ledger.names()
+    return {"vault": context.vault.url, "experiments": names, "pushed": moved.pushed, "pulled": moved.pulled}
+
+
+def open_synced(context: Context, experiment: str) -> OpenExperiment:
+    sync(context, experiment)
+    return OpenExperiment(context, experiment)
+
+
+def push(context: Context, experiment: str, checkpoint: str | None) -> views.Pushed:
+    opened = open_synced(context, experiment)
+    history = opened.history
+    if checkpoint:
+        return push_weights(opened, [usable(history, find_checkpoint(history, checkpoint))])
+    return push_weights(
+        opened, [one for one in history.checkpoints.values() if one.run.admissible and is_here(context, one)]
+    )
+
+
+def pull(context: Context, name: str, only: str | None) -> views.Pulled:
+    with weights.fetching(f"the weights of {name}"):
+        history = open_synced(context, name).history
+        experiment, named = history.experiment, find_checkpoint(history, only) if only else None
+        stored = weights.listing(context.vault, experiment)
+    held = [
+        one for one in history.checkpoints.values() if weights.is_stored(experiment, one.files, stored, any_size=True)
+    ]
+    checkpoints = [named] if named else [one for one in held if one.run.admissible]
+    wanted = (one for one in history.checkpoints.values() if one.run.admissible and one.name not in history.lost)
+    if not named and (elsewhere := [one.name for one in wanted if one not in held and not is_here(context, one)]):
+        fix = f"monte push {experiment.name}, on the machine that has it"
+        context.console.warn(f"the Vault does not hold all of {', '.join(elsewhere)} ({fix})")
+    for checkpoint in checkpoints:
+        weights.ensure_checkpoint(context.vault, experiment, checkpoint, state=True)
+    models = [model for model in folder_models(history) if weights.is_stored(experiment, model.files, stored)]
+    for model in models:
+        model_folder(context, experiment, model)
+    names, labels = [checkpoint.name for checkpoint in checkpoints], [model.label for model in models]
+    return {"experiment": name, "vault": context.vault.url, "checkpoints": names, "models": labels}

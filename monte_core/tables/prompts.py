@@ -1,0 +1,45 @@
+"""Prompt keys: what every overlap check and cluster is built on."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from monte_core.api import Json
+
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+
+
+def normalise(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).casefold())
+    return " ".join(text.lower().split())
+
+
+def text_key(normalised: str) -> str:
+    return hashlib.sha256(normalised.encode()).hexdigest()[:16]
+
+
+def user_texts(messages: list[Json]) -> Iterator[str]:
+    """Yield every prompt that a conversation contains: the normalised user text up to each user turn."""
+    text = ""
+    for message in messages:
+        if message["role"] == "user":
+            text = f"{text} {normalise(_text(message['content']))}".strip()
+            yield text
+
+
+def user_text(messages: list[Json]) -> str:
+    return max(user_texts(messages), key=len, default="")
+
+
+def prompt_key(messages: list[Json]) -> str:
+    return text_key(user_text(messages))
+
+
+def system_key(messages: list[Json]) -> str:
+    return text_key("\n".join(_text(turn["content"]) for turn in messages if turn["role"] in ("system", "developer")))
+
+
+def _text(content: str | list[Json] | None) -> str:
+    return " ".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""

@@ -1,0 +1,121 @@
+"""Splitting one file into train, dev and test, with each prompt key and cluster in one of them."""
+
+import array
+import collections
+import contextlib
+import filecmp
+import heapq
+import json
+import random
+import tempfile
+from pathlib import Path
+
+from monte_core import views
+from monte_core.api import Json, Refusal, Rows
+from monte_core.tables.cells import column_name
+from monte_core.tables.groups import Groups
+from monte_core.tables.prompts import text_key, user_texts
+from monte_core.tables.rows import Row, identified, missing_column, read_rows
+
+SPLITS = ("train", "dev", "test")
+
+
+def split_file(
+    path: Path, out: Path, *, dev: int, test: int, stratify: str | None, seed: int, rows: Rows
+) -> views.Split:
+    """Write the three splits into `out`. One is a little larger than asked when no whole groups add up."""
+    if dev < 1 or test < 1:
+        raise Refusal("E_REFUSAL", "dev and test each need at least one row", "raise --dev and --test")
+    groups, strata = _group(path, rows, stratify)
+    held_out = _draw(groups, strata, {"test": test, "dev": dev}, seed)
+    counts = collections.Counter(held_out.get(group, "train") for group in groups)
+    if not counts["train"]:
+        cause = (
+            f"{path} has {len(groups):,} rows in {len(set(groups)):,} groups that share a prompt or a cluster, "
+            f"too few for {dev:,} dev rows, {test:,} test rows and some to train on"
+        )
+        raise Refusal("E_REFUSAL", cause, "lower --dev and --test, or add rows")
+    targets = {split: out / f"{split}.jsonl" for split in SPLITS}
+    try:
+        nearest_folder = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+        with tempfile.TemporaryDirectory(dir=nearest_folder, prefix=".split-") as staging:
+            with contextlib.ExitStack() as stack:
+                files = {name: stack.enter_context(Path(staging, name).open("w", encoding="utf-8")) for name in SPLITS}
+                for group, row in zip(groups, identified(read_rows(path, rows), _plainest, repeats=True), strict=True):
+                    files[held_out.get(group, "train")].write(json.dumps(row, ensure_ascii=False) + "\n")
+            _publish(Path(staging), targets)
+    except OSError as error:
+        raise Refusal("E_REFUSAL", f"cannot write to {out}: {error.strerror}", "choose another --out") from error
+    parts = [views.SplitPart(path=str(targets[split]), rows=counts[split]) for split in SPLITS]
+    return {"train": parts[0], "dev": parts[1], "test": parts[2]}
+
+
+def _plainest(row: Row) -> Json:
+    first, *others = row.values["messages"]
+    if others or first.keys() != {"role", "content"}:
+        return row.values
+    return {"prompt": first["content"], **{name: value for name, value in row.values.items() if name != "messages"}}
+
+
+def _publish(staging: Path, targets: dict[str, Path]) -> None:
+    for split, target in targets.items():
+        if target.exists() and not filecmp.cmp(staging / split, target, shallow=False):
+            raise Refusal("E_REFUSAL", f"{target} exists and holds other rows", "move it, or choose another --out")
+    for split, target in targets.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        (staging / split).replace(target)
+
+
+def _group(path: Path, rows: Rows, stratify: str | None) -> tuple["array.array[int]", "array.array[int]"]:
+    """Return, for each row, the first row of its group and the number of its stratum."""
+    groups, strata = Groups(), array.array("l")
+    stratum_numbers: dict[str, int] = {}
+    openings: list[tuple[str, int]] = []
+    for index, row in enumerate(read_rows(path, rows)):
+        strata.append(stratum_numbers.setdefault(_stratum(row, stratify), len(stratum_numbers)))
+        *earlier, key = map(text_key, user_texts(row.values["messages"]))
+        groups.add(key, row.values.get("cluster"))
+        openings += [(opening, index) for opening in earlier]
+    # Training on a conversation also teaches the answers to its earlier turns.
+    for opening, index in openings:
+        groups.join(index, opening)
+    return groups.leaders(), strata
+
+
+def _stratum(row: Row, stratify: str | None) -> str:
+    if not stratify:
+        return ""
+    name = column_name(stratify)
+    if name in row.cells or name in row.values:
+        return str(row.cells.get(name, row.values.get(name))).strip()
+    if name == "answer" and row.values["messages"][-1]["role"] == "assistant":
+        return str(row.values["messages"][-1]["content"]).strip()
+    raise missing_column(name, row.cells, "name one of them with --stratify").at(row.path, row.number)
+
+
+def _draw(groups: "array.array[int]", strata: "array.array[int]", sizes: dict[str, int], seed: int) -> dict[int, str]:
+    """Fill each split with random groups, always from the stratum that is furthest below its share."""
+    group_size, stratum_size = collections.Counter(groups), collections.Counter(strata)
+    order = list(group_size)
+    generator = random.Random(seed)
+    generator.shuffle(order)
+    held_out: dict[int, str] = {}
+    for split, room in sizes.items():
+        waiting = collections.defaultdict(list)
+        for group in order:
+            if group not in held_out:
+                waiting[strata[group]].append(group)
+        queue = [(0.5 / stratum_size[stratum], generator.random(), stratum) for stratum in waiting]
+        heapq.heapify(queue)
+        taken: collections.Counter[int] = collections.Counter()
+        while room > 0 and queue:
+            _, tiebreak, stratum = heapq.heappop(queue)
+            if group_size[group := waiting[stratum].pop()] <= room:
+                held_out[group] = split
+                taken[stratum] += group_size[group]
+                room -= group_size[group]
+            if waiting[stratum]:
+                heapq.heappush(queue, ((taken[stratum] + 0.5) / stratum_size[stratum], tiebreak, stratum))
+        if room > 0 and (left := [group for group in order if group not in held_out]):
+            held_out[min(left, key=group_size.__getitem__)] = split
+    return held_out

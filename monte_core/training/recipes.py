@@ -1,0 +1,84 @@
+"""Recipes: an algorithm's name, or a YAML file of `algorithm`, `trainer` and `settings`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+from attrs.validators import ge, gt
+
+from monte_core.api import Algorithm, Json, Refusal, nearest, structure_options
+
+ALGORITHMS: dict[Algorithm, tuple[str, str, str]] = {
+    "sft": ("sft", "a dataset of prompts with answers", "Imitate the assistant turns"),
+    "dpo": ("preference", "a dataset of chosen and rejected answers", "Prefer one answer to another"),
+    "grpo": ("training", "a training environment", "Raise the grader's reward"),
+    "distill": ("prompts", "a dataset of prompts", "Imitate a teacher model on the student's own answers"),
+}
+"""For each: the kind of source it takes, that in words, and what it does."""
+
+_LARGEST_FILE = 2**20
+
+
+@attrs.frozen(kw_only=True)
+class RecipeFile:
+    algorithm: Algorithm
+    trainer: str | None = None
+    settings: dict[str, Any] | None = None
+
+
+@attrs.frozen(kw_only=True)
+class _Portable:
+    lr: float = attrs.field(default=1, validator=ge(0))
+    batch_size: int = attrs.field(default=1, validator=gt(0))
+    max_length: int = attrs.field(default=1, validator=gt(0))
+    lora_rank: int = attrs.field(default=0, validator=ge(0))
+    group_size: int = attrs.field(default=2, validator=ge(2))
+    kl: float = attrs.field(default=0, validator=ge(0))
+    seed: int = attrs.field(default=0, validator=ge(0))
+    teacher: str = ""
+
+
+def load_recipe(name: str) -> RecipeFile:
+    for algorithm in ALGORITHMS:
+        if name == algorithm:
+            return RecipeFile(algorithm=algorithm)
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise Refusal("E_NOT_FOUND", f"no recipe or file is named {name!r}", nearest(name, ALGORITHMS))
+    return structure_options(RecipeFile, _read_yaml(path), f"the recipe {path}")
+
+
+def _read_yaml(path: Path) -> Json:
+    import yaml
+
+    shape = "write algorithm, trainer and settings as YAML in UTF-8, as monte recipe show sft does"
+    if path.stat().st_size > _LARGEST_FILE:
+        raise Refusal("E_REFUSAL", f"{path} is over 1 MiB", shape)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise Refusal("E_REFUSAL", f"{path} uses a YAML alias", "write the value out")
+        content = yaml.safe_load(text)
+        if key := _repeated_key(yaml.compose(text, yaml.SafeLoader)):
+            raise Refusal("E_REFUSAL", f"{path} sets {key} twice", "keep one")
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise Refusal("E_REFUSAL", f"{path} cannot be read: {error}", shape) from error
+    if not isinstance(content, dict):
+        raise Refusal("E_REFUSAL", f"{path} is not a recipe", shape)
+    return {str(key): value for key, value in content.items()}
+
+
+def _repeated_key(node: Any) -> str | None:
+    """Find a key that is set twice, of which PyYAML would keep the last without a word."""
+    pairs = node.value if node and node.id == "mapping" else []
+    repeated = [key for key, times in Counter(key.value for key, _ in pairs).items() if times > 1]
+    return next(filter(None, [*repeated, *(_repeated_key(value) for _, value in pairs)]), None)
+
+
+def with_portable_types(settings: Mapping[str, Any]) -> Json:
+    """Convert the settings that every trainer shares to their types, since YAML reads `1e-4` as text."""
+    given = {key: value for key, value in settings.items() if key in attrs.fields_dict(_Portable) and value is not None}
+    portable = structure_options(_Portable, given, "a recipe")
+    return {**settings, **{key: getattr(portable, key) for key in given}}

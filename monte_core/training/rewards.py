@@ -1,0 +1,42 @@
+"""A trainer's `grader_url`: the frozen grader, reached by the same path as in an eval."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from monte_core.api import Answer, Environment, Json, Task, split_thinking
+from monte_core.hosting.grading import open_environment
+from monte_core.hosting.host import RunHost
+from monte_core.hosting.loopback import endpoint
+from monte_core.results.result_files import read_lines
+
+
+@contextlib.contextmanager
+def reward_endpoint(env: Environment, rows: Path, address: str, host: RunHost) -> Iterator[str]:
+    """Serve the grader and yield its URL. It gets a thread of its own, because the trainer keeps this one."""
+    tasks = {row["id"]: row for row in read_lines(rows)}
+    url: Future[str] = Future()
+    finished: Future[None] = Future()
+
+    async def serve() -> None:
+        async with open_environment(host.context, env, host) as environment:
+
+            async def reward(request: Json) -> Json:
+                thinking, text = split_thinking(request["text"])
+                task = Task.from_row(tasks[request["task_id"]])
+                answer = Answer(text=text, thinking=thinking, tool_calls=request.get("tool_calls"))
+                return {"reward": (await environment.grade(task, answer)).reward}
+
+            async with endpoint("", reward, address) as served:
+                url.set_result(served)
+                await asyncio.wrap_future(finished)
+
+    with ThreadPoolExecutor(1) as pool:
+        serving = pool.submit(asyncio.run, serve())
+        serving.add_done_callback(lambda done: None if url.done() else url.set_exception(done.exception()))
+        try:
+            yield url.result()
+        finally:
+            finished.set_result(None)

@@ -1,0 +1,162 @@
+"""Executing a train plan, and checking what the trainer left."""
+
+import contextlib
+import itertools
+import math
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Job, Refusal
+from monte_core.catalog.models import model_folder
+from monte_core.evidence.history import STATE
+from monte_core.evidence.records import Files, ModelPin, Outcome
+from monte_core.hosting.concurrency import repeating
+from monte_core.hosting.host import RunHost
+from monte_core.hosting.log import Follower
+from monte_core.ledger.files import files_under, flush_tree, temporary_beside, write_once
+from monte_core.ledger.hashing import hash_file, hash_folder
+from monte_core.ledger.run_folder import RunFolder
+from monte_core.results.result_files import parse_metrics
+from monte_core.training.plan import PreparedChunk
+from monte_core.training.rewards import reward_endpoint
+from monte_core.vault.weights import ensure_checkpoint
+
+OnMetrics = Callable[[int, dict[str, float]], None]
+
+
+class Training:
+    def __init__(self, prepared: PreparedChunk, folder: RunFolder, host: RunHost, on_metrics: OnMetrics) -> None:
+        self._prepared, self._plan, self._history = prepared, prepared.plan, prepared.opened.history
+        self._context, self._host, self._folder = host.context, host, folder
+        self._output = folder.checkpoint(prepared.plan.step)
+        self._on_metrics = on_metrics
+
+    def run(self, outcome: Outcome) -> Outcome:
+        """Train the chunk, or adopt it from an interrupted run, and return `outcome` with the checkpoint in it."""
+        folder, began = self._folder, time.monotonic()
+        folder.checkpoints.mkdir()
+        if not (adopted := self._adopt()):
+            self._train()
+            write_once(folder.trained, b"")
+        seconds_a_step = (time.monotonic() - began) / (self._plan.step - self._plan.start_step)
+        return attrs.evolve(
+            outcome,
+            checkpoint=self._verified(),
+            metrics=hash_file(folder.metrics) if folder.metrics.exists() else None,
+            adopted=adopted,
+            estimated_seconds=seconds_a_step * self._prepared.request.steps if self._plan.smoke else None,
+        )
+
+    def _adopt(self) -> str | None:
+        for run in reversed(self._history.runs):
+            # The label says nothing about the weights.
+            if (
+                run.status not in ("abandoned", "stopped")
+                or attrs.evolve(run.plan, label=self._plan.label) != self._plan
+            ):
+                continue
+            folder = self._context.ledger.run_folder(run)
+            checkpoint = folder.checkpoint(self._plan.step)
+            if folder.trained.exists() and files_under(checkpoint):
+                if folder.metrics.exists():
+                    shutil.copyfile(folder.metrics, self._folder.metrics)
+                write_once(self._folder.trained, b"")
+                checkpoint.rename(self._output)
+                self._host.say(f"adopted the finished checkpoint of the {run.status} run {run.id}")
+                return run.id
+        return None
+
+    def _train(self) -> None:
+        chunk, plan = self._prepared.chunk, self._plan
+        base = self._model(self._history.experiment.model)
+        self._output.mkdir()
+        with contextlib.ExitStack() as exits:
+            rows = chunk.rows
+            if plan.dropped_rows:
+                # A job on another node sees the data root, not this machine's temporary folder.
+                rows = Path(shutil.move(rows, self._host.scratch()))
+            url = None
+            if (env := chunk.source.environment) and chunk.source.one_turn:
+                url = exits.enter_context(reward_endpoint(env, rows, chunk.launcher.grader_host, self._host))
+            job = Job(
+                **{**attrs.asdict(chunk, recurse=False), "rows": rows},
+                base_model=base,
+                parent=self._checkpoint(plan.parent, state=plan.resume),
+                reference=self._checkpoint(plan.reference, state=False) or base,
+                teacher=self._model(plan.teacher) if plan.teacher else None,
+                output=self._output,
+                metrics=self._folder.metrics,
+                grader_url=url,
+            )
+            exits.enter_context(self._following_metrics())
+            self._prepared.trainer.train(job, self._host)
+
+    def _model(self, model: ModelPin) -> Path:
+        return self._host.scratch() if self._plan.mock else model_folder(self._context, self._history.experiment, model)
+
+    def _checkpoint(self, name: str | None, *, state: bool) -> Path | None:
+        if name is None:
+            return None
+        return ensure_checkpoint(
+            self._context.vault, self._history.experiment, self._history.checkpoints[name], state=state
+        )
+
+    @contextlib.contextmanager
+    def _following_metrics(self) -> Iterator[None]:
+        plan, follower = self._plan, Follower(self._folder.metrics)
+        steps = plan.step - plan.start_step
+        with self._context.console.progress(f"{plan.algorithm} to step {plan.step}", steps, "steps") as advance:
+
+            def follow(last: bool = False) -> None:
+                for step, metrics in parse_metrics(follower.lines(last=last)):
+                    shown = " ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+                    self._host.log.write(f"step {step} {shown}\n")
+                    self._on_metrics(step, metrics)
+                    advance(min(max(step - plan.start_step, 0), steps))
+
+            with repeating(follow):
+                yield
+            follow(last=True)
+
+    def _verified(self) -> Files:
+        fix = f"monte logs {self._plan.experiment}/{self._folder.id}"
+        metrics = self._folder.metrics.read_bytes() if self._folder.metrics.exists() else b""
+        losses = [values["loss"] for _, values in parse_metrics(metrics) if "loss" in values]
+        if losses and not math.isfinite(losses[-1]):
+            raise Refusal("E_VERIFICATION", f"the chunk ended on a loss of {losses[-1]}", f"lower lr; {fix}")
+        if reached := _stopped_at([step for step, _ in parse_metrics(metrics)], self._plan.start_step, self._plan.step):
+            raise Refusal("E_VERIFICATION", f"the trainer stopped at step {reached}, short of {self._plan.step}", fix)
+        _replace_links(self._output)
+        files = hash_folder(self._output, self._context.ledger.index)
+        if not any(file.size and not path.startswith(STATE) for path, file in files.items()):
+            raise Refusal("E_VERIFICATION", f"the trainer left no checkpoint at step {self._plan.step}", fix)
+        flush_tree(self._output)
+        parent = self._history.checkpoints.get(self._plan.parent or "")
+        if parent and attrs.evolve(parent, files=files).weights == parent.weights:
+            self._host.warn(f"the weights are the same as those of {parent.name}")
+        return files
+
+
+def _stopped_at(reported: list[int], start: int, end: int) -> int | None:
+    """Return the last reported step, if another report was due by the end.
+
+    One report shows no interval, and steps that are not counted from the base model prove nothing.
+    """
+    steps = sorted(set(reported))
+    if len(steps) < 2 or steps[0] <= start:
+        return None
+    interval = max(after - before for before, after in itertools.pairwise([start, *steps]))
+    return steps[-1] if steps[-1] + interval <= end else None
+
+
+def _replace_links(folder: Path) -> None:
+    """Replace links with copies: a checkpoint must own its bytes, or pruning its parent would take them away."""
+    for link in [folder] if folder.is_symlink() else [path for path in folder.rglob("*") if path.is_symlink()]:
+        copy = temporary_beside(link)
+        (shutil.copytree if link.is_dir() else shutil.copyfile)(link, copy)
+        link.unlink()
+        copy.rename(link)

@@ -1,0 +1,580 @@
+"""`Workspace`: the one entry point of the CLI, MCP and notebooks, and the only place where features meet.
+
+Each method imports what it needs, so that `monte status` pays for no other command.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
+
+from monte_core import api, views
+from monte_core.context import Context
+from monte_core.registry.settings import data_root
+
+if TYPE_CHECKING:
+    from monte_core.evidence.history import Run
+    from monte_core.launch.loop import LoopRuns
+    from monte_core.results.open_experiment import OpenExperiment
+
+_Shelf = Literal["environments", "datasets"]
+
+
+class Workspace:
+    """monte on one data root.
+
+    A method returns what its command prints with `--json`, or raises `monte_core.api.Refusal`. A `run` is named
+    `EXP/RUN`. With `yes`, the console is not asked to confirm.
+    """
+
+    def __init__(self, root: str | os.PathLike[str] | None = None, console: api.Console | None = None) -> None:
+        """Open `root`, or else `MONTE_LOCAL` or `~/monte-data`. Nothing is read or written yet."""
+        self._context = Context(data_root(root), console or api.Console())
+
+    @property
+    def root(self) -> Path:
+        """The data root."""
+        return self._context.root
+
+    # Environments and datasets
+
+    def create_environment(self, name: str, *, format: str | None = None) -> views.NewEnvironment:
+        """Write a template with example tasks and a grader into the current folder."""
+        from monte_core.catalog.freezing import create_environment
+
+        return create_environment(self._context, name, format)
+
+    def add_environment(
+        self,
+        name: str,
+        source: str,
+        *,
+        kind: Literal["eval", "training"] = "eval",
+        grader: api.Choice | None = None,
+        rows: api.Rows | None = None,
+        format: str | None = None,
+    ) -> views.Source:
+        """Freeze a file, or a source that a format knows by name, as the next version of an environment."""
+        from monte_core.catalog import freezing, inventory
+
+        context, grader, rows = self._context, grader or api.Choice(), rows or api.Rows()
+        added = freezing.add_environment(context, name, source, kind=kind, grader=grader, rows=rows, format_name=format)
+        return inventory.added_view(context, added)
+
+    def add_dataset(self, name: str, source: str, *, hub: bool = False, rows: api.Rows | None = None) -> views.Source:
+        """Freeze a file, or with `hub` a Hugging Face dataset, as the next version of a dataset."""
+        from monte_core.catalog import freezing, inventory
+
+        added = freezing.import_dataset(self._context, name, source, rows or api.Rows(), hub=hub)
+        return inventory.added_view(self._context, added)
+
+    def split(
+        self,
+        file: str,
+        out: str,
+        *,
+        dev: int,
+        test: int,
+        stratify: str | None = None,
+        seed: int = 0,
+        rows: api.Rows | None = None,
+    ) -> views.Split:
+        """Split a file into train, dev and test files in the folder `out`, with no prompt in two of them."""
+        from monte_core.tables.split import split_file
+
+        source, folder = Path(file).expanduser(), Path(out).expanduser()
+        return split_file(source, folder, dev=dev, test=test, stratify=stratify, seed=seed, rows=rows or api.Rows())
+
+    def list_sources(self, shelf: _Shelf, *, stored: bool = False) -> list[views.Source]:
+        """List the versions of environments or datasets that are here, or with `stored` those in the Vault."""
+        from monte_core.catalog.inventory import list_versions
+
+        return list_versions(self._context, shelf, in_vault=stored)
+
+    def available_environments(self) -> list[views.AvailableEnvironment]:
+        """List the sources that `add_environment` can take by name."""
+        from monte_core.catalog.inventory import list_available
+
+        return list_available(self._context)
+
+    def show_source(self, shelf: _Shelf, name: str) -> views.Source:
+        """Describe `NAME` or `NAME@N`, with the version before it."""
+        from monte_core.catalog.inventory import show_version
+
+        return show_version(self._context, shelf, name)
+
+    def install_sources(self, shelf: _Shelf, name: str | None, *, force: bool = False) -> list[views.Source]:
+        """Fetch one version from the Vault, or with None all of them. `force` replaces a copy that is here."""
+        from monte_core.catalog.inventory import install_versions
+
+        return install_versions(self._context, shelf, name, force=force)
+
+    def delete_source(self, shelf: _Shelf, name: str, *, yes: bool = False) -> views.DeletedSources:
+        """Delete `NAME@N`, or every version of `NAME`, here and in the Vault, unless something pins it."""
+        from monte_core.catalog.inventory import delete_versions
+        from monte_core.envelopes.stored import refuse_deleting
+
+        return delete_versions(self._context, shelf, name, yes=yes, veto=refuse_deleting)
+
+    def check_environment(self, name: str) -> views.EnvironmentCheck:
+        """Try an environment's grader on each task's own reference and on a blank answer."""
+        from monte_core.catalog.checking import check_environment
+
+        return check_environment(self._context, name)
+
+    # Experiments
+
+    def quickstart(
+        self,
+        file: str,
+        *,
+        name: str,
+        model: str,
+        dev: int | None = None,
+        test: int | None = None,
+        grader: api.Choice | None = None,
+        rows: api.Rows | None = None,
+        measure: api.Measure | None = None,
+        serving: api.Choice | None = None,
+    ) -> views.Quickstart:
+        """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them."""
+        from monte_core.quickstart import quickstart
+
+        request = api.InitRequest(
+            name=name,
+            model=model,
+            visible=[f"{name}-dev"],
+            sealed=[f"{name}-test"],
+            measure=measure or api.Measure(),
+            serving=serving or api.Choice(),
+        )
+        grader, rows = grader or api.Choice(), rows or api.Rows()
+        return quickstart(self._context, file, request, dev=dev, test=test, grader=grader, rows=rows)
+
+    def init(self, request: api.InitRequest) -> views.NewExperiment:
+        """Freeze a model, its exams and the sampling as a new experiment."""
+        from monte_core.catalog.measurement import create_experiment
+        from monte_core.results.summaries import announce_experiment
+
+        return announce_experiment(self._context, create_experiment(self._context, request))
+
+    def list_experiments(self) -> list[views.Experiment]:
+        """Describe every experiment on this data root."""
+        return [self.show_experiment(name) for name in self._context.ledger.names()]
+
+    def show_experiment(self, name: str) -> views.Experiment:
+        """Describe what an experiment froze."""
+        from monte_core.results import open_experiment, summaries
+
+        open_experiment.require_here(self._context, name)
+        return summaries.experiment_view(self._context.ledger.experiment(name))
+
+    def delete_experiment(self, name: str, *, yes: bool = False) -> views.DeletedExperiment:
+        """Delete an experiment with its runs and checkpoints, here and in the Vault. A spent claim stays on record."""
+        from monte_core.launch.recovery import delete_experiment
+        from monte_core.results.open_experiment import require_here
+
+        require_here(self._context, name)
+        self._refuse_under_envelope(name, "a deletion")
+        delete_experiment(self._context, name, yes=yes)
+        return {"deleted": name}
+
+    # Launching
+
+    def plan(self, request: api.LaunchRequest) -> views.Preview:
+        """Return the plan that a launch would show, with its `config_hash`, and launch nothing."""
+        return cast(views.Preview, self._launch(request, dry=True, yes=False))
+
+    @overload
+    def launch(self, request: api.LoopRequest, *, yes: bool = False) -> views.LoopStatus: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def launch(self, request: api.LaunchRequest, *, yes: bool = False) -> views.Run: ...
+
+    def launch(self, request: api.LaunchRequest, *, yes: bool = False) -> views.Run | views.LoopStatus:
+        """Run an eval or a chunk and return the run; or run a loop, and return the status with its runs' ids."""
+        from monte_core.results.status import experiment_status
+
+        result = self._launch(request, dry=False, yes=yes)
+        if not isinstance(request, api.LoopRequest):
+            return cast(views.Run, result)
+        launched = [run["id"] for run in cast("LoopRuns", result)["runs"]]
+        return {**experiment_status(self._context, request.experiment), "launched": launched}
+
+    def _launch(self, request: api.LaunchRequest, *, dry: bool, yes: bool) -> views.Preview | views.Run | LoopRuns:
+        from monte_core.envelopes.gate import admitted
+        from monte_core.launch.pipeline import launch
+        from monte_core.remote.dispatch import launch_on_box
+
+        with admitted(self._context, request, dry=dry) as allowed:
+            if (allowed.remote or allowed.box) and (result := launch_on_box(self._context, allowed, dry=dry, yes=yes)):
+                return result
+            self._fetch_results(allowed.experiment, weights=not dry)
+            return launch(self._context, allowed, dry=dry, yes=yes)
+
+    def stop(self, run: str) -> views.Run:
+        """Stop a run, here or on a box, or end what a dead one left running."""
+        from monte_core.launch import recovery
+        from monte_core.remote.dispatch import stop_on_box
+        from monte_core.results.open_experiment import sync_or_warn
+
+        opened, found = self._open_run(run)
+        if not stop_on_box(self._context, found):
+            recovery.stop(self._context, found)
+        sync_or_warn(self._context, opened.name)
+        opened.refresh()
+        return opened.view(opened.history.by_id[found.id])
+
+    def list_recipes(self) -> list[views.RecipeSummary]:
+        """List the training algorithms, each with the kind of source that it takes."""
+        from monte_core.training.recipes import ALGORITHMS
+
+        return [
+            {"name": name, "source": source, "summary": summary} for name, (_, source, summary) in ALGORITHMS.items()
+        ]
+
+    def show_recipe(self, name: str, *, trainer: str | None = None) -> views.Recipe:
+        """Resolve an algorithm or a recipe file into every setting, with its default."""
+        from monte_core.training.plan import show_recipe
+
+        return show_recipe(self._context, name, trainer)
+
+    # Results
+
+    def status(self, experiment: str) -> views.Status:
+        """Say where an experiment stands: baseline, cycles, selection, claim and the next command."""
+        from monte_core.results.status import experiment_status
+
+        has_boxes = self._fetch_results(experiment)
+        status = experiment_status(self._context, experiment)
+        if has_boxes:
+            from monte_core.remote.dispatch import warn_of_lost_runs
+
+            warn_of_lost_runs(self._context, status["runs"])
+        return status
+
+    def overview(self) -> views.Overview:
+        """Summarise every experiment, and every box that has not ended."""
+        from monte_core.boxes.records import open_boxes
+        from monte_core.results.status import status_summary
+
+        experiments = []
+        for name in self._context.ledger.names():
+            try:
+                experiments.append(status_summary(self.status(name)))
+            except api.Refusal as refusal:
+                # One damaged experiment must not hide the others, or a box that is billing.
+                experiments.append({"experiment": name, "error": cast(views.Error, refusal.as_json())})
+        return {"experiments": experiments, "boxes": [box.as_json() for box in open_boxes(self._context)]}
+
+    def show(self, run: str) -> views.Run:
+        """Describe one run, with its plan and scores."""
+        opened, found = self._open_run(run)
+        return opened.view(found)
+
+    def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
+        """Yield a run's log in pieces; with `follow`, until the run ends."""
+        from monte_core.remote.dispatch import log_on_box
+        from monte_core.results.logs import read_log
+
+        opened, found = self._open_run(run)
+        yield from log_on_box(self._context, found, follow=follow) or read_log(opened, found, follow=follow)
+
+    def diff(self, before: str | None, after: str, *, rival: str | None = None) -> views.Diff:
+        """List the tasks that the eval `after` won and lost against `before`, or else its baseline or a `rival`."""
+        from monte_core.results.diff import diff_runs
+
+        return diff_runs(*self._open_run(after), before, rival)
+
+    def regrade(self, run: str) -> views.Regrade:
+        """Grade a run's stored answers again, and list those whose reward differs. No record changes."""
+        from monte_core.results.regrade import regrade_run
+
+        return regrade_run(*self._open_run(run))
+
+    def export(self, name: str, table: str = "runs") -> Iterator[api.Json]:
+        """Return the rows of `runs`, `tasks` or `metrics`, for `EXP` or `EXP/RUN`. Every row has the same keys."""
+        from monte_core.boxes.records import run_costs
+        from monte_core.results.export import check_table, export_rows
+
+        check_table(table)
+        opened, only = self._open_run(name) if "/" in name else (self._open(name), None)
+        runs = (only,) if only else opened.history.runs
+        return export_rows(opened, runs, table, run_costs(self._context, runs) if table == "runs" else {})
+
+    # Promotion
+
+    def promote(self, experiment: str, *, confirm: str, dest: str) -> views.Verification:
+        """Write the claimed checkpoint and its evidence to a folder or URL. `confirm` repeats the experiment's name."""
+        from monte_core.promotion.promote import promote, require_reachable
+
+        self._refuse_under_envelope(experiment, "a promotion")
+        require_reachable(self._context, dest)
+        self._fetch_results(experiment, weights=True)
+        return promote(self._context, experiment, confirm, dest)
+
+    def verify(self, folder: str) -> views.Verification:
+        """Check a promoted folder's hashes and statistics, offline."""
+        from monte_core.promotion.evidence_file import verify
+
+        return verify(Path(folder).expanduser())
+
+    # Sharing
+
+    def sync(self, experiment: str | None = None) -> views.Synced:
+        """Exchange records and sources with the Vault, for one experiment or for all."""
+        from monte_core.sharing.transfers import sync
+
+        self._fetch_results(experiment, weights=True)
+        return sync(self._context, experiment)
+
+    def push(self, experiment: str, *, checkpoint: str | None = None) -> views.Pushed:
+        """Send one checkpoint to the Vault, or every admissible one here, with the records and any model folder."""
+        from monte_core.sharing.transfers import push
+
+        self._fetch_results(experiment, weights=True)
+        return push(self._context, experiment, checkpoint)
+
+    def pull(self, experiment: str, *, checkpoint: str | None = None) -> views.Pulled:
+        """Fetch one checkpoint from the Vault, or every admissible one that it holds."""
+        from monte_core.sharing.transfers import pull
+
+        self._fetch_results(experiment, weights=True)
+        return pull(self._context, experiment, checkpoint)
+
+    def prune(self, experiment: str, *, yes: bool = False) -> views.Pruned:
+        """Remove local weights that the Vault holds and, once confirmed, those that nothing needs."""
+        from monte_core.sharing.pruning import prune
+
+        self._refuse_under_envelope(experiment, "pruning, which is a deletion")
+        self._fetch_results(experiment, weights=True)
+        return prune(self._context, experiment, yes=yes)
+
+    def fsck(self) -> views.Fsck:
+        """Rehash everything in the data root and the Vault, and refuse with the name of whatever is damaged."""
+        from monte_core.sharing.fsck import Fsck
+
+        return Fsck(self._context).run()
+
+    # Envelopes and agents
+
+    def create_envelope(
+        self,
+        experiment: str,
+        *,
+        hours: float,
+        runs: int | None = None,
+        steps: int | None = None,
+        spend: float | None = None,
+        recipes: Sequence[str] = (),
+        sources: Sequence[str] = (),
+        allow_set: Sequence[str] = (),
+        allow_own_data: bool = False,
+        yes: bool = False,
+    ) -> views.Envelope:
+        """Approve launches in advance. By default that covers the four algorithms and each source's newest version."""
+        from monte_core.envelopes.approval import Asked, create_envelope
+
+        asked = Asked(
+            hours=hours,
+            runs=runs,
+            steps=steps,
+            spend=spend,
+            recipes=recipes,
+            sources=sources,
+            allow_set=allow_set,
+            allow_own_data=allow_own_data,
+        )
+        return create_envelope(self._open(experiment), asked, yes=yes)
+
+    def list_envelopes(self) -> list[views.EnvelopeSummary]:
+        """List this data root's envelopes, oldest first, closed ones included."""
+        from monte_core.envelopes.review import list_envelopes
+
+        return list_envelopes(self._context)
+
+    def show_envelope(self, experiment: str) -> views.Envelope:
+        """Describe an experiment's newest envelope, open or closed, with its runs and what it refused."""
+        from monte_core.envelopes.review import show_envelope
+
+        self._fetch_results(experiment)
+        return show_envelope(self._context, experiment)
+
+    def close_envelope(self, experiment: str) -> views.Envelope:
+        """Close an experiment's envelope. A launch in progress keeps its reservation and its deadline."""
+        from monte_core.envelopes.review import close_envelope
+
+        close_envelope(self._context, experiment)
+        return self.show_envelope(experiment)
+
+    def agent_scope(self) -> dict[str, bool]:
+        """Name the experiments that an agent may read, each with whether it has an open envelope."""
+        from monte_core.envelopes.agent_scope import agent_scope
+
+        return agent_scope(self._context)
+
+    def add_agent_dataset(self, experiment: str, name: str, rows: Sequence[api.Json]) -> views.AgentDataset:
+        """Add an agent's rows, under `allow_own_data`. The result does not show whether some are in a sealed exam."""
+        from monte_core.envelopes.own_data import add_own_dataset
+
+        return add_own_dataset(self._context, experiment, name, rows)
+
+    def record_agent_refusal(self, experiment: str | None, action: str, refusal: api.Refusal) -> None:
+        """Note a refusal in the experiment's open envelope, or in every open envelope if it has none."""
+        from monte_core.envelopes.agent_scope import record_refusal
+
+        record_refusal(self._context, experiment, action, refusal)
+
+    # Boxes
+
+    def box_types(self, provider: str | None = None) -> list[views.BoxType]:
+        """List the machines that can be rented: those with capacity first, then by price."""
+        from monte_core.boxes.cloud import list_types
+
+        return list_types(self._context, provider)
+
+    def box_up(
+        self,
+        name: str | None = None,
+        *,
+        yes: bool = False,
+        provider: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        type: str | None = None,
+        region: str | None = None,
+        idle_minutes: float | None = None,
+        max_hours: float | None = None,
+        folder: str | None = None,
+        python: str | None = None,
+        stacks: Sequence[str] = (),
+        pass_env: Sequence[str] = (),
+    ) -> views.BoxStatus:
+        """Rent a box and install this monte on it. On a box that exists, finish or update the install."""
+        self._require_ssh()
+        from monte_core.remote import fleet
+
+        terms: api.Json = {"type": type, "region": region, "idle_minutes": idle_minutes, "max_hours": max_hours}
+        setup: api.Json = {"folder": folder, "python": python, "stacks": stacks, "pass_env": pass_env}
+        request = fleet.BoxRequest(name=name, provider=provider, options=dict(options or {}), **terms, **setup)
+        return fleet.up(self._context, request, yes=yes)
+
+    def box_add(
+        self,
+        options: Mapping[str, str],
+        name: str | None = None,
+        *,
+        provider: str | None = None,
+        folder: str | None = None,
+        python: str | None = None,
+        stacks: Sequence[str] = (),
+        pass_env: Sequence[str] = (),
+    ) -> views.BoxStatus:
+        """Use a machine that you have, whose `host` is in `options`, and install this monte on it."""
+        self._require_ssh()
+        from monte_core.remote import fleet
+
+        setup: api.Json = {"folder": folder, "python": python, "stacks": stacks, "pass_env": pass_env}
+        return fleet.add(self._context, fleet.BoxRequest(name=name, provider=provider, options=dict(options), **setup))
+
+    def box_status(self, name: str | None = None, *, ended: bool = False) -> list[views.BoxStatus]:
+        """Ask each box, or one, for its state, runs and spend. `ended` includes those that ended long ago."""
+        from monte_core.boxes.records import known_boxes
+
+        if name is None and not known_boxes(self._context):
+            return []
+        self._require_ssh()
+        from monte_core.remote import fleet
+
+        return fleet.status(self._context, name, ended=ended)
+
+    def box_down(self, name: str | None = None, *, force: bool = False) -> views.Box:
+        """Fetch a box's results, then end it, or forget one that you added. `force` accepts losing work."""
+        self._require_ssh()
+        from monte_core.remote import fleet
+
+        return fleet.down(self._context, name, force=force)
+
+    def box_ssh(self, words: Sequence[str] = ()) -> list[str]:
+        """Return the command line that opens a shell on a box, or runs `words` there. The first may name the box."""
+        self._require_ssh()
+        from monte_core.remote import fleet
+
+        return fleet.ssh_command(self._context, words)
+
+    # This machine
+
+    def config(self) -> views.Config:
+        """Return each setting, and where its value comes from."""
+        from monte_core.machine import config
+
+        return config(self._context)
+
+    def set_config(self, key: str, value: str) -> views.Config:
+        """Store a setting, which this workspace follows at once. An empty value restores the default."""
+        from monte_core.machine import set_config
+
+        set_config(self._context, key, value)
+        self._context = Context(self.root, self._context.console)
+        return self.config()
+
+    def plugins(self) -> list[views.PluginRow]:
+        """List every installed plugin, with the reason when it is not ready."""
+        return self._context.registry.describe()
+
+    def doctor(self) -> views.Doctor:
+        """Say what works on this machine, and give the fix for the rest."""
+        from monte_core.machine import doctor
+
+        return doctor(self._context)
+
+    def install_stack(self, name: str, *, python: str | None = None) -> views.Stack:
+        """Install a plugin's own runtime into the data root, perhaps with another `python`."""
+        from monte_core.machine import install_stack
+
+        return install_stack(self._context, name, python)
+
+    def list_stacks(self) -> list[views.Stack]:
+        """List the runtimes that are installed."""
+        from monte_core.machine import list_stacks
+
+        return list_stacks(self._context)
+
+    def remove_stack(self, name: str) -> views.RemovedStack:
+        """Delete an installed runtime."""
+        from monte_core.machine import remove_stack
+
+        return remove_stack(self._context, name)
+
+    # What the methods share
+
+    def _open(self, experiment: str) -> OpenExperiment:
+        from monte_core.results.open_experiment import OpenExperiment
+
+        self._fetch_results(experiment)
+        return OpenExperiment(self._context, experiment)
+
+    def _open_run(self, run: str) -> tuple[OpenExperiment, Run]:
+        from monte_core.evidence.naming import find_run, split_run_name
+
+        experiment, name = split_run_name(run)
+        return (opened := self._open(experiment)), find_run(opened.history, name)
+
+    def _fetch_results(self, experiment: str | None, *, weights: bool = False) -> bool:
+        """Collect what boxes still hold of an experiment, and return whether this data root has ever had a box."""
+        if has_boxes := (self.root / "boxes").exists():
+            from monte_core.remote.dispatch import fetch_results
+
+            fetch_results(self._context, experiment, weights=weights)
+        return has_boxes
+
+    def _refuse_under_envelope(self, experiment: str, what: str) -> None:
+        from monte_core.envelopes.stored import refuse_under_envelope
+
+        refuse_under_envelope(self._context, experiment, what)
+
+    def _require_ssh(self) -> None:
+        from monte_core.remote.dispatch import require_ssh
+
+        require_ssh("E_BOX")
