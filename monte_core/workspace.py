@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
-from monte_core import api, views
+from monte_core import api
 from monte_core.context import Context
 from monte_core.registry.settings import data_root
 
 if TYPE_CHECKING:
+    from monte_core import views
     from monte_core.evidence.history import Run
     from monte_core.launch.loop import LoopRuns
     from monte_core.results.open_experiment import OpenExperiment
@@ -185,7 +186,7 @@ class Workspace:
 
     def plan(self, request: api.LaunchRequest) -> views.Preview:
         """Return the plan that a launch would show, with its `config_hash`, and launch nothing."""
-        return cast(views.Preview, self._launch(request, dry=True, yes=False))
+        return cast("views.Preview", self._launch(request, dry=True, yes=False))
 
     @overload
     def launch(self, request: api.LoopRequest, *, yes: bool = False) -> views.LoopStatus: ...  # type: ignore[overload-overlap]
@@ -199,7 +200,7 @@ class Workspace:
 
         result = self._launch(request, dry=False, yes=yes)
         if not isinstance(request, api.LoopRequest):
-            return cast(views.Run, result)
+            return cast("views.Run", result)
         launched = [run["id"] for run in cast("LoopRuns", result)["runs"]]
         return {**experiment_status(self._context, request.experiment), "launched": launched}
 
@@ -266,7 +267,7 @@ class Workspace:
                 experiments.append(status_summary(self.status(name)))
             except api.Refusal as refusal:
                 # One damaged experiment must not hide the others, or a box that is billing.
-                experiments.append({"experiment": name, "error": cast(views.Error, refusal.as_json())})
+                experiments.append({"experiment": name, "error": cast("views.Error", refusal.as_json())})
         return {"experiments": experiments, "boxes": [box.as_json() for box in open_boxes(self._context)]}
 
     def show(self, run: str) -> views.Run:

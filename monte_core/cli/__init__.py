@@ -1,4 +1,5 @@
-"""The command line: parse, call the workspace, render."""
+"""The command line: each command parses its flags, calls `Workspace` and puts the result into words.
+`_app.py` lists the commands, and `_command.py` makes one from a function."""
 
 import gc
 
@@ -15,7 +16,7 @@ def main() -> None:
 
 
 def run(argv: list[str]) -> int:
-    """One command in this process. Returns its exit code."""
+    """Run one command in this process, and return its exit code."""
     from monte_core.cli._main import run_command
 
     return run_command(argv)

@@ -1,15 +1,20 @@
 """Dev deltas as a chart in plain ASCII."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from monte_core.api import Json
 from monte_core.cli._text import table
+
+if TYPE_CHECKING:
+    from monte_core import views
 
 _WIDTH = 48
 
 
-def delta_chart(cycles: Sequence[Json], selected: str | None) -> list[str]:
+def delta_chart(cycles: Sequence[views.Cycle], selected: str | None) -> list[str]:
     """One line for each cycle: its interval, its delta (`o`, or `x` for a strike) and zero (`|`)."""
     ends = [0, *(cycle["delta"][key] or 0 for cycle in cycles for key in ("low", "value", "high"))]
     cell = (max(ends) - min(ends) or 1) / _WIDTH
@@ -23,11 +28,11 @@ def delta_chart(cycles: Sequence[Json], selected: str | None) -> list[str]:
     rows = []
     for cycle in cycles:
         delta, line = cycle["delta"], [" "] * width
-        if delta["low"] is not None:
+        if delta["low"] is not None and delta["high"] is not None:
             low, high = zero + offset(delta["low"]), zero + offset(delta["high"])
             line[low : high + 1] = "-" * (high + 1 - low)
         line[zero] = "+" if line[zero] == "-" else "|"
         line[zero + offset(delta["value"])] = "x" if cycle["strike"] else "o"
-        note = " strike" * cycle["strike"] + " selected" * (cycle["checkpoint"] == selected)
+        note = (" strike" if cycle["strike"] else "") + (" selected" if cycle["checkpoint"] == selected else "")
         rows.append((f"step {cycle['step']}", "".join(line), f"{delta['value']:+.3f}{note}"))
     return table([*rows, ("", " " * zero + "0", "")], "  ")

@@ -5,15 +5,17 @@ import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Concatenate, Generic, ParamSpec, TypeVar, get_args
 
 import attrs
 import typer
 
 from monte_core.cli._console import Terminal
 from monte_core.cli._text import echo
+from monte_core.workspace import Workspace
 
-F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _JSON = inspect.Parameter(
     "as_json",
@@ -30,22 +32,36 @@ class Flags:
     read: Callable[..., Any]
 
 
+@attrs.frozen
+class Rendered(Generic[R]):
+    """A result with its own renderer, for a command whose flags choose between kinds of result."""
+
+    result: R
+    render: Callable[[R], Iterable[str]]
+
+
+Command = Callable[Concatenate[Workspace, P], R | Rendered[Any]]
+
+
+def no_lines(result: object) -> list[str]:
+    """The renderer of a command that has printed as it went."""
+    return []
+
+
 def group(help: str, example: str) -> typer.Typer:
     return typer.Typer(help=help, epilog=f"\b\nExample: {example}", no_args_is_help=True, rich_markup_mode=None)
 
 
 def command(
-    app: typer.Typer, name: str | None = None, *, render: Callable[[Any], Iterable[str]], example: str, **settings: Any
-) -> Callable[[F], F]:
-    """The function's first parameter is the `Workspace`, or the part of it that its annotation names. One called
-    `terminal` is its console.
+    app: typer.Typer, name: str | None = None, *, render: Callable[[R], Iterable[str]], example: str, **settings: Any
+) -> Callable[[Command[P, R]], Command[P, R]]:
+    """Register a function as a command. It returns the command's JSON, which `render` turns into lines for people.
 
-    It returns the command's JSON, which `render` turns into lines for people.
+    Its first parameter gets the `Workspace`, and one called `terminal` gets the console. The others are its flags.
     """
 
-    def register(function: F) -> F:
-        (_, workspace), *rest = inspect.signature(function).parameters.items()
-        own = dict(rest)
+    def register(function: Command[P, R]) -> Command[P, R]:
+        own = dict(list(inspect.signature(function).parameters.items())[1:])
         wants_terminal = own.pop("terminal", None) is not None
         groups = {
             key: (mark.read, inspect.signature(mark.read).parameters)
@@ -58,19 +74,19 @@ def command(
             terminal = Terminal(as_json=as_json)
             for key, (read, flags) in groups.items():
                 values[key] = read(**{flag: values.pop(flag) for flag in flags})
+            if wants_terminal:
+                values["terminal"] = terminal
+            call: Callable[..., R | Rendered[Any]] = function
             try:
                 # Whatever a plugin or a library prints must not reach the JSON.
                 with contextlib.redirect_stdout(sys.stderr):
-                    result = function(
-                        workspace.annotation(console=terminal),
-                        **values,
-                        **({"terminal": terminal} if wants_terminal else {}),
-                    )
+                    result = call(Workspace(console=terminal), **values)
             except KeyboardInterrupt as interrupt:
                 raise typer.Abort from interrupt
+            shown = result if isinstance(result, Rendered) else Rendered(result, render)
             if as_json:
-                print(json.dumps(result, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
-            elif lines := list(render(result)):
+                print(json.dumps(shown.result, indent=2 if sys.stdout.isatty() else None, allow_nan=False))
+            elif lines := list(shown.render(shown.result)):
                 echo("\n".join(lines))
 
         flat = [

@@ -4,10 +4,14 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, cast
 
 from monte_core.api import Console, Json, Refusal
 from monte_core.cli._describe import plan_lines, run_lines
 from monte_core.cli._text import duration, echo
+
+if TYPE_CHECKING:
+    from monte_core import views
 
 _PLAIN_EVERY_SECONDS = 10
 
@@ -25,7 +29,7 @@ class Terminal(Console):
         echo(f"warning: {text}", sys.stderr)
 
     def show_plan(self, preview: Json) -> None:
-        echo("\n".join(plan_lines(preview)), self.out)
+        echo("\n".join(plan_lines(cast("views.Preview", preview))), self.out)
         for warning in preview["warnings"]:
             self.warn(warning)
 
@@ -33,7 +37,7 @@ class Terminal(Console):
         echo(f"started {run['kind']} {run['experiment']}/{run['id']}", self.out)
 
     def finished(self, run: Json) -> None:
-        echo("\n".join(run_lines(run)), self.out)
+        echo("\n".join(run_lines(cast("views.Run", run))), self.out)
 
     def confirm(self, question: str) -> None:
         if not (sys.stdin and sys.stdin.isatty()):
@@ -68,7 +72,7 @@ def _bar(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
 
 @contextlib.contextmanager
 def _plain_lines(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-    """Printed on a timer, because a line at the first answer of a whole batch would misjudge the pace."""
+    """Print progress as plain lines, on a timer: a line at the first answer of a batch would misjudge the pace."""
     from monte_core.hosting.concurrency import repeating
 
     began = updated = time.monotonic()

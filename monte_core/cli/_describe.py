@@ -1,71 +1,75 @@
 """Plans and runs in words."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from monte_core.api import Json
-from monte_core.cli._text import count, duration, flips, interval, pairs, table
+from monte_core.cli._text import count, dollars, duration, flips, interval, pairs, table
+
+if TYPE_CHECKING:
+    from monte_core import views
 
 Row = Sequence[object]
 
 
-def marks(run: Json) -> str:
+def marks(run: views.RunSummary | views.EvalPlan | views.TrainPlan) -> str:
     return (" [mock]" if run["mock"] else "") + (" [not evidence]" if run["smoke"] else "")
 
 
-def plan_lines(preview: Json) -> list[str]:
+def plan_lines(preview: views.Preview | views.Run) -> list[str]:
     plan = preview["plan"]
     if plan["kind"] == "loop":
         train = plan["train"]
         title = f"loop {plan['experiment']}: {count(plan['cycles'], 'cycle')}{marks(train)}"
         baseline = [("baseline", _exam(exam)) for exam in plan["baseline"]["exams"]] if plan["baseline"] else []
-        rows = [*baseline, *_train_rows(train), *_serving_rows({**plan, "sends_tasks_to": _all_destinations(plan)})]
+        rows = [*baseline, *_train_rows(train), *_serving_rows(plan, _all_destinations(plan))]
+    elif plan["kind"] == "eval":
+        title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
     else:
-        title = f"{'claim' if plan.get('claim') else plan['kind']} {plan['experiment']}{marks(plan)}"
-        rows = list(_eval_rows(plan) if plan["kind"] == "eval" else _train_rows(plan))
+        title, rows = f"train {plan['experiment']}{marks(plan)}", [*_train_rows(plan)]
     return [f"plan: {title}", *table([*rows, ("config_hash", preview["config_hash"])], "  ")]
 
 
-def _all_destinations(loop: Json) -> list[str]:
+def _all_destinations(loop: views.LoopPlan) -> list[str]:
     return sorted({*loop["sends_tasks_to"], *(loop["baseline"]["sends_tasks_to"] if loop["baseline"] else ())})
 
 
-def _exam(exam: Json) -> str:
+def _exam(exam: views.PlannedExam) -> str:
     others = "".join(f", with {name.replace(':', ' ')}" for name in exam["subjects"][1:])
     return f"{exam['name']} ({exam['role']}, {count(exam['tasks'], 'task')}{others})  {pairs(exam['sampling'])}"
 
 
-def _eval_rows(plan: Json) -> Iterator[Row]:
+def _eval_rows(plan: views.EvalPlan) -> Iterator[Row]:
     yield "target", plan["checkpoint"] or f"the base model, {plan['model']}"
     yield from (("exam", _exam(exam)) for exam in plan["exams"])
     if plan["repeats"] > 1:
         yield "repeats", plan["repeats"]
-    yield from _serving_rows(plan)
+    yield from _serving_rows(plan, plan["sends_tasks_to"])
     if plan["failures_as_wrong"]:
         yield "failures", "count as wrong"
     if claim := plan["claim"]:
-        yield (
-            "claim",
-            "the one claim; after it, no more training" + "; this is its one restart" * (claim["attempt"] > 1),
-        )
+        restart = "; this is its one restart" if claim["attempt"] > 1 else ""
+        yield "claim", f"the one claim; after it, no more training{restart}"
         yield "reuse", reuse(claim)
     if plan["label"]:
         yield "label", plan["label"]
 
 
-def reuse(counts: Json) -> str:
+def reuse(counts: views.Status | views.PlannedClaim) -> str:
     claims, uses = count(counts["other_claims"], "other claim"), count(counts["visible_uses"], "visible use")
     return f"{claims} and {uses} share these sealed prompts"
 
 
-def _serving_rows(plan: Json) -> Iterator[Row]:
+def _serving_rows(plan: views.EvalPlan | views.LoopPlan, destinations: list[str]) -> Iterator[Row]:
     cohort = {key: value for key, value in plan["cohort"].items() if key != "serving"}
     yield "serving", f"{plan['serving']['name']}  {pairs(cohort)}"
-    for url in plan["sends_tasks_to"]:
+    for url in destinations:
         yield "note", f"tasks will leave this machine, for {url}"
 
 
-def _train_rows(plan: Json) -> Iterator[Row]:
+def _train_rows(plan: views.TrainPlan) -> Iterator[Row]:
     start = f"the base model, {plan['model']}"
     if plan["parent"]:
         start = f"{plan['parent']}, " + ("continued" if plan["resume"] else "as a new stage with a fresh optimizer")
@@ -85,16 +89,15 @@ def _train_rows(plan: Json) -> Iterator[Row]:
         yield "label", plan["label"]
 
 
-def run_lines(run: Json) -> list[str]:
+def run_lines(run: views.Run) -> list[str]:
     name = run["alias"] or run["kind"]
     took = f" in {duration(run['seconds'])}" if run["seconds"] is not None else ""
     rows: list[Row] = [row for result in run["results"] for row in result_rows(result)]
     if run["kind"] == "train" and run["checkpoint"]:
         rows.append(("checkpoint", run["checkpoint"]))
     lines = [f"{name} {run['status']}{took}{marks(run)}", *table(rows, "  ")]
-    if run["alias"] == "claim":
-        improved = run["results"][0]["delta"]["improved"]
-        lines.append(f"  verdict: {'improved' if improved else 'honest null'}")
+    if run["alias"] == "claim" and (delta := run["results"][0]["delta"]):
+        lines.append(f"  verdict: {'improved' if delta['improved'] else 'honest null'}")
     if run["estimated_seconds"] is not None:
         lines.append(f"  estimate: the full run would take about {duration(run['estimated_seconds'])}")
     if run["error"]:
@@ -102,7 +105,7 @@ def run_lines(run: Json) -> list[str]:
     return lines
 
 
-def result_rows(result: Json) -> Iterator[Row]:
+def result_rows(result: views.ExamResult) -> Iterator[Row]:
     delta = result["delta"]
     health = [count(result["tasks"], "task")]
     health += [f"{result[key]:,} {key}" for key in ("truncated", "failed") if result[key] or result["score"] is None]
@@ -113,17 +116,21 @@ def result_rows(result: Json) -> Iterator[Row]:
         )
         retry = "" if result["counts"] else " (a retry: it does not count)"
         compared = [interval(delta, -(result["margin"] or 0)), verdict + retry, flips(delta)]
-    score = "blind" if result["score"] is None else f"{result['score']:.3f}"
-    yield result["exam"], result["role"], score, *(compared or [", ".join(health)])
-    for name, score in result["rival_scores"].items():
+    yield result["exam"], result["role"], _score(result["score"]), *(compared or [", ".join(health)])
+    for name, rival in result["rival_scores"].items():
         if name not in result["rivals"]:
-            yield "", f"rival {name}", "blind" if score is None else f"{score:.3f}"
+            yield "", f"rival {name}", _score(rival)
     for name, against in result["rivals"].items():
-        yield (
-            "",
-            f"vs {name}",
-            "",
-            interval(against),
-            "beats it" if against["improved"] else "does not beat it",
-            flips(against),
-        )
+        yield *rival_row(name, against), flips(against)
+
+
+def _score(score: float | None) -> str:
+    return "blind" if score is None else f"{score:.3f}"
+
+
+def rival_row(name: str, delta: views.Delta) -> Row:
+    return "", f"vs {name}", "", interval(delta), "beats it" if delta["improved"] else "does not beat it"
+
+
+def box_row(box: views.Box) -> Row:
+    return box["name"], box["state"], box["type"] or box["provider"], dollars(box["price"]), dollars(box["spend"])

@@ -29,7 +29,7 @@ def assignments(items: list[str] | None, flag: str) -> dict[str, str]:
 
 
 def typed(text: str) -> Any:
-    """A number, true, false, null, a list or an object as JSON has them; anything else stays text."""
+    """The text as a JSON number, true, false, null, list or object. Anything else stays text."""
     try:
         return json.loads(text, parse_constant=str)
     except ValueError:
@@ -103,7 +103,7 @@ def _launch(
     track: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Report to a tracker.")] = None,
     expect_hash: Annotated[str | None, typer.Option(metavar="HASH", help="Refuse any plan but this one.")] = None,
 ) -> Json:
-    """`yes` and `dry_run`, and the fields of a `LaunchRequest`."""
+    """Read the flags of every launch: `yes`, `dry_run`, and the fields of a `LaunchRequest`."""
     request = {"smoke": smoke, "push": push, "remote": remote, "label": label, "expect_hash": expect_hash}
     return {"yes": yes, "dry_run": dry_run, "track": tuple(track or ()), "box": box, **request}
 

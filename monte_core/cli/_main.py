@@ -7,6 +7,7 @@ import os
 import sys
 
 import typer
+from typer._click.exceptions import NoArgsIsHelpError
 
 from monte_core.api import Json, Refusal
 from monte_core.cli._app import app
@@ -31,11 +32,11 @@ def run_command(argv: list[str]) -> int:
         code = typer.main.get_command(app).main(argv, prog_name="monte", standalone_mode=False)
     except Refusal as refusal:
         return _fail(argv, refusal.as_json())
+    except NoArgsIsHelpError as error:
+        echo(error.message, sys.stderr)
+        return 2
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
-        if context and context.command.no_args_is_help and error.message.startswith("Usage:"):
-            echo(error.message, sys.stderr)
-            return 2
         fix = f"{context.command_path if context else 'monte'} --help"
         return _fail(argv, {"code": "usage", "exit": 2, "cause": " ".join(error.format_message().split()), "fix": fix})
     except (typer.Abort, KeyboardInterrupt):

@@ -6,7 +6,7 @@ from typer.core import TyperCommand
 
 
 def skip_conversion(command: Any, ctx: Any) -> None:
-    """For a command whose parameters are all switches or optional text."""
+    """Make a command pass its values on unconverted. Its parameters must all be switches or optional text."""
     for parameter in command.get_params(ctx):
         if getattr(parameter, "is_flag", False):
             parameter.default = False

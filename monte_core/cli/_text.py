@@ -1,12 +1,17 @@
 """Writing for a terminal. A model's or a user's text can hold anything, so control codes are shown, not obeyed."""
 
+from __future__ import annotations
+
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from monte_core.api import Json, format_limit
+
+if TYPE_CHECKING:
+    from monte_core import views
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -38,7 +43,7 @@ def pairs(values: Json) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def dollars(amount: float | None) -> str:
@@ -51,15 +56,15 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def interval(delta: Json, threshold: float = 0) -> str:
-    if delta["low"] is None:
+def interval(delta: views.Delta, threshold: float = 0) -> str:
+    if delta["low"] is None or delta["high"] is None:
         limits = "[too few tasks or clusters]"
     else:
         limits = f"[{format_limit(delta['low'], threshold)}, {format_limit(delta['high'], threshold)}]"
     return f"{delta['value']:+.3f} {limits}" + (" unpaired" if delta["method"] == "unpaired" else "")
 
 
-def flips(delta: Json) -> str:
+def flips(delta: views.Delta) -> str:
     if delta["won"] is None:
         return ""
     truncated = f" ({delta['truncated_flips']} with a truncated answer)" if delta["truncated_flips"] else ""

@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+from monte_core import views
 from monte_core.api import Json
-from monte_core.cli._command import Flags, command, group
+from monte_core.cli._command import Flags, command, group, no_lines
 from monte_core.cli._console import Terminal
+from monte_core.cli._describe import box_row
 from monte_core.cli._flags import Yes, assignments
 from monte_core.cli._text import dollars, duration, table
 from monte_core.workspace import Workspace
@@ -42,7 +44,7 @@ def _setup(
 SetupFlags = Annotated[Json, Flags(_setup)]
 
 
-def _type_lines(offers: list[Json]) -> list[str]:
+def _type_lines(offers: list[views.BoxType]) -> list[str]:
     rows = (
         (one["name"], one["description"], dollars(one["price"]), ", ".join(one["regions"]) or "no capacity")
         for one in offers
@@ -50,17 +52,13 @@ def _type_lines(offers: list[Json]) -> list[str]:
     return table([("TYPE", "GPUS", "PER HOUR", "AVAILABLE IN"), *rows])
 
 
-def _status_lines(boxes: list[Json]) -> Iterator[str]:
+def _status_lines(boxes: list[views.BoxStatus]) -> Iterator[str]:
     if not boxes:
         yield "no boxes: monte box up, or monte box add HOST"
         return
     rows = [
         (
-            box["name"],
-            box["state"],
-            box["type"] or box["provider"],
-            dollars(box["price"]),
-            dollars(box["spend"]),
+            *box_row(box),
             "" if box["idle_seconds"] is None else duration(box["idle_seconds"]),
             duration(box["watchdog"]["seconds_left"]) if box["watchdog"] else "",
             ", ".join(box["runs"] or box["jobs"] or ()),
@@ -71,23 +69,23 @@ def _status_lines(boxes: list[Json]) -> Iterator[str]:
     for box in boxes:
         if box["problem"]:
             yield f"{box['name']}: {box['problem']}"
-        if waiting := [run for run in box["only_there"] or () if run not in box["runs"]]:
+        if waiting := [run for run in box["only_there"] or () if run not in (box["runs"] or ())]:
             yield f"{box['name']}: only there: {', '.join(waiting)}"
         if box["type"] and box["runs"] is not None and not (box["watchdog"] and box["watchdog"]["armed"]):
             yield f"{box['name']}: it has no working watchdog, and bills until monte box down {box['name']}"
 
 
-def _ready_lines(box: Json) -> list[str]:
+def _ready_lines(box: views.BoxStatus) -> list[str]:
     return [*_status_lines([box]), "next: add --remote to monte eval, train or loop"]
 
 
-def _down_lines(box: Json) -> list[str]:
+def _down_lines(box: views.Box) -> list[str]:
     cost = f"has ended, and cost at most {dollars(box['spend'])}" if box["type"] else "is no longer in use"
     return [f"box {box['name']} {cost}"]
 
 
 @command(app, "types", render=_type_lines, example="monte box types")
-def types(workspace: Workspace, provider: Provider = None) -> list[Json]:
+def types(workspace: Workspace, provider: Provider = None) -> list[views.BoxType]:
     """List what can be rented, with its price and where it is free."""
     return workspace.box_types(provider)
 
@@ -111,9 +109,9 @@ def up(
     options: Options = None,
     setup: SetupFlags,
     yes: Yes = False,
-) -> Json:
+) -> views.BoxStatus:
     """Rent a box and install this monte on it. On a box that exists, finish or update the install."""
-    terms = {"type": kind, "region": region, "idle_minutes": idle_minutes, "max_hours": max_hours}
+    terms: Json = {"type": kind, "region": region, "idle_minutes": idle_minutes, "max_hours": max_hours}
     return workspace.box_up(name, yes=yes, provider=provider, options=assignments(options, "--set"), **terms, **setup)
 
 
@@ -129,7 +127,7 @@ def add(
     provider: Provider = None,
     options: Options = None,
     setup: SetupFlags,
-) -> Json:
+) -> views.BoxStatus:
     """Use a machine that you already have, and install this monte on it. monte never shuts it down."""
     if host is None and provider is None:
         raise typer.BadParameter("give a HOST, or another --provider")
@@ -144,12 +142,12 @@ def status(
     workspace: Workspace,
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this box.")] = None,
     ended: Annotated[bool, typer.Option("--all", help="Include boxes that ended long ago.")] = False,
-) -> list[Json]:
+) -> list[views.BoxStatus]:
     """Show each box's state, runs, idle time and spend so far."""
     return workspace.box_status(name, ended=ended)
 
 
-@command(app, "ssh", render=lambda _: (), example="monte box ssh gpu -- nvidia-smi -L")
+@command(app, "ssh", render=no_lines, example="monte box ssh gpu -- nvidia-smi -L")
 def ssh(
     workspace: Workspace,
     terminal: Terminal,
@@ -168,6 +166,6 @@ def down(
     workspace: Workspace,
     name: Name = None,
     force: Annotated[bool, typer.Option("--force", help="Even if runs or results would be lost.")] = False,
-) -> Json:
+) -> views.Box:
     """Fetch a box's results, then end it. A machine that you added is only forgotten."""
     return workspace.box_down(name, force=force)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Final, Literal
 
 import typer
 
-from monte_core.api import Json
+from monte_core import views
 from monte_core.cli._command import command, group
 from monte_core.cli._describe import marks
 from monte_core.cli._flags import Experiment, Yes
@@ -15,24 +15,25 @@ from monte_core.workspace import Workspace
 
 app = group("Approve in advance what may be launched on an experiment.", "monte envelope create tickets --hours 8")
 _REFUSALS_SHOWN = 20
+_UNITS: Final = ("runs", "steps", "spend")
 
 
-def _local(time: str) -> str:
+def _local_time(time: str) -> str:
     return datetime.fromisoformat(time).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
-def _used(envelope: Json, unit: str) -> str:
+def _used(envelope: views.EnvelopeSummary, unit: Literal["runs", "steps", "spend"]) -> str:
     used, ceiling = envelope["used"][unit], envelope["ceilings"][unit]
     return " of ".join(dollars(one) if unit == "spend" else f"{one:,}" for one in (used, ceiling) if one is not None)
 
 
-def _who(record: Json) -> str:
+def _who(record: views.EnvelopeRun | views.Refused) -> str:
     return "mcp" if record["agent"] else "cli"
 
 
-def _what_it_did(run: Json) -> str:
+def _what_it_did(run: views.EnvelopeRun) -> str:
     plan = run["plan"]
-    if run["kind"] == "train":
+    if plan["kind"] == "train":
         start = plan["parent"] or "base"
         return f"{plan['algorithm']} on {plan['source']}, {count(run['steps'], 'step')} from {start}"
     scores = (
@@ -42,33 +43,34 @@ def _what_it_did(run: Json) -> str:
     return "  ".join([f"eval of {run['checkpoint'] or 'base'}", *scores])
 
 
-def _run_lines(runs: list[Json]) -> Iterator[str]:
+def _run_lines(runs: list[views.EnvelopeRun]) -> Iterator[str]:
     rows = (
         (run["id"], _who(run), run["status"], duration(run["seconds"] or 0), _what_it_did(run) + marks(run))
         for run in runs
     )
     for run, line in zip(runs, table(rows, "  "), strict=True):
         yield line
-        notes = [pairs(run["plan"].get("settings", {})), run["label"], run["error"] and run["error"]["cause"]]
+        settings = run["plan"]["settings"] if run["plan"]["kind"] == "train" else {}
+        notes = [pairs(settings), run["label"], run["error"]["cause"] if run["error"] else None]
         yield from (f"    {one_line(note, 300)}" for note in notes if note)
         yield from (f"    warning: {warning}" for warning in run["warnings"])
 
 
-def _own_data(own: Json) -> str:
+def _own_data(own: views.OwnData) -> str:
     if own["source"] is None:
         return f"refused, and no more taken: all {own['sealed_rows']:,} rows were in a sealed exam"
     replaced = f"; {own['sealed_rows']:,} were in a sealed exam and were replaced" if own["sealed_rows"] else ""
     return f"{own['source']['name']} ({count(own['source']['rows'], 'row')}{replaced})"
 
 
-def _lines(envelope: Json) -> Iterator[str]:
+def _lines(envelope: views.Envelope) -> Iterator[str]:
     yield f"envelope for {envelope['experiment']}: {envelope['state']}"
     own = [_own_data(one) for one in envelope["own_data"]] or [
         "allowed" if envelope["allow_own_data"] else "not allowed"
     ]
     rows = [
-        ("window", f"{_local(envelope['created'])} to {_local(envelope['ends'])}"),
-        *((unit, _used(envelope, unit)) for unit in envelope["ceilings"]),
+        ("window", f"{_local_time(envelope['created'])} to {_local_time(envelope['ends'])}"),
+        *((unit, _used(envelope, unit)) for unit in _UNITS),
         ("run time", duration(envelope["used"]["seconds"])),
         ("recipes", ", ".join(one["name"] for one in envelope["recipes"])),
         ("sources", ", ".join(one["name"] for one in envelope["sources"]) or "none"),
@@ -83,22 +85,26 @@ def _lines(envelope: Json) -> Iterator[str]:
         cut = f"; the last {_REFUSALS_SHOWN} follow, and --json has all" if len(refused) > _REFUSALS_SHOWN else ""
         yield f"refused: {len(refused):,}{cut}"
         for one in refused[-_REFUSALS_SHOWN:]:
-            yield f"  {_local(one['time'])}  {_who(one)}  {one_line(one['action'])}"
+            yield f"  {_local_time(one['time'])}  {_who(one)}  {one_line(one['action'])}"
             yield f"    {one['code']}: {one['cause']}"
 
 
-def _listed(envelopes: list[Json]) -> list[str]:
+def _listed(envelopes: list[views.EnvelopeSummary]) -> list[str]:
     rows = [
-        (one["experiment"], one["state"], _local(one["ends"]), *(_used(one, unit) for unit in one["ceilings"]))
+        (one["experiment"], one["state"], _local_time(one["ends"]), *(_used(one, unit) for unit in _UNITS))
         for one in envelopes
     ]
     return table([("experiment", "state", "ends", "runs", "steps", "spend"), *rows]) if rows else ["no envelopes"]
 
 
+def _approved_lines(envelope: views.Envelope) -> list[str]:
+    return [f"approved until {_local_time(envelope['ends'])}; monte envelope close {envelope['experiment']} ends it"]
+
+
 @command(
     app,
     "create",
-    render=lambda one: [f"approved until {_local(one['ends'])}; monte envelope close {one['experiment']} ends it"],
+    render=_approved_lines,
     example="monte envelope create tickets --hours 8 --runs 20 --recipe sft --source tickets-train --allow-set lr",
 )
 def create(
@@ -120,7 +126,7 @@ def create(
     ] = None,
     allow_own_data: Annotated[bool, typer.Option("--allow-own-data", help="Allow new datasets as sources.")] = False,
     yes: Yes = False,
-) -> Json:
+) -> views.Envelope:
     """Show the terms and ask. Run the baseline first: an envelope never covers a sealed exam."""
     return workspace.create_envelope(
         experiment,
@@ -137,18 +143,18 @@ def create(
 
 
 @command(app, "list", render=_listed, example="monte envelope list")
-def list_(workspace: Workspace) -> list[Json]:
+def list_(workspace: Workspace) -> list[views.EnvelopeSummary]:
     """List this data root's envelopes, closed ones included."""
     return workspace.list_envelopes()
 
 
 @command(app, "show", render=_lines, example="monte envelope show tickets")
-def show(workspace: Workspace, experiment: Experiment) -> Json:
+def show(workspace: Workspace, experiment: Experiment) -> views.Envelope:
     """Show what was approved, what is used, what each run did and what was refused."""
     return workspace.show_envelope(experiment)
 
 
 @command(app, "close", render=_lines, example="monte envelope close tickets")
-def close(workspace: Workspace, experiment: Experiment) -> Json:
+def close(workspace: Workspace, experiment: Experiment) -> views.Envelope:
     """End the envelope. A launch in progress goes on, until its deadline at most."""
     return workspace.close_envelope(experiment)

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from monte_core.api import InitRequest, Json
+from monte_core import views
+from monte_core.api import InitRequest
 from monte_core.cli._command import command, group
 from monte_core.cli._flags import Experiment, MeasureFlags, ServingFlags, Yes, assignments
 from monte_core.cli._text import count, one_line, pairs, table
@@ -15,7 +16,7 @@ from monte_core.workspace import Workspace
 app = group("Freeze a measurement, or list, show and delete experiments.", "monte experiment list")
 
 
-def experiment_lines(experiment: Json) -> Iterator[str]:
+def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
     yield f"experiment {experiment['name']}"
     rows = [("model", experiment["model_label"])]
     for exam in experiment["exams"]:
@@ -29,10 +30,9 @@ def experiment_lines(experiment: Json) -> Iterator[str]:
             (exam["role"], f"{exam['name']}  {count(exam['tasks'], 'task')}, grader {exam['grader']}, {power}  {own}")
         )
     for rival in experiment["rivals"]:
-        what = {key: one_line(rival[key], 60) for key in ("model", "url", "hosted_model", "system") if rival[key]}
-        rows.append(
-            ("rival", f"{rival['name']}{' (must beat)' * (rival['name'] in experiment['must_beat'])}  {pairs(what)}")
-        )
+        what = {key: one_line(text, 60) for key in ("model", "url", "hosted_model", "system") if (text := rival[key])}
+        required = " (must beat)" if rival["name"] in experiment["must_beat"] else ""
+        rows.append(("rival", f"{rival['name']}{required}  {pairs(what)}"))
     rows.append(
         ("sampling", pairs({**experiment["sampling"], "repeats": experiment["repeats"], "seed": experiment["seed"]}))
     )
@@ -41,8 +41,10 @@ def experiment_lines(experiment: Json) -> Iterator[str]:
     if experiment["allow_other_grader"]:
         rows.append(("graders", "training may use another grader"))
     yield from table(rows, "  ")
-    if "next" in experiment:
-        yield f"next: {experiment['next']}"
+
+
+def init_lines(experiment: views.NewExperiment) -> list[str]:
+    return [*_experiment_lines(experiment), f"next: {experiment['next']}"]
 
 
 def _guards(items: list[str]) -> dict[str, float]:
@@ -70,7 +72,7 @@ def _rivals(items: list[str]) -> dict[str, dict[str, str]]:
 @command(
     app,
     "init",
-    render=experiment_lines,
+    render=init_lines,
     example="monte experiment init tickets --model ./model --visible tickets-dev --sealed tickets-test",
 )
 def init(
@@ -92,7 +94,7 @@ def init(
     ] = False,
     measure: MeasureFlags,
     serving: ServingFlags,
-) -> Json:
+) -> views.NewExperiment:
     """Freeze the base model, the exams and the sampling. It downloads no weights."""
     request = InitRequest(
         name=name,
@@ -109,26 +111,28 @@ def init(
     return workspace.init(request)
 
 
-def _list_lines(experiments: list[Json]) -> list[str]:
+def _list_lines(experiments: list[views.Experiment]) -> list[str]:
     rows = [(one["name"], one["model_label"], ", ".join(exam["name"] for exam in one["exams"])) for one in experiments]
     return table([("NAME", "MODEL", "EXAMS"), *rows])
 
 
 @command(app, "list", render=_list_lines, example="monte experiment list")
-def list_experiments(workspace: Workspace) -> list[Json]:
+def list_experiments(workspace: Workspace) -> list[views.Experiment]:
     """List the experiments on this machine."""
     return workspace.list_experiments()
 
 
-@command(app, "show", render=experiment_lines, example="monte experiment show tickets")
-def show(workspace: Workspace, experiment: Experiment) -> Json:
+@command(app, "show", render=_experiment_lines, example="monte experiment show tickets")
+def show(workspace: Workspace, experiment: Experiment) -> views.Experiment:
     """Show what an experiment froze."""
     return workspace.show_experiment(experiment)
 
 
-@command(
-    app, "delete", render=lambda result: [f"deleted {result['deleted']}"], example="monte experiment delete tickets"
-)
-def delete(workspace: Workspace, experiment: Experiment, yes: Yes = False) -> Json:
+def _deleted_lines(result: views.DeletedExperiment) -> list[str]:
+    return [f"deleted {result['deleted']}"]
+
+
+@command(app, "delete", render=_deleted_lines, example="monte experiment delete tickets")
+def delete(workspace: Workspace, experiment: Experiment, yes: Yes = False) -> views.DeletedExperiment:
     """Delete an experiment here and in the Vault. Its claim still counts against its sealed prompts."""
     return workspace.delete_experiment(experiment, yes=yes)

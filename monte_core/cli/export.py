@@ -10,7 +10,7 @@ from typing import Annotated, Literal, TextIO
 import typer
 
 from monte_core.api import Json, Refusal
-from monte_core.cli._command import command
+from monte_core.cli._command import Rendered, command, no_lines
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._console import Terminal
 from monte_core.cli._text import count, inert
@@ -22,12 +22,12 @@ _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet must not run a model's text, and nor must the terminal that prints the file."""
+    """A value as a CSV cell that neither a spreadsheet nor a terminal will run."""
     if isinstance(value, dict | list):
         value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
-    return "'" * bool(_FORMULA.match(value)) + inert(value)
+    return ("'" if _FORMULA.match(value) else "") + inert(value)
 
 
 def _write(rows: Iterable[Json], form: str, file: TextIO) -> int:
@@ -42,11 +42,7 @@ def _write(rows: Iterable[Json], form: str, file: TextIO) -> int:
     return written
 
 
-def _render(result: Json | None) -> list[str]:
-    return [f"wrote {count(result['rows'], 'row')} to {result['path']}"] if result else []
-
-
-@command(app, render=_render, example="monte export tickets --table tasks --out answers.csv")
+@command(app, render=no_lines, example="monte export tickets --table tasks --out answers.csv")
 def export(
     workspace: Workspace,
     terminal: Terminal,
@@ -62,7 +58,7 @@ def export(
         Literal["csv", "jsonl"] | None, typer.Option("--format", help="csv, unless --out ends in .jsonl.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Without it, stdout.")] = None,
-) -> Json | list[Json] | None:
+) -> list[Json] | Rendered[Json] | None:
     """Write runs, per-task results or training metrics as CSV or JSONL."""
     rows = workspace.export(name, table)
     if out is None:
@@ -75,4 +71,5 @@ def export(
     form = form or ("jsonl" if out.suffix.lower() == ".jsonl" else "csv")
     with staged_file(out.resolve()) as staged, staged.open("w", encoding="utf-8", newline="") as file:
         written = _write(rows, form, file)
-    return {"path": str(out.absolute()), "table": table, "format": form, "rows": written}
+    result = {"path": str(out.absolute()), "table": table, "format": form, "rows": written}
+    return Rendered(result, lambda _: [f"wrote {count(written, 'row')} to {out.absolute()}"])

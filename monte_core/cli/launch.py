@@ -1,13 +1,13 @@
 """`eval`, `train` and `loop`."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from monte_core import views
 from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
-from monte_core.cli._command import Flags, command
+from monte_core.cli._command import Flags, Rendered, command, no_lines
 from monte_core.cli._flags import (
     CheckpointFlag,
     Concurrency,
@@ -25,7 +25,7 @@ evaluating, training, looping = typer.Typer(), typer.Typer(), typer.Typer()
 
 
 class _RunByDefault(TyperCommand):
-    """`monte eval run EXP` is `monte eval EXP`. No experiment may be called `run`."""
+    """A command that ignores the word `run`, as in `monte eval run EXP`. No experiment may have that name."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         valued = {flag for option in self.params if not getattr(option, "is_flag", True) for flag in option.opts}
@@ -63,22 +63,21 @@ def _chunk(
 
 
 ChunkFlags = Annotated[Json, Flags(_chunk)]
+Launched = views.Run | Rendered[views.Preview] | Rendered[views.LoopStatus]
 
 
-def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, **fields: Any) -> Json:
+def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, **fields: Any) -> Launched:
+    """Plan or launch. The console shows the plan and each run as they come, so little is left to render."""
     yes, dry_run = flags.pop("yes"), flags.pop("dry_run")
     request = kind(**flags, **fields)
-    return workspace.plan(request) if dry_run else workspace.launch(request, yes=yes)
+    if dry_run:
+        return Rendered(workspace.plan(request), lambda _: ["dry run: nothing was launched"])
+    if isinstance(request, LoopRequest):
+        return Rendered(workspace.launch(request, yes=yes), lambda status: ["", *status_lines(status)])
+    return workspace.launch(request, yes=yes)
 
 
-def _after_launch(result: Json) -> Iterable[str]:
-    """The console has already shown the plan and each run."""
-    if "cycles" in result:
-        return ["", *status_lines(result)]
-    return [] if "id" in result else ["dry run: nothing was launched"]
-
-
-@command(evaluating, render=_after_launch, example="monte eval tickets --claim", cls=_RunByDefault)
+@command(evaluating, render=no_lines, example="monte eval tickets --claim", cls=_RunByDefault)
 def evaluate(
     workspace: Workspace,
     experiment: Experiment,
@@ -99,7 +98,7 @@ def evaluate(
     measure: MeasureFlags,
     serving: ServingFlags,
     launch: LaunchFlags,
-) -> Json:
+) -> Launched:
     """Score the base model if its baseline is missing, else the newest checkpoint. `monte eval run` is the same."""
     return _launch(
         workspace,
@@ -122,18 +121,18 @@ def evaluate(
 
 @command(
     training,
-    render=_after_launch,
+    render=no_lines,
     example="monte train tickets --recipe sft --source tickets-train --steps 20 --from-base",
     cls=_RunByDefault,
 )
-def train(workspace: Workspace, experiment: Experiment, chunk: ChunkFlags, launch: LaunchFlags) -> Json:
+def train(workspace: Workspace, experiment: Experiment, chunk: ChunkFlags, launch: LaunchFlags) -> Launched:
     """Train one chunk. `monte train run` is the same."""
     return _launch(workspace, TrainRequest, launch, experiment=experiment, **chunk)
 
 
 @command(
     looping,
-    render=_after_launch,
+    render=no_lines,
     example="monte loop tickets --cycles 3 --recipe sft --source tickets-train --steps 20 --from-base",
 )
 def loop(
@@ -145,7 +144,7 @@ def loop(
     concurrency: Concurrency = None,
     serving: ServingFlags,
     launch: LaunchFlags,
-) -> Json:
+) -> Launched:
     """Run a missing baseline, then cycles of one chunk and its eval. It never claims."""
     fields = {"cycles": cycles, "concurrency": concurrency, "serving": serving}
     return _launch(workspace, LoopRequest, launch, experiment=experiment, **fields, **chunk)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from monte_core.api import Json
+from monte_core import views
 from monte_core.cli._command import command, group
 from monte_core.cli._text import table
 from monte_core.workspace import Workspace
@@ -16,11 +16,11 @@ stacks = group("Install runtimes that need an interpreter of their own.", "monte
 Stack = Annotated[str, typer.Argument(metavar="NAME", help="Such as gym.")]
 
 
-def _config_lines(settings: Json) -> list[str]:
+def _config_lines(settings: views.Config) -> list[str]:
     def shown(value: object) -> object:
         return (",".join(value) if isinstance(value, list) else value) or ("0" if value == 0 else "-")
 
-    rows = [(key, shown(settings[key]), f"({origin})") for key, origin in settings["origins"].items()]
+    rows = [(key, shown(settings.get(key)), f"({origin})") for key, origin in settings["origins"].items()]
     return table([("root", settings["root"], "(MONTE_LOCAL)"), *rows])
 
 
@@ -30,7 +30,7 @@ def configure(
     action: Annotated[Literal["set"] | None, typer.Argument(metavar="set", help="Store a setting.")] = None,
     key: Annotated[str | None, typer.Argument(metavar="KEY", help="The setting.")] = None,
     value: Annotated[str | None, typer.Argument(metavar="VALUE", help="An empty one restores the default.")] = None,
-) -> Json:
+) -> views.Config:
     """Show the settings and where each comes from, or store one in config.toml."""
     if action is None:
         return workspace.config()
@@ -39,7 +39,7 @@ def configure(
     return workspace.set_config(key, value)
 
 
-def _plugin_lines(found: list[Json]) -> list[str]:
+def _plugin_lines(found: list[views.PluginRow]) -> list[str]:
     rows = [
         (
             one["kind"],
@@ -54,14 +54,14 @@ def _plugin_lines(found: list[Json]) -> list[str]:
 
 
 @command(plugins, render=_plugin_lines, example="monte plugins")
-def list_plugins(workspace: Workspace) -> list[Json]:
+def list_plugins(workspace: Workspace) -> list[views.PluginRow]:
     """List the installed plugins, and what each one that is not ready needs."""
     return workspace.plugins()
 
 
-def _doctor_lines(report: Json) -> Iterator[str]:
+def _doctor_lines(report: views.Doctor) -> Iterator[str]:
     rows = [
-        ("ok" if one["ok"] else "FIX", one["name"], one["detail"] + f" ({one['fix']})" * (not one["ok"]))
+        ("ok" if one["ok"] else "FIX", one["name"], one["detail"] + ("" if one["ok"] else f" ({one['fix']})"))
         for one in report["checks"]
     ]
     for one in report["plugins"]:
@@ -72,38 +72,40 @@ def _doctor_lines(report: Json) -> Iterator[str]:
 
 
 @command(doctor, render=_doctor_lines, example="monte doctor")
-def diagnose(workspace: Workspace) -> Json:
+def diagnose(workspace: Workspace) -> views.Doctor:
     """Show what works on this machine, and the command that fixes the rest."""
     return workspace.doctor()
 
 
-@command(
-    stacks,
-    "install",
-    render=lambda stack: [f"installed {stack['name']} in {stack['path']}"],
-    example="monte stack install gym",
-)
+def _installed_lines(stack: views.Stack) -> list[str]:
+    return [f"installed {stack['name']} in {stack['path']}"]
+
+
+@command(stacks, "install", render=_installed_lines, example="monte stack install gym")
 def install(
     workspace: Workspace,
     name: Stack,
     python: Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter to build it on.")] = None,
-) -> Json:
+) -> views.Stack:
     """Install a stack under the data root."""
     return workspace.install_stack(name, python=python)
 
 
-@command(
-    stacks,
-    "list",
-    render=lambda found: table((one["name"], one["path"]) for one in found) or ["none"],
-    example="monte stack list",
-)
-def list_stacks(workspace: Workspace) -> list[Json]:
+def _stack_lines(found: list[views.Stack]) -> list[str]:
+    return table((one["name"], one["path"]) for one in found) or ["none"]
+
+
+@command(stacks, "list", render=_stack_lines, example="monte stack list")
+def list_stacks(workspace: Workspace) -> list[views.Stack]:
     """List the installed stacks."""
     return workspace.list_stacks()
 
 
-@command(stacks, "remove", render=lambda result: [f"removed {result['removed']}"], example="monte stack remove gym")
-def remove(workspace: Workspace, name: Stack) -> Json:
+def _removed_lines(result: views.RemovedStack) -> list[str]:
+    return [f"removed {result['removed']}"]
+
+
+@command(stacks, "remove", render=_removed_lines, example="monte stack remove gym")
+def remove(workspace: Workspace, name: Stack) -> views.RemovedStack:
     """Remove an installed stack."""
     return workspace.remove_stack(name)

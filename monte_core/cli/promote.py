@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from monte_core.api import Json
+from monte_core import views
 from monte_core.cli._command import command
 from monte_core.cli._flags import Experiment
 from monte_core.cli._text import count, interval
@@ -13,7 +13,7 @@ from monte_core.workspace import Workspace
 promoting, verifying = typer.Typer(), typer.Typer()
 
 
-def _verified_lines(report: Json) -> list[str]:
+def _verified_lines(report: views.Verification) -> list[str]:
     return [
         f"verified {report['path']}: {count(report['files'], 'file')} of {report['checkpoint']}",
         f"  claim on {report['exam']}: {interval(report['delta'])}",
@@ -21,11 +21,11 @@ def _verified_lines(report: Json) -> list[str]:
     ]
 
 
-@command(
-    promoting,
-    render=lambda report: [f"promoted {report['experiment']}", *_verified_lines(report)],
-    example="monte promote tickets --confirm tickets --dest tickets-model",
-)
+def _promoted_lines(report: views.Verification) -> list[str]:
+    return [f"promoted {report['experiment']}", *_verified_lines(report)]
+
+
+@command(promoting, render=_promoted_lines, example="monte promote tickets --confirm tickets --dest tickets-model")
 def promote(
     workspace: Workspace,
     experiment: Experiment,
@@ -33,7 +33,7 @@ def promote(
     confirm: Annotated[
         str, typer.Option(metavar="EXP", help="The experiment's name, typed out.", show_default=False)
     ] = "",
-) -> Json:
+) -> views.Verification:
     """Copy the checkpoint that an improved claim scored, with a model card and its evidence."""
     return workspace.promote(experiment, confirm=confirm, dest=dest)
 
@@ -41,6 +41,6 @@ def promote(
 @command(verifying, render=_verified_lines, example="monte verify tickets-model")
 def verify(
     workspace: Workspace, folder: Annotated[str, typer.Argument(metavar="DIR", help="A promoted folder.")]
-) -> Json:
+) -> views.Verification:
     """Recompute a promoted folder's hashes and statistics, offline."""
     return workspace.verify(folder)

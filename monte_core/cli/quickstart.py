@@ -1,26 +1,26 @@
 """`quickstart`."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from monte_core.api import Json
+from monte_core import views
 from monte_core.cli._command import command
 from monte_core.cli._flags import GraderFlags, MeasureFlags, RowFlags, ServingFlags
-from monte_core.cli.experiment import experiment_lines
+from monte_core.cli.experiment import init_lines
 from monte_core.cli.sources import added_lines, split_lines
 from monte_core.workspace import Workspace
 
 app = typer.Typer()
 
 
-def _lines(started: Json) -> Iterator[str]:
+def _lines(started: views.Quickstart) -> Iterator[str]:
     split, *added, init = started["steps"]
-    yield from (f"$ {split['command']}", *split_lines(split["result"]), "")
+    yield from (f"$ {split['command']}", *split_lines(cast(views.Split, split["result"])), "")
     for step in added:
-        yield from (f"$ {step['command']}", *added_lines(step["result"]), "")
-    yield from (f"$ {init['command']}", *experiment_lines(started))
+        yield from (f"$ {step['command']}", *added_lines(cast(views.Source, step["result"])), "")
+    yield from (f"$ {init['command']}", *init_lines(started))
 
 
 @command(
@@ -44,7 +44,7 @@ def quickstart(
     rows: RowFlags,
     measure: MeasureFlags,
     serving: ServingFlags,
-) -> Json:
+) -> views.Quickstart:
     """Split one file, add NAME-dev, NAME-test and NAME-train, and init the experiment NAME."""
     return workspace.quickstart(
         file, name=name, model=model, dev=dev, test=test, grader=grader, rows=rows, measure=measure, serving=serving

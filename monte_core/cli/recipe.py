@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from monte_core.api import Json
+from monte_core import views
 from monte_core.cli._command import command, group
 from monte_core.cli._text import table
 from monte_core.workspace import Workspace
@@ -13,19 +13,19 @@ from monte_core.workspace import Workspace
 app = group("List and show training recipes.", "monte recipe show sft")
 
 
-def _list_lines(recipes: list[Json]) -> list[str]:
+def _list_lines(recipes: list[views.RecipeSummary]) -> list[str]:
     return table(
         [("NAME", "WHAT IT DOES", "SOURCE"), *((one["name"], one["summary"], one["source"]) for one in recipes)]
     )
 
 
 @command(app, "list", render=_list_lines, example="monte recipe list")
-def list_recipes(workspace: Workspace) -> list[Json]:
+def list_recipes(workspace: Workspace) -> list[views.RecipeSummary]:
     """List the built-in recipes."""
     return workspace.list_recipes()
 
 
-def _as_yaml(recipe: Json) -> list[str]:
+def _as_yaml(recipe: views.Recipe) -> list[str]:
     import yaml
 
     return yaml.safe_dump(json.loads(json.dumps(recipe)), sort_keys=False).splitlines()
@@ -36,6 +36,6 @@ def show(
     workspace: Workspace,
     name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A built-in recipe or a YAML file.")],
     trainer: Annotated[str | None, typer.Option(metavar="NAME", help="The trainer whose settings to show.")] = None,
-) -> Json:
+) -> views.Recipe:
     """Print every setting with its default, as a recipe file that you can edit."""
     return workspace.show_recipe(name, trainer=trainer)

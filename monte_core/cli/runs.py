@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
+from monte_core import views
 from monte_core.api import Json
-from monte_core.cli._command import command
+from monte_core.cli._command import command, no_lines
 from monte_core.cli._console import Terminal
-from monte_core.cli._describe import plan_lines, run_lines
+from monte_core.cli._describe import Row, plan_lines, run_lines
 from monte_core.cli._flags import Run
 from monte_core.cli._text import count, echo, flips, interval, one_line, table
 from monte_core.workspace import Workspace
@@ -16,7 +17,7 @@ from monte_core.workspace import Workspace
 showing, logging, stopping, diffing, regrading = (typer.Typer() for _ in range(5))
 
 
-def _show_lines(run: Json) -> Iterator[str]:
+def _show_lines(run: views.Run) -> Iterator[str]:
     yield f"{run['experiment']}/{run['id']}  started {run['started']}"
     yield from plan_lines(run)
     yield from run_lines(run)
@@ -24,12 +25,12 @@ def _show_lines(run: Json) -> Iterator[str]:
 
 
 @command(showing, render=_show_lines, example="monte show tickets/eval@20")
-def show(workspace: Workspace, run: Run) -> Json:
+def show(workspace: Workspace, run: Run) -> views.Run:
     """Show one run: its plan and its results."""
     return workspace.show(run)
 
 
-@command(logging, render=lambda _: (), example="monte logs tickets/train@20 --follow")
+@command(logging, render=no_lines, example="monte logs tickets/train@20 --follow")
 def logs(
     workspace: Workspace,
     terminal: Terminal,
@@ -45,24 +46,24 @@ def logs(
     return {"run": run, "log": "".join(parts)}
 
 
-@command(
-    stopping,
-    render=lambda run: [f"{run['experiment']}/{run['id']} is {run['status']}"],
-    example="monte stop tickets/RUN",
-)
-def stop(workspace: Workspace, run: Run) -> Json:
+def _stopped_lines(run: views.Run) -> list[str]:
+    return [f"{run['experiment']}/{run['id']} is {run['status']}"]
+
+
+@command(stopping, render=_stopped_lines, example="monte stop tickets/RUN")
+def stop(workspace: Workspace, run: Run) -> views.Run:
     """Stop a run, or end what an abandoned one left running."""
     return workspace.stop(run)
 
 
-def _diff_lines(diff: Json) -> Iterator[str]:
+def _diff_lines(diff: views.Diff) -> Iterator[str]:
     yield f"{diff['after']} against " + (f"the rival {diff['rival']}" if diff["rival"] else diff["before"])
     for side in ("lost", "won"):
         for flip in diff[side]:
             yield f"\n{side} {flip['id']} ({flip['exam']})"
             rows = [("prompt", "", one_line(flip["prompt"])), ("label", "", one_line(flip["label"] or ""))]
             for name in ("before", "after"):
-                text = one_line(flip[name]["text"]) + " [truncated]" * flip[name]["truncated"]
+                text = one_line(flip[name]["text"]) + (" [truncated]" if flip[name]["truncated"] else "")
                 rows.append((name, f"{flip[name]['reward']:g}", text))
             yield from table(rows, "  ")
     for exam in diff["exams"]:
@@ -79,29 +80,23 @@ def diff(
         str | None, typer.Argument(metavar="EXP/RUN", help="Without it, the first against its baseline.")
     ] = None,
     rival: Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this rival's answers.")] = None,
-) -> Json:
+) -> views.Diff:
     """List the tasks won and lost between two evals, with both answers and totals by label."""
     return workspace.diff(first if second else None, second or first, rival=rival)
 
 
-def _regrade_lines(report: Json) -> Iterator[str]:
+def _disagreement_row(one: views.Disagreement) -> Row:
+    change = f"{one['stored']:g} -> {one['error'] or format(one['reward'], 'g')}"
+    return one["exam"], one["id"], change, one_line(one["text"], 80)
+
+
+def _regrade_lines(report: views.Regrade) -> Iterator[str]:
     yield f"{count(report['checked'], 'answer')} graded again, {count(len(report['disagreements']), 'disagreement')}"
-    yield from table(
-        (
-            (
-                one["exam"],
-                one["id"],
-                f"{one['stored']:g} -> {one['error'] or format(one['reward'], 'g')}",
-                one_line(one["text"], 80),
-            )
-            for one in report["disagreements"]
-        ),
-        "  ",
-    )
+    yield from table(map(_disagreement_row, report["disagreements"]), "  ")
     yield from (f"{exam} is blind, and was left out" for exam in report["blind"])
 
 
 @command(regrading, render=_regrade_lines, example="monte regrade tickets/eval@20")
-def regrade(workspace: Workspace, run: Run) -> Json:
+def regrade(workspace: Workspace, run: Run) -> views.Regrade:
     """Run the frozen grader over a run's stored answers, and list where it now disagrees."""
     return workspace.regrade(run)

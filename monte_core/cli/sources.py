@@ -1,12 +1,13 @@
 """`env` and `dataset`."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from monte_core.api import Json, Refusal
-from monte_core.cli._command import command, group
+from monte_core import views
+from monte_core.api import Refusal
+from monte_core.cli._command import Rendered, command, group
 from monte_core.cli._flags import GraderFlags, RowFlags, Yes
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.ledger.manifests import Shelf
@@ -24,15 +25,15 @@ def _short(digest: str) -> str:
     return f"{digest.removeprefix('sha256:')[:8]}..."
 
 
-def _ref(source: Json) -> str:
+def _ref(source: views.Source | views.EnvironmentCheck) -> str:
     return f"{source['name']}@{source['version']}"
 
 
-def _unit(source: Json) -> str:
+def _unit(source: views.Source) -> Literal["tasks", "rows"]:
     return "tasks" if "tasks" in source else "rows"
 
 
-def added_lines(source: Json) -> list[str]:
+def added_lines(source: views.Source) -> list[str]:
     rows = [("prepared", source["prepared"])] if source.get("prepared") else []
     if "grader" in source:
         rows.append(("grader", f"{source['grader']}  sha256 {_short(source['grader_hash'])}"))
@@ -44,10 +45,10 @@ def added_lines(source: Json) -> list[str]:
     return [f"{title:<12}{text}" for title, text in rows]
 
 
-def _show_lines(source: Json) -> list[str]:
+def _show_lines(source: views.Source) -> list[str]:
     previous = source["previous"]
 
-    def hashed(key: str) -> str:
+    def hashed(key: Literal["rows_hash", "grader_hash"]) -> str:
         if not previous or key not in previous:
             return f"sha256 {_short(source[key])}"
         same = previous[key] == source[key]
@@ -69,20 +70,23 @@ def _show_lines(source: Json) -> list[str]:
     return [f"{title:<12}{text}".rstrip() for title, text in [*rows, ("path", source["path"] or "only in the Vault")]]
 
 
-def _list_lines(found: list[Json]) -> list[str]:
-    if found and "version" not in found[0]:
-        return table([("NAME", "KIND", "ORIGIN"), *((one["name"], one["kind"], one["origin"]) for one in found)])
+def _available_lines(found: list[views.AvailableEnvironment]) -> list[str]:
+    rows = [(one["name"], one["kind"], one["origin"]) for one in found]
+    return table([("NAME", "KIND", "ORIGIN"), *rows]) if found else ["none"]
+
+
+def _list_lines(found: list[views.Source]) -> list[str]:
     rows = [(one["name"], one["kind"], one["version"], f"{one[_unit(one)]:,}", one["fingerprint"]) for one in found]
     return table([("NAME", "KIND", "VERSION", _unit(found[0]).upper(), "FINGERPRINT"), *rows]) if found else ["none"]
 
 
-def _installed_lines(installed: Json | list[Json]) -> Iterator[str]:
-    for one in installed if isinstance(installed, list) else [installed]:
+def _installed_lines(installed: list[views.Source]) -> Iterator[str]:
+    for one in installed:
         verb = "installed" if one["fetched"] else "already installed"
         yield f"{_ref(one)}  verified {count(one['files'], 'file')} against the manifest, {verb} in {one['path']}"
 
 
-def _created_lines(created: Json) -> list[str]:
+def _created_lines(created: views.NewEnvironment) -> list[str]:
     return [f"Created {created['path'].rstrip('/')}/", *(f"  {file}" for file in created["files"]), created["next"]]
 
 
@@ -93,7 +97,7 @@ def create(
     format: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which format's template; see monte plugins.")
     ] = None,
-) -> Json:
+) -> views.NewEnvironment:
     """Write a template with example tasks and a grader."""
     return workspace.create_environment(name, format=format)
 
@@ -114,7 +118,7 @@ def add_environment(
     format: Annotated[str | None, typer.Option(metavar="NAME", help="A plugin's format, if not plain or gym.")] = None,
     grader: GraderFlags,
     rows: RowFlags,
-) -> Json:
+) -> views.Source:
     """Freeze tasks and their grader as a new version, and push it to the Vault."""
     source = _one_of({"--eval": eval_, "--training": training})
     return workspace.add_environment(
@@ -136,21 +140,23 @@ def list_environments(
     workspace: Workspace,
     stored: Stored = False,
     available: Annotated[bool, typer.Option("--available", help="List what Gym could add.")] = False,
-) -> list[Json]:
+) -> list[views.Source] | Rendered[list[views.AvailableEnvironment]]:
     """List the environment versions on this machine."""
     if stored and available:
         raise typer.BadParameter("give --stored or --available, not both")
-    return workspace.available_environments() if available else workspace.list_sources("environments", stored=stored)
+    if available:
+        return Rendered(workspace.available_environments(), _available_lines)
+    return workspace.list_sources("environments", stored=stored)
 
 
-def _check_lines(report: Json) -> Iterator[str]:
+def _check_lines(report: views.EnvironmentCheck) -> Iterator[str]:
     graded = f"{count(report['references'], 'reference')} and {count(report['tasks'], 'blank answer')}"
     yield f"{_ref(report)}: graded {graded}; {count(len(report['problems']), 'problem')}"
     yield from table(((one["id"], one["problem"]) for one in report["problems"]), "  ")
 
 
 @command(environments, "check", render=_check_lines, example="monte env check tickets-dev")
-def check(workspace: Workspace, name: Named) -> Json:
+def check(workspace: Workspace, name: Named) -> views.EnvironmentCheck:
     """Grade each task's own reference and a blank answer, and list those that look wrong."""
     return workspace.check_environment(name)
 
@@ -165,7 +171,7 @@ def add_dataset(
     from_hf: Annotated[str | None, typer.Option(metavar="REPO[:SPLIT]", help="A Hugging Face dataset.")] = None,
     name: As,
     rows: RowFlags,
-) -> Json:
+) -> views.Source:
     """Freeze training rows as a new version, and push it to the Vault."""
     return workspace.add_dataset(
         name, _one_of({"--from-file": from_file, "--from-hf": from_hf}), hub=bool(from_hf), rows=rows
@@ -173,13 +179,13 @@ def add_dataset(
 
 
 @command(datasets, "list", render=_list_lines, example="monte dataset list")
-def list_datasets(workspace: Workspace, stored: Stored = False) -> list[Json]:
+def list_datasets(workspace: Workspace, stored: Stored = False) -> list[views.Source]:
     """List the dataset versions on this machine."""
     return workspace.list_sources("datasets", stored=stored)
 
 
-def split_lines(parts: Json) -> list[str]:
-    return table((name, count(part["rows"], "row"), part["path"]) for name, part in parts.items())
+def split_lines(parts: views.Split) -> list[str]:
+    return table((name, count(parts[name]["rows"], "row"), parts[name]["path"]) for name in ("train", "dev", "test"))
 
 
 @command(datasets, "split", render=split_lines, example="monte dataset split all.csv --dev 200 --test 400 --out parts")
@@ -193,14 +199,18 @@ def split(
     stratify: Annotated[str | None, typer.Option(metavar="COL", help="Keep this column's shares in each part.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives another split.")] = 0,
     rows: RowFlags,
-) -> Json:
+) -> views.Split:
     """Write train.jsonl, dev.jsonl and test.jsonl, keeping each prompt and cluster in one of them."""
     return workspace.split(file, out, dev=dev, test=test, stratify=stratify, seed=seed, rows=rows)
 
 
+def _deleted_lines(result: views.DeletedSources) -> list[str]:
+    return [f"deleted {', '.join(result['deleted'])}"]
+
+
 def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
     @command(app, "show", render=_show_lines, example=example.format("show"))
-    def show(workspace: Workspace, name: Named) -> Json:
+    def show(workspace: Workspace, name: Named) -> views.Source:
         """Show one version: its fingerprint, its hashes and what pins it."""
         return workspace.show_source(shelf, name)
 
@@ -212,24 +222,19 @@ def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
         ] = None,
         everything: Annotated[bool, typer.Option("--all", help="Install all that the Vault holds.")] = False,
         force: Annotated[bool, typer.Option("--force", help="Replace the local copy.")] = False,
-    ) -> Json | list[Json]:
+    ) -> list[views.Source] | Rendered[views.Source]:
         """Fetch a version from the Vault, checking every hash before a file takes its place."""
         if bool(name) == everything:
             raise typer.BadParameter("give a name or --all")
         installed = workspace.install_sources(shelf, name, force=force)
-        return installed if everything else installed[0]
+        return installed if everything else Rendered(installed[0], lambda _: _installed_lines(installed))
 
-    @command(
-        app,
-        "delete",
-        render=lambda result: [f"deleted {', '.join(result['deleted'])}"],
-        example=example.format("delete"),
-    )
+    @command(app, "delete", render=_deleted_lines, example=example.format("delete"))
     def delete(
         workspace: Workspace,
         name: Annotated[str, typer.Argument(metavar="NAME[@N]", help="A bare name is every version.")],
         yes: Yes = False,
-    ) -> Json:
+    ) -> views.DeletedSources:
         """Remove versions from the Vault and from this machine."""
         return workspace.delete_source(shelf, name, yes=yes)
 

@@ -1,32 +1,33 @@
 """`status`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from monte_core.api import Json
 from monte_core.cli._chart import delta_chart
-from monte_core.cli._command import command
+from monte_core.cli._command import Rendered, command
 from monte_core.cli._completion import experiment_names
-from monte_core.cli._describe import Row, marks, result_rows, reuse
+from monte_core.cli._describe import Row, box_row, marks, result_rows, reuse, rival_row
 from monte_core.cli._plain import PlainCommand
-from monte_core.cli._text import dollars, flips, interval, one_line, pairs, table
+from monte_core.cli._text import flips, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
 
+if TYPE_CHECKING:
+    from monte_core import views
+
 app = typer.Typer()
+T = TypeVar("T")
 _LISTED = 30
 _CHARTED = 12
 
 
-def status_lines(status: Json) -> Iterator[str]:
-    yield f"{status['experiment']}  {status['model']}" + " [mock]" * status["mock"]
-    if status["cohort"]:
-        yield f"cohort: {pairs(status['cohort'])}"
+def status_lines(status: "views.Status") -> Iterator[str]:
+    yield f"{status['experiment']}  {status['model']}" + (" [mock]" if status["mock"] else "")
+    if cohort := status["cohort"] or {}:
+        yield f"cohort: {pairs(cohort)}"
     for other in status["other_cohorts"]:
-        differing = {
-            key: other.get(key) for key in other | status["cohort"] if status["cohort"].get(key) != other.get(key)
-        }
+        differing = {key: other.get(key) for key in other | cohort if cohort.get(key) != other.get(key)}
         yield f"other cohort: {pairs(differing)}"
     cycles, selected = status["cycles"], status["selected"]
     yield from _section("baseline", status["baseline"], result_rows)
@@ -44,7 +45,7 @@ def status_lines(status: Json) -> Iterator[str]:
     yield f"\nnext: {status['next']}"
 
 
-def _section(title: str, items: Sequence[Json], rows_of: Callable[[Json], Iterable[Row]]) -> Iterator[str]:
+def _section(title: str, items: Sequence[T], rows_of: Callable[[T], Iterable[Row]]) -> Iterator[str]:
     if items:
         yield f"\n{title}:"
         if len(items) > _LISTED:
@@ -52,33 +53,26 @@ def _section(title: str, items: Sequence[Json], rows_of: Callable[[Json], Iterab
         yield from table((row for item in items[-_LISTED:] for row in rows_of(item)), "  ")
 
 
-def _cycle_rows(cycle: Json, selected: str | None) -> Iterator[Row]:
+def _cycle_rows(cycle: "views.Cycle", selected: str | None) -> Iterator[Row]:
     notes = [
         flips(cycle["delta"]),
         *(f"guard {name}: {verdict or 'not scored'}" for name, verdict in cycle["guards"].items()),
     ]
     verdict = "strike" if cycle["strike"] else "improved"
-    name = cycle["checkpoint"] + " *" * (cycle["checkpoint"] == selected)
-    yield (
-        f"step {cycle['step']}",
-        name,
-        f"{cycle['score']:.3f}",
-        interval(cycle["delta"]),
-        verdict,
-        "; ".join(filter(None, notes)),
-    )
-    for rival, delta in cycle["rivals"].items():
-        yield "", f"vs {rival}", "", interval(delta), "beats it" if delta["improved"] else "does not beat it"
+    name = cycle["checkpoint"] + (" *" if cycle["checkpoint"] == selected else "")
+    noted = "; ".join(filter(None, notes))
+    yield f"step {cycle['step']}", name, f"{cycle['score']:.3f}", interval(cycle["delta"]), verdict, noted
+    yield from (rival_row(rival, delta) for rival, delta in cycle["rivals"].items())
 
 
-def _verdict(claim: Json) -> str:
+def _verdict(claim: "views.Claim") -> str:
     unbeaten = f", but it does not beat {', '.join(claim['unbeaten'])}" if claim["unbeaten"] else ""
     return f"improved{unbeaten}" if claim["verdict"] == "improved" else "honest null"
 
 
-def _claim_lines(status: Json) -> Iterator[str]:
+def _claim_lines(status: "views.Status") -> Iterator[str]:
     if claim := status["claim"]:
-        yield f"\nclaim: {_verdict(claim)}" + " (restarted once)" * claim["restarted"]
+        yield f"\nclaim: {_verdict(claim)}" + (" (restarted once)" if claim["restarted"] else "")
         yield from table([row for result in claim["results"] for row in result_rows(result)], "  ")
     elif status["ticket"]:
         yield f"\nclaim: begun on {status['ticket']['checkpoint']}, and blind until it finishes"
@@ -89,25 +83,25 @@ def _claim_lines(status: Json) -> Iterator[str]:
     yield from (f"  promoted to {dest}" for dest in status["promotions"])
 
 
-def _checkpoint_rows(checkpoint: Json) -> Iterator[Row]:
+def _checkpoint_rows(checkpoint: "views.Checkpoint") -> Iterator[Row]:
     place = "lost" if checkpoint["lost"] else "here" if checkpoint["path"] else "elsewhere"
     notes = ["" if checkpoint["admissible"] else "[not evidence]", pairs(checkpoint["differs"]), checkpoint["label"]]
     yield checkpoint["name"], f"from {checkpoint['parent'] or 'base'}", place, one_line("  ".join(filter(None, notes)))
 
 
-def _run_rows(run: Json) -> Iterator[Row]:
+def _run_rows(run: "views.RunSummary") -> Iterator[Row]:
     name = run["alias"] or f"{run['kind']} at {run['step']}"
     retries = [result for result in run["results"] if run["admissible"] and not result["counts"]]
-    notes = [
+    notes: list[str | None] = [
         f"retry, not counted: {result['exam']} {result['score']:.3f}"
         for result in retries
         if result["score"] is not None
     ]
-    notes += [run["error"] and run["error"]["code"], run["box"] and f"on {run['box']}", run["label"]]
+    notes += [run["error"]["code"] if run["error"] else None, run["box"] and f"on {run['box']}", run["label"]]
     yield run["id"], name, run["status"] + marks(run), one_line("  ".join(filter(None, notes)))
 
 
-def _overview_lines(overview: Json) -> Iterator[str]:
+def _overview_lines(overview: "views.Overview") -> Iterator[str]:
     if overview["experiments"]:
         header = ("EXPERIMENT", "RUNS", "CYCLES", "SELECTED (DEV)", "CLAIM", "NEXT")
         yield from table([header, *map(_experiment_row, overview["experiments"])])
@@ -117,34 +111,26 @@ def _overview_lines(overview: Json) -> Iterator[str]:
         if error := one["error"]:
             yield f"{one['experiment']}: {error['code']}: {error['cause']}"
     if overview["boxes"]:
-        rows = (
-            (box["name"], box["state"], box["type"] or box["provider"], dollars(box["price"]), dollars(box["spend"]))
-            for box in overview["boxes"]
-        )
         yield ""
-        yield from table([("BOX", "LAST SEEN", "TYPE", "PER HOUR", "SPENT"), *rows])
+        yield from table([("BOX", "LAST SEEN", "TYPE", "PER HOUR", "SPENT"), *map(box_row, overview["boxes"])])
         yield "for their state now: monte box status"
 
 
-def _experiment_row(one: Json) -> Row:
+def _experiment_row(one: "views.StatusSummary") -> Row:
     if one["error"]:
         return one["experiment"], "?", "?", "?", "?", one["error"]["fix"]
-    runs = f"{one['runs']:,}" + f" ({one['running']} running)" * bool(one["running"])
+    runs = f"{one['runs']:,}" + (f" ({one['running']} running)" if one["running"] else "")
     best = f"{one['dev_delta']['value']:+.3f}" if one["dev_delta"] else "-"
     claim = f"{one['claim']['delta']['value']:+.3f} {_verdict(one['claim'])}" if one["claim"] else "-"
-    return one["experiment"] + " [mock]" * one["mock"], runs, one["cycles"], best, claim, one["next"]
+    return one["experiment"] + (" [mock]" if one["mock"] else ""), runs, one["cycles"], best, claim, one["next"]
 
 
-def _render(result: Json) -> Iterator[str]:
-    return _overview_lines(result) if "experiments" in result else status_lines(result)
-
-
-@command(app, cls=PlainCommand, render=_render, example="monte status tickets")
+@command(app, cls=PlainCommand, render=status_lines, example="monte status tickets")
 def status(
     workspace: Workspace,
     experiment: Annotated[
         str | None, typer.Argument(metavar="EXP", help="Without one, all of them.", autocompletion=experiment_names)
     ] = None,
-) -> Json:
+) -> "views.Status | Rendered[views.Overview]":
     """Show the baseline, each cycle, the selection, the claim and the next command; or all experiments and boxes."""
-    return workspace.overview() if experiment is None else workspace.status(experiment)
+    return Rendered(workspace.overview(), _overview_lines) if experiment is None else workspace.status(experiment)

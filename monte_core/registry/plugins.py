@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 import attrs
 import pluggy
 
-from monte_core import api, views
+from monte_core import api
 from monte_core.api import Code, NotInstalled, Plugin, Refusal, nearest, structure_options
 from monte_core.api._hooks import Hooks
 
 if TYPE_CHECKING:
     from typer import Typer
 
+    from monte_core import views
     from monte_core.api import (
         BoxProvider,
         CanInstall,
@@ -179,13 +180,13 @@ class Registry:
             raise Refusal("E_REFUSAL" if names else "E_NOT_FOUND", cause, "name the one to use; see monte plugins")
         return names[0]
 
-    def describe(self) -> list[views.PluginRow]:
+    def describe(self) -> list["views.PluginRow"]:
         rows = [self._describe(entry) for entry in self.of_kind()]
         for one in self.broken:
-            rows.append(cast(views.PluginRow, {"kind": "plugin", **attrs.asdict(one), "summary": "", "ready": False}))
+            rows.append(cast("views.PluginRow", {"kind": "plugin", **attrs.asdict(one), "summary": "", "ready": False}))
         return rows
 
-    def _describe(self, entry: Registered) -> views.PluginRow:
+    def _describe(self, entry: Registered) -> "views.PluginRow":
         plugin, obstacle = entry.plugin, self._obstacle(entry)
         try:
             reason = f"{obstacle.reason} ({obstacle.fix})" if obstacle else plugin.missing() if plugin.missing else None

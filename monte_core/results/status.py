@@ -4,21 +4,23 @@ import hashlib
 import marshal
 import os
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from monte_core import views
 from monte_core.context import Context
 from monte_core.ledger.files import stamp
 from monte_core.ledger.index import code_stamp
 from monte_core.ledger.locks import is_held
 from monte_core.ledger.run_folder import RunFolder
 
+if TYPE_CHECKING:
+    from monte_core import views
 
-def experiment_status(context: Context, name: str) -> views.Status:
+
+def experiment_status(context: Context, name: str) -> "views.Status":
     key = f"status:{context.root!r}:{name!r}"
     cached = context.index.get(key)
     if cached and cached["state"] == _state(context.root, cached["watched"], cached["locks"]):
-        return cast(views.Status, cached["status"])
+        return cast("views.Status", cached["status"])
 
     # Imported here, so that a current index costs none of it.
     from monte_core.results.open_experiment import OpenExperiment, require_here
@@ -66,7 +68,7 @@ def _state(root: Path, watched: list[str], locks: list[str]) -> str:
     ).hexdigest()
 
 
-def status_summary(status: views.Status) -> views.StatusSummary:
+def status_summary(status: "views.Status") -> "views.StatusSummary":
     """Reduce a status to its line in the overview."""
     selected = (cycle["delta"] for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"])
     return {

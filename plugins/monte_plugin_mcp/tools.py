@@ -1,22 +1,23 @@
 """The tools. Each one's docstring is what the agent reads."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import attrs
 
-from monte_core import Workspace
+from monte_core import Workspace, views
 from monte_core.api import Json, Refusal
 from monte_plugin_mcp import arguments as takes
 from monte_plugin_mcp import detached, replies, withholding
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @attrs.frozen(kw_only=True)
 class Tool:
-    call: Callable[[Workspace, Any], Json]
+    call: Callable[[Workspace, Any], Mapping[str, object]]
     reply: Any
     """The class in `replies` that what it returns is cut down to."""
     enveloped: bool
@@ -39,9 +40,11 @@ def _tool(
     return register
 
 
-def _page(items: list[Any], page: takes.Page) -> Json:
+def _page(items: list[T], page: takes.Page, describe: Callable[[T], object] = lambda item: item) -> Json:
+    """One page of the items. `describe` is called only for those on it."""
     end = page.offset + page.limit
-    return {"items": items[page.offset : end], "total": len(items), "next_offset": end if end < len(items) else None}
+    shown = [describe(item) for item in items[page.offset : end]]
+    return {"items": shown, "total": len(items), "next_offset": end if end < len(items) else None}
 
 
 def _sealed(workspace: Workspace, experiment: str) -> list[str]:
@@ -52,24 +55,27 @@ def _hidden(what: str) -> Refusal:
     return Refusal("E_ENVELOPE", f"{what} is of a sealed exam, which no tool shows", "use the visible exams")
 
 
-def _show(workspace: Workspace, experiment: str, name: str) -> Json:
+def _show(workspace: Workspace, experiment: str, name: str) -> views.Run:
     full = workspace.show(f"{experiment}/{name}")
-    if full["kind"] == "eval" and not withholding.visible(full["plan"]["exams"]):
+    if full["plan"]["kind"] == "eval" and not withholding.visible(full["plan"]["exams"]):
         raise _hidden(f"the run {full['id']}")
     return full
 
 
-def _open_envelope(workspace: Workspace, experiment: str) -> Json | None:
+def _open_envelope(workspace: Workspace, experiment: str) -> views.Envelope | None:
     return workspace.show_envelope(experiment) if workspace.agent_scope().get(experiment) else None
 
 
 @_tool(replies.Paged[replies.Experiment])
 def experiments(workspace: Workspace, asked: takes.Page) -> Json:
     """List the experiments that you may use, with their visible and guard exams."""
-    page = _page(list(workspace.agent_scope().items()), asked)
-    shown = ((workspace.show_experiment(name), has_envelope) for name, has_envelope in page["items"])
-    items = [{**one, "exams": withholding.visible(one["exams"]), "has_envelope": has} for one, has in shown]
-    return {**page, "items": items}
+    scope = workspace.agent_scope()
+
+    def describe(name: str) -> Json:
+        one = workspace.show_experiment(name)
+        return {**one, "exams": withholding.visible(one["exams"]), "has_envelope": scope[name]}
+
+    return _page(list(scope), asked, describe)
 
 
 @_tool(replies.Status)
@@ -121,23 +127,23 @@ def diff(workspace: Workspace, asked: takes.Flips) -> Json:
         for name in (asked.run, asked.against)
     )
     full, sealed = workspace.diff(before, str(after)), _sealed(workspace, asked.experiment)
-    sides = [asked.side] if asked.side else ["lost", "won"]
-    return _page([{**flip, "side": side} for side in sides for flip in full[side] if flip["exam"] not in sealed], asked)
+    flips = [(side, flip) for side in ("lost", "won") if asked.side in (None, side) for flip in full[side]]
+    return _page([{**flip, "side": side} for side, flip in flips if flip["exam"] not in sealed], asked)
 
 
 @_tool(replies.Paged[replies.Recipe])
 def recipes(workspace: Workspace, asked: takes.ExperimentPage) -> Json:
     """List the recipes, with every setting's value. Inside an envelope, only those that it allows."""
-    if approved := _open_envelope(workspace, asked.experiment):
-        known = approved["recipes"]
-    else:
-        known = [{**one, "algorithm": one["name"], "trainer": None, "settings": {}} for one in workspace.list_recipes()]
-    page, default = _page(known, asked), "mock" if workspace.status(asked.experiment)["mock"] else None
-    items = []
-    for one in page["items"]:
+    default = "mock" if workspace.status(asked.experiment)["mock"] else None
+
+    def describe(one: views.ApprovedRecipe) -> Json:
         defaults = workspace.show_recipe(one["algorithm"], trainer=one["trainer"] or default)
-        items.append({**one, **defaults, "settings": {**defaults["settings"], **one["settings"]}})
-    return {**page, "items": items}
+        return {**one, **defaults, "settings": {**defaults["settings"], **one["settings"]}}
+
+    if approved := _open_envelope(workspace, asked.experiment):
+        return _page(approved["recipes"], asked, describe)
+    names = [one["name"] for one in workspace.list_recipes()]
+    return _page(names, asked, lambda name: {"name": name, **workspace.show_recipe(name, trainer=default)})
 
 
 @_tool(replies.Paged[replies.Source])
@@ -157,7 +163,7 @@ def sources(workspace: Workspace, asked: takes.ExperimentPage) -> Json:
 
 
 @_tool(replies.Envelope)
-def envelope(workspace: Workspace, asked: takes.OfExperiment) -> Json:
+def envelope(workspace: Workspace, asked: takes.OfExperiment) -> views.Envelope:
     """Show what the owner approved, and what is left of it. A null ceiling is unlimited."""
     return workspace.show_envelope(asked.experiment)
 
@@ -201,7 +207,7 @@ def stop(workspace: Workspace, asked: takes.OfRun) -> Json:
 
 
 @_tool(replies.Source, enveloped=True, read_only=False)
-def add_dataset(workspace: Workspace, asked: takes.OwnRows) -> Json:
+def add_dataset(workspace: Workspace, asked: takes.OwnRows) -> views.AgentDataset:
     """Add rows that you wrote as a source, if the envelope allows own data. It needs 8 different prompts.
 
     A row that repeats a visible exam's prompt is refused. One that repeats a sealed prompt is never trained on:

@@ -55,7 +55,7 @@ class Drawing(NamedTuple):
 
 def dev_chart(record: Record, rivals: Sequence[float], width: int, height: int) -> Drawing:
     """Draw each scored checkpoint's delta and interval, joined to its nearest scored ancestor."""
-    deltas = {name: one.dev["delta"] for name, one in record.checkpoints.items() if one.dev}
+    deltas = {name: one.dev_delta for name, one in record.checkpoints.items() if one.dev_delta}
     at = _positions(record, {name: delta["value"] for name, delta in deltas.items()})
     scale = 1 if len(deltas) * _CROWDED < width else 0.5
     with _axes(f"dev-{width}", width, height) as axes:
@@ -66,9 +66,9 @@ def dev_chart(record: Record, rivals: Sequence[float], width: int, height: int) 
             names = [name for name in deltas if (name in record.lineage) == on_lineage]
             joins = [(_nearest_scored(record, name, at), at[name]) for name in names]
             bars = [
-                [(at[name][0], deltas[name][end]) for end in ("low", "high")]
+                [(at[name][0], low), (at[name][0], high)]
                 for name in names
-                if deltas[name]["low"] is not None
+                if (low := deltas[name]["low"]) is not None and (high := deltas[name]["high"]) is not None
             ]
             axes.add_collection(LineCollection(joins, colors=colour, linewidths=2 * scale))
             axes.add_collection(LineCollection(bars, colors=colour, linewidths=7 * scale**2, alpha=0.3))

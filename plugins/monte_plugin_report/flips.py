@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from monte_core.api import Json
+from monte_core import views
 
 _BUDGET = 6_000_000
 """Bytes. Texts are shortened to fit, and only then are tasks left out."""
@@ -27,7 +27,7 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def embed(diffs: list[Json]) -> Flips:
+def embed(diffs: list[views.Diff]) -> Flips:
     """The flipped tasks as JSON that fits the budget. Lost tasks come first: they are the ones to read."""
     flips = [(side, flip) for side in ("lost", "won") for diff in diffs for flip in diff[side]]
     listed, limit = len(flips), _LONGEST
@@ -44,11 +44,11 @@ def embed(diffs: list[Json]) -> Flips:
             listed = int(listed * share * 0.95)
 
 
-def _texts(flip: Json) -> list[str]:
+def _texts(flip: views.Flip) -> list[str]:
     return [flip["id"], flip["prompt"], flip["label"] or "", flip["before"]["text"], flip["after"]["text"]]
 
 
-def _row(side: str, flip: Json, limit: int) -> list[object]:
+def _row(side: str, flip: views.Flip, limit: int) -> list[object]:
     """One flipped task as a list, in the order that search.js unpacks."""
     texts = [visible(text[:limit]) + ("…" if len(text) > limit else "") for text in _texts(flip)]
     notes = [

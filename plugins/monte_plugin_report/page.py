@@ -55,9 +55,10 @@ def render(record: Record) -> bytes:
 
 
 def _dev(record: Record) -> Json | None:
-    if record.baseline is None or not any(one.dev for one in record.checkpoints.values()):
+    baseline = record.baseline
+    if baseline is None or baseline["score"] is None or not any(one.dev for one in record.checkpoints.values()):
         return None
-    levels = {name: score - record.baseline["score"] for name, score in record.baseline["rival_scores"].items()}
+    levels = {name: score - baseline["score"] for name, score in baseline["rival_scores"].items() if score is not None}
     return {
         "wide": charts.dev_chart(record, list(levels.values()), 1000, 320),
         "narrow": charts.dev_chart(record, list(levels.values()), 340, 280),
@@ -80,17 +81,14 @@ def _training(record: Record) -> Iterator[tuple[str, charts.Drawing]]:
 
 def _comparisons(record: Record) -> list[Json]:
     """Each delta, with where its marks fall, in percent, on one scale that all of them share."""
-    rows = []
+    rows: list[Json] = []
+    marks = []
     for result in record.results:
-        rows.append({"result": result, "rival": None, "delta": result["delta"], "threshold": -(result["margin"] or 0)})
-        rows += [
-            {"result": result, "rival": name, "delta": delta, "threshold": 0}
-            for name, delta in result["rivals"].items()
-        ]
-    marks = [
-        {"zero": 0, "threshold": row["threshold"], **{key: row["delta"][key] for key in ("low", "value", "high")}}
-        for row in rows
-    ]
+        for rival, delta in [(None, result["delta"]), *result["rivals"].items()]:
+            assert delta, "only a result with a delta is shown"
+            threshold = -(result["margin"] or 0) if rival is None else 0
+            rows.append({"result": result, "rival": rival, "delta": delta, "threshold": threshold})
+            marks.append({key: delta[key] for key in ("low", "value", "high")} | {"zero": 0, "threshold": threshold})
     ends = [value for mark in marks for value in mark.values() if value is not None] or [0]
     low, span = min(ends), max(ends) - min(ends) or 1
     for row, mark in zip(rows, marks, strict=True):

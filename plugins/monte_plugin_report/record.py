@@ -6,28 +6,36 @@ from functools import cached_property
 
 import attrs
 
-from monte_core import Workspace
+from monte_core import Workspace, views
 from monte_core.api import Json, Refusal
 
 Curve = list[tuple[int, float]]
+
+
+class Result(views.ExamResult):
+    run: str
 
 
 @attrs.frozen(kw_only=True)
 class Checkpoint:
     name: str
     step: int
+    parent: str | None
     training: Json
     """Its train run's row in `monte export`."""
     lost: bool
-    results: dict[str, Json]
-    """By exam, the results that count in the shown cohort, each with its `run`."""
-    dev: Json | None
+    results: dict[str, Result]
+    """By exam, the results that count in the shown cohort."""
+    dev: Result | None
     strike: bool
 
     @property
-    def parent(self) -> str | None:
-        parent: str | None = self.training["parent"]
-        return parent
+    def dev_delta(self) -> views.Delta | None:
+        return self.dev["delta"] if self.dev else None
+
+
+def _of_run(result: views.ExamResult, run: str) -> Result:
+    return {**result, "run": run}
 
 
 class Record:
@@ -37,24 +45,23 @@ class Record:
         self.status = workspace.status(name)
         self.measurement = workspace.show_experiment(name)
         self.runs = {row["run"]: row for row in workspace.export(name)}
-        self.claim: Json | None = self.status["claim"]
-        self.dev: Json = next(exam for exam in self.measurement["exams"] if exam["role"] == "visible")
-        self.baseline: Json | None = next(
-            (result for result in self.status["baseline"] if result["exam"] == self.dev["name"]), None
-        )
+        self.claim = self.status["claim"]
+        self.dev = next(exam for exam in self.measurement["exams"] if exam["role"] == "visible")
+        self.baseline = next((one for one in self.status["baseline"] if one["exam"] == self.dev["name"]), None)
 
     @cached_property
     def checkpoints(self) -> dict[str, Checkpoint]:
-        results: dict[str, dict[str, Json]] = defaultdict(dict)
+        results: dict[str | None, dict[str, Result]] = defaultdict(dict)
         for run in self.status["runs"]:
             if run["alias"] != "claim" and self.runs[run["id"]]["cohort"] == self.status["cohort"]:
                 counted = (result for result in run["results"] if result["counts"] and result["delta"])
-                results[run["checkpoint"]] |= {result["exam"]: {**result, "run": run["id"]} for result in counted}
+                results[run["checkpoint"]] |= {result["exam"]: _of_run(result, run["id"]) for result in counted}
         strikes = {cycle["checkpoint"] for cycle in self.status["cycles"] if cycle["strike"]}
         return {
             one["name"]: Checkpoint(
                 name=one["name"],
                 step=one["step"],
+                parent=one["parent"],
                 training=self.runs[one["name"].partition("/")[0]],
                 lost=one["lost"],
                 results=results[one["name"]],
@@ -96,15 +103,15 @@ class Record:
         return stages
 
     @cached_property
-    def results(self) -> list[Json]:
+    def results(self) -> list[Result]:
         """The results to show: the claim's, then the focus's on the other exams."""
-        claimed = [{**result, "run": self.claim["run"]} for result in self.claim["results"]] if self.claim else []
+        claimed = [_of_run(result, self.claim["run"]) for result in self.claim["results"]] if self.claim else []
         return [*claimed, *(self.focus.results.values() if self.focus else ())]
 
     @cached_property
-    def diffs(self) -> list[Json | Refusal]:
+    def diffs(self) -> list[views.Diff | Refusal]:
         """The flipped tasks of those results. Where they are out of reach, a refusal stands in their place."""
-        diffs: list[Json | Refusal] = []
+        diffs: list[views.Diff | Refusal] = []
         for run in dict.fromkeys(result["run"] for result in self.results):
             counted = {result["exam"] for result in self.results if result["run"] == run}
             try:
@@ -112,9 +119,9 @@ class Record:
             except Refusal as refusal:
                 diffs.append(refusal)
             else:
-                diffs.append(
-                    {part: [one for one in diff[part] if one["exam"] in counted] for part in ("exams", "won", "lost")}
-                )
+                won, lost = ([flip for flip in diff[side] if flip["exam"] in counted] for side in ("won", "lost"))
+                exams = [exam for exam in diff["exams"] if exam["exam"] in counted]
+                diffs.append({**diff, "exams": exams, "won": won, "lost": lost})
         return diffs
 
     @cached_property

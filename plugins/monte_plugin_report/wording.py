@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from monte_core.api import Json, Refusal, format_limit
+from monte_core import views
+from monte_core.api import Refusal, format_limit
 from monte_plugin_report.record import Record
 
 
@@ -14,8 +15,8 @@ class Verdict(NamedTuple):
     detail: str
 
 
-def limits(delta: Json, threshold: float = 0) -> str:
-    if delta["low"] is None:
+def limits(delta: views.Delta, threshold: float = 0) -> str:
+    if delta["low"] is None or delta["high"] is None:
         return "too few tasks or clusters"
     unpaired = ", unpaired" if delta["method"] == "unpaired" else ""
     return f"{format_limit(delta['low'], threshold)} to {format_limit(delta['high'], threshold)}{unpaired}"
@@ -26,13 +27,13 @@ def verdict(record: Record) -> Verdict:
     return found._replace(sentence=f"[mock] {found.sentence}") if record.status["mock"] else found
 
 
-def _of_claim(claim: Json) -> Verdict:
+def _of_claim(claim: views.Claim) -> Verdict:
     result, delta = claim["results"][0], claim["delta"]
     change = f"from {result['baseline_score']:.3f} to {result['score']:.3f}"
     detail = f"The change on {result['tasks']:,} sealed tasks is {delta['value']:+.3f} (95% interval: {limits(delta)})."
     if delta["method"] == "unpaired":
         return Verdict("open", "The claim cannot be confirmed here, because its per-task files are missing.", detail)
-    if 2 * delta["truncated_flips"] > delta["won"] + delta["lost"]:
+    if 2 * (delta["truncated_flips"] or 0) > _flipped(delta):
         detail += f" {_cut_off(delta)}."
     if not delta["improved"]:
         if delta["high"] is not None and delta["high"] < 0:
@@ -48,8 +49,12 @@ def _of_claim(claim: Json) -> Verdict:
     return Verdict("good", f"Post-training improved the model: on the sealed test, its score rose {change}.", detail)
 
 
-def _cut_off(delta: Json) -> str:
-    flips = f"{delta['truncated_flips']:,} of the {delta['won'] + delta['lost']:,} flipped tasks"
+def _flipped(delta: views.Delta) -> int:
+    return (delta["won"] or 0) + (delta["lost"] or 0)
+
+
+def _cut_off(delta: views.Delta) -> str:
+    flips = f"{delta['truncated_flips']:,} of the {_flipped(delta):,} flipped tasks"
     return f"In {flips}, an answer was cut off at the token limit"
 
 
@@ -59,8 +64,7 @@ def _rivals(names: list[str]) -> str:
 
 def _before_claim(record: Record) -> tuple[str, str]:
     focus, detail = record.focus, "Only the sealed test can give one."
-    if focus and focus.dev:
-        delta = focus.dev["delta"]
+    if focus and (delta := focus.dev_delta):
         detail += f" On dev, step {focus.step} is at {delta['value']:+.3f} (95% interval: {limits(delta)})."
     if record.status["ticket"]:
         why = "the claim has begun, and is blind until it finishes"
@@ -82,7 +86,7 @@ def caveats(record: Record) -> Iterator[str]:
         yield f"Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
     for result in record.results:
         delta, exam = result["delta"], result["exam"]
-        if delta["truncated_flips"]:
+        if delta and delta["truncated_flips"]:
             yield f"{_cut_off(delta)}, on {exam}."
         if result["failed"]:
             yield f"Tasks on {exam} that failed and were counted as wrong: {result['failed']:,}."
@@ -102,7 +106,7 @@ def caveats(record: Record) -> Iterator[str]:
     if retries := sum(not all(result["counts"] for result in run["results"]) for run in evals):
         yield f"Evals that repeated an earlier one, and do not count: {retries:,}."
     yield from (f"Some flipped tasks are not listed: {one.cause}." for one in record.diffs if isinstance(one, Refusal))
-    shown = {result["run"] for result in [*record.results, *status["baseline"]]}
+    shown = {result["run"] for result in record.results} | {result["run"] for result in status["baseline"]}
     shown |= {one.training["run"] for one in record.lineage.values()}
     warnings = Counter(warning for run in status["runs"] if run["id"] in shown for warning in run["warnings"])
     yield from (f"{'A run' if runs == 1 else f'{runs} runs'} warned: {text}" for text, runs in warnings.items())

@@ -21,7 +21,7 @@ def modules_after(monte, *args):
     )
     env = {**os.environ, "MONTE_LOCAL": str(monte.root)}
     output = subprocess.run([sys.executable, "-c", program, *args], env=env, capture_output=True, text=True, check=True)
-    return {name.partition(".")[0] for name in json.loads(output.stdout.splitlines()[-1])}
+    return set(json.loads(output.stdout.splitlines()[-1]))
 
 
 def test_help_and_status_load_nothing_heavy(lab, monte):
@@ -30,6 +30,8 @@ def test_help_and_status_load_nothing_heavy(lab, monte):
     loaded = modules_after(monte, "status", "x")
     assert not loaded & HEAVY
     assert not [name for name in loaded if name.startswith("monte_plugin")]
+    # Building the types would add a thirtieth to the time of either.
+    assert "monte_core.views" not in loaded | modules_after(monte, "--help")
 
 
 def test_every_command_has_an_example_and_json(monte):

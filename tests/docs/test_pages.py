@@ -15,5 +15,6 @@ def test_every_link_in_the_docs_leads_somewhere():
 
 
 def test_the_python_example_runs(monte, capsys):
-    exec(re.search(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text())[1], {})
+    for example in re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text()):
+        exec(example, {})
     assert capsys.readouterr().out.splitlines()[1] == "improved"

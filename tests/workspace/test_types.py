@@ -1,0 +1,257 @@
+"""`monte_core.views` against a type checker, and against what `Workspace` really returns."""
+
+import inspect
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
+
+import pytest
+
+from compat import release
+from monte_core import Workspace, views
+from monte_core.api import Choice, EvalRequest, InitRequest, LoopRequest, Refusal, TrainRequest
+from support.lab import questions, wait_for, write_rows
+from support.tools import CHECKOUT
+
+PROGRAM = """
+from monte_core import Workspace, views
+from monte_core.api import EvalRequest, LoopRequest
+from monte_core.cli._command import command, group
+
+monte = Workspace()
+status = monte.status("x")
+selected: str | None = status["selected"]
+gain: float = status["cycles"][0]["delta"]["value"]
+status["selcted"]  # rejected
+status["cycles"][0]["delta"]["vaule"]  # rejected
+status["claim"]["verdict"]  # rejected
+monte.launch(LoopRequest(experiment="x", recipe="sft", source="s", steps=1, cycles=1))["launched"]
+monte.launch(EvalRequest(experiment="x"))["launched"]  # rejected
+plan = monte.show("x/claim")["plan"]
+plan["settings"]  # rejected
+if plan["kind"] == "train":
+    plan["settings"]["anything"]
+
+
+def lines(run: views.Run) -> list[str]:
+    return [run["id"]]
+
+
+@command(group("", ""), render=lines, example="")
+def fitting(workspace: Workspace) -> views.Run:
+    return workspace.show("x/claim")
+
+
+@command(group("", ""), render=lines, example="")  # rejected
+def unfitting(workspace: Workspace) -> views.Status:
+    return workspace.status("x")
+"""
+
+INSTALLABLE = """
+from monte_core.api import Plugin, hookimpl
+
+class Kit:
+    def install(self, options, host):
+        host.stack_folder("kit").mkdir(parents=True)
+
+@hookimpl
+def monte_serving_stacks():
+    yield Plugin(name="kit", summary="Has a runtime", load="monte_plugin_kit:Kit")
+"""
+MOCK = Choice(name="mock")
+NEED_A_MACHINE = {"box_add", "box_up", "box_ssh"}
+
+
+def test_mypy_rejects_a_misspelt_key_and_accepts_the_right_ones(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    # From the checkout, whose settings and cache make this quick.
+    argv = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
+    output = subprocess.run(argv, cwd=CHECKOUT, capture_output=True, text=True, check=False).stdout
+
+    marked = {number for number, line in enumerate(PROGRAM.split("\n"), 1) if line.endswith("# rejected")}
+    assert set(map(int, re.findall(r"program\.py:(\d+): error", output))) == marked, output
+    assert 'TypedDict "Status" has no key "selcted"' in output
+    assert 'TypedDict "Delta" has no key "vaule"' in output
+
+
+def mismatches(value, kind, seen, path=""):
+    """Where `value` differs from the type `kind`. The TypedDicts that it meets are added to `seen`."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        closest = min(parts, key=lambda part: len(mismatches(value, part, set(), path)))
+        return mismatches(value, closest, seen, path)
+    if is_typeddict(kind) and type(value) is dict:
+        seen.add(kind)
+        fields = get_type_hints(kind)
+        found = [f"{path}.{key} is missing" for key in kind.__required_keys__ - value.keys()]
+        found += [f"{path}.{key} is not declared" for key in value.keys() - fields.keys()]
+        items = [(value[key], fields[key], f"{path}.{key}") for key in value.keys() & fields.keys()]
+    elif origin is dict and type(value) is dict:
+        found, items = [], [(item, parts[1], f"{path}.{key}") for key, item in value.items()]
+    elif origin in (list, Iterator) and type(value) is list:
+        found, items = [], [(item, parts[0], f"{path}[]") for item in value]
+    else:
+        # JSON does not tell 1.0 from 1.
+        fits = (
+            value in parts if origin is Literal else kind in (Any, type(value)) or (kind, type(value)) == (float, int)
+        )
+        return [] if fits else [f"{path} is {value!r}, not {kind}"]
+    return found + [problem for item, part, at in items for problem in mismatches(item, part, seen, at)]
+
+
+@pytest.mark.parametrize(
+    ("value", "problem"),
+    [
+        ({"checks": [{"name": "a", "ok": True, "detail": ""}], "plugins": []}, ".checks[].fix is missing"),
+        ({"checks": [], "plugins": [], "extra": 1}, ".extra is not declared"),
+        ({"checks": [{"name": "a", "ok": 1, "detail": "", "fix": None}], "plugins": []}, ".checks[].ok is 1"),
+        ({"checks": (), "plugins": []}, ".checks is ()"),
+    ],
+)
+def test_the_comparison_notices_each_kind_of_drift(value, problem):
+    [found] = mismatches(value, views.Doctor, set())
+    assert found.startswith(problem)
+
+
+class Checked:
+    """A `Workspace` that compares each result with its method's return type."""
+
+    def __init__(self, root):
+        self.workspace, self.called, self.seen = Workspace(root), set(), set()
+
+    def __getattr__(self, name):
+        method = getattr(self.workspace, name)
+
+        def call(*args, **keywords):
+            result = method(*args, **keywords)
+            result = list(result) if isinstance(result, Iterator) else result
+            returns = get_type_hints(method, localns={"views": views})["return"]
+            assert mismatches(result, returns, self.seen, name) == []
+            self.called.add(name)
+            return result
+
+        return call
+
+
+def use_sources(monte):
+    for name in ("dev", "test", "general", "spare"):
+        monte.add_environment(name, str(write_rows(f"{name}.jsonl", questions(name, 40))))
+    Path("fickle.py").write_text("import random\n\ndef grade(task, answer):\n    return random.random()\n")
+    monte.add_environment("spare", "spare.jsonl", grader=Choice(name="fickle.py"))
+    monte.add_dataset("train", str(write_rows("train.jsonl", questions("train", 40))))
+    monte.split("train.jsonl", "parts", dev=5, test=5)
+    monte.create_environment("plain_one", format="plain")
+    monte.create_environment("gym_one")
+    monte.available_environments()
+    monte.check_environment("spare")
+    for shelf, name in (("environments", "spare"), ("datasets", "train")):
+        monte.list_sources(shelf)
+        monte.show_source(shelf, name)
+        monte.install_sources(shelf, name)
+    monte.delete_source("environments", "spare@1", yes=True)
+    monte.init(InitRequest(name="fickle", model="any/name", visible=["dev", "spare"], sealed=["test"], serving=MOCK))
+    monte.launch(EvalRequest(experiment="fickle"), yes=True)
+    monte.regrade("fickle/eval@0")
+
+
+def use_a_loop(monte):
+    Path("prompt.txt").write_text("Think.")
+    Path("teacher").mkdir()
+    Path("teacher/weights").write_text("wise")
+    exams = {"visible": ["dev"], "sealed": ["test"], "guards": {"general": 0.5}}
+    rivals = {"prompted": {"system": "prompt.txt"}}
+    monte.init(InitRequest(name="x", model="any/name", **exams, rivals=rivals, serving=MOCK))
+    monte.status("x")
+    chunk = {"experiment": "x", "steps": 10, "from_base": True}
+    loop = LoopRequest(**chunk, recipe="sft", source="train", cycles=2)
+    monte.plan(loop)
+    monte.launch(loop, yes=True)
+    monte.add_dataset("prompts", str(write_rows("prompts.jsonl", [{"prompt": f"Say {n}"} for n in range(9)])))
+    monte.plan(TrainRequest(**chunk, recipe="distill", source="prompts", settings={"teacher": "teacher"}))
+    monte.show("x/train@10")
+    monte.diff(None, "x/eval@20")
+    monte.logs("x/train@10")
+    for table in ("runs", "tasks", "metrics"):
+        monte.export("x", table)
+    monte.list_experiments()
+    monte.show_experiment("x")
+
+
+def stop_a_run(monte, cli):
+    chunk = ["--recipe", "sft", "--source", "train", "--steps", 60, "--from-base", "--set", "delay=1", "--yes"]
+    with cli.start("train", "x", *chunk) as slow:
+        [run] = wait_for(lambda: [run for run in monte.status("x")["runs"] if run["status"] == "running"])
+        monte.stop(f"x/{run['id']}")
+        slow.communicate()
+
+
+def use_an_envelope(monte):
+    monte.create_envelope("x", hours=1, runs=5, allow_own_data=True, yes=True)
+    monte.add_agent_dataset("x", "own", [{"prompt": f"Own {n}", "answer": "a"} for n in range(8)])
+    monte.record_agent_refusal("x", "launch", Refusal("E_ENVELOPE", "no", "ask"))
+    monte.launch(EvalRequest(experiment="x", step=20), yes=True)
+    monte.agent_scope()
+    monte.list_envelopes()
+    monte.show_envelope("x")
+    monte.close_envelope("x")
+
+
+def use_the_rest(monte):
+    monte.launch(EvalRequest(experiment="x", claim=True), yes=True)
+    monte.status("x")
+    for move in (monte.sync, monte.push, monte.pull):
+        move("x")
+    monte.prune("x", yes=True)
+    monte.fsck()
+    monte.quickstart("train.jsonl", name="quick", model="any/name", serving=MOCK)
+    monte.list_recipes()
+    monte.show_recipe("sft", trainer="mock")
+    monte.set_config("track", "wandb")
+    monte.config()
+    monte.plugins()
+    monte.doctor()
+    monte.install_stack("kit")
+    monte.list_stacks()
+    monte.remove_stack("kit")
+    monte.delete_experiment("x", yes=True)
+
+
+def use_a_box(monte, cli):
+    monte.box_types()
+    # The stand-in rents it, and nothing listens on that port.
+    assert "cannot reach" in cli.refusal("box", "up", "--yes", "--set", "port=1")["cause"]
+    monte.box_status()
+    monte.overview()
+    monte.box_down(force=True)
+
+
+def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, install, cloud, monkeypatch):
+    monkeypatch.setattr("monte_core.remote.fleet.SSH_PATIENCE", 0)
+    install("monte_plugin_kit", INSTALLABLE)
+    # A mock experiment never promotes, so this starts from a root with a real claim.
+    shutil.copytree(release.HERE / "release-1/root", "released")
+    checked = Checked("released")
+    checked.promote("done", confirm="done", dest="promoted")
+    checked.verify("promoted")
+    checked.status("open")
+    Path("released/experiments/open/experiment.json").unlink()
+    Path("released/experiments/open/experiment.json").write_text("{")
+    checked.overview()
+
+    checked.workspace = Workspace(monte.root)
+    use_sources(checked)
+    use_a_loop(checked)
+    stop_a_run(checked, monte)
+    use_an_envelope(checked)
+    use_the_rest(checked)
+    use_a_box(checked, monte)
+
+    methods = {name for name, _ in inspect.getmembers(Workspace, inspect.isfunction) if not name.startswith("_")}
+    assert methods - checked.called == NEED_A_MACHINE
+    declared = {kind for name, kind in vars(views).items() if is_typeddict(kind) and not name.startswith("_")}
+    assert declared - checked.seen == {views.Watchdog}
