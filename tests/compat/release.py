@@ -12,10 +12,12 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import is_typeddict
 
 import monte_core
 import monte_core.api
 import monte_core.testing
+import monte_core.views
 from monte_core.api._hooks import Hooks
 from monte_core.testing import Monte
 from support.lab import questions, write_rows
@@ -125,6 +127,9 @@ def python_names():
                 names[f"{name}.{member}"] = signature(attribute)
             elif isinstance(attribute, property):
                 names[f"{name}.{member}"] = []
+    for name, value in vars(monte_core.views).items():
+        if is_typeddict(value) and not name.startswith("_"):
+            names[f"monte_core.views.{name}"] = list(value.__annotations__)
     return names
 
 
