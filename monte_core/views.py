@@ -1,6 +1,6 @@
 """The types of what `Workspace` returns and `--json` prints. At run time each is a plain dict.
 
-A later release may add keys, and will not remove one. Those that fit on a line are written on one.
+A later release may add keys, and will not remove one. Small types are written as one call.
 """
 
 # ruff: noqa: UP013
@@ -71,11 +71,7 @@ class EnvironmentCheck(TypedDict):
 # Experiments
 
 
-class _Exam(TypedDict):
-    name: str
-    role: _Role
-    tasks: int
-    sampling: _Open
+_Exam = TypedDict("_Exam", {"name": str, "role": _Role, "tasks": int, "sampling": _Open})
 
 
 class Exam(_Exam):
@@ -140,12 +136,7 @@ class PlannedExam(_Exam):
     baseline: str | None
 
 
-class _Launch(TypedDict):
-    experiment: str
-    step: int
-    smoke: bool
-    mock: bool
-    label: str | None
+_Launch = TypedDict("_Launch", {"experiment": str, "step": int, "smoke": bool, "mock": bool, "label": str | None})
 
 
 class _RunPlan(_Launch):
@@ -155,10 +146,7 @@ class _RunPlan(_Launch):
     seed: int
 
 
-class _Served(TypedDict):
-    serving: PluginChoice
-    cohort: _Open
-    sends_tasks_to: list[str]
+_Served = TypedDict("_Served", {"serving": PluginChoice, "cohort": _Open, "sends_tasks_to": list[str]})
 
 
 class EvalPlan(_RunPlan, _Served):
@@ -262,15 +250,9 @@ class Run(RunSummary):
 GradedAnswer = TypedDict("GradedAnswer", {"reward": float, "truncated": bool, "text": str})
 LabelTotals = TypedDict("LabelTotals", {"label": str, "tasks": int, "won": int, "lost": int})
 ExamDiff = TypedDict("ExamDiff", {"exam": str, "tasks": int, "delta": Delta, "by_label": list[LabelTotals]})
-
-
-class Flip(TypedDict):
-    exam: str
-    id: str
-    prompt: str
-    label: str | None
-    before: GradedAnswer
-    after: GradedAnswer
+Flip = TypedDict(
+    "Flip", {"exam": str, "id": str, "prompt": str, "label": str | None, "before": GradedAnswer, "after": GradedAnswer}
+)
 
 
 class Diff(TypedDict):
@@ -293,12 +275,9 @@ class Disagreement(TypedDict):
     error: str | None
 
 
-class Regrade(TypedDict):
-    run: str
-    experiment: str
-    checked: int
-    disagreements: list[Disagreement]
-    blind: list[str]
+Regrade = TypedDict(
+    "Regrade", {"run": str, "experiment": str, "checked": int, "disagreements": list[Disagreement], "blind": list[str]}
+)
 
 
 class Verification(TypedDict):
@@ -369,11 +348,7 @@ class Checkpoint(TypedDict):
     differs: _Open  # The settings that not all checkpoints share.
 
 
-class _Compared(TypedDict):
-    run: str
-    checkpoint: str
-    delta: Delta
-    rivals: dict[str, Delta]
+_Compared = TypedDict("_Compared", {"run": str, "checkpoint": str, "delta": Delta, "rivals": dict[str, Delta]})
 
 
 class Cycle(_Compared):
@@ -492,12 +467,9 @@ class Pushed(Pulled):
     uploaded: int
 
 
-class Pruned(TypedDict):
-    experiment: str
-    pruned: list[str]
-    lost: list[str]
-    kept: list[str]
-    bytes: int
+Pruned = TypedDict(
+    "Pruned", {"experiment": str, "pruned": list[str], "lost": list[str], "kept": list[str], "bytes": int}
+)
 
 
 # This machine
@@ -516,15 +488,9 @@ class Config(TypedDict):
     origins: dict[str, str]
 
 
-class PluginRow(TypedDict):
-    kind: str
-    name: str
-    distribution: str
-    summary: str
-    ready: bool
-    reason: str | None
-
-
+PluginRow = TypedDict(
+    "PluginRow", {"kind": str, "name": str, "distribution": str, "summary": str, "ready": bool, "reason": str | None}
+)
 Check = TypedDict("Check", {"name": str, "ok": bool, "detail": str, "fix": str | None})
 Doctor = TypedDict("Doctor", {"checks": list[Check], "plugins": list[PluginRow]})
 Stack = TypedDict("Stack", {"name": str, "path": str})
