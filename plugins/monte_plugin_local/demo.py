@@ -5,10 +5,13 @@ import itertools
 import json
 import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from monte_core.api import Refusal
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TICKETS = Path(__file__).with_name("banking77")
@@ -38,7 +41,9 @@ def demo(
             print(f"\n# {comment}")
             for command in commands:
                 print(f"$ {shlex.join(['monte', *command])}", flush=True)
-                if code := context.find_root().command.main(command, prog_name="monte", standalone_mode=False):
+                with _offering_another_model(name, command):
+                    code = context.find_root().command.main(command, prog_name="monte", standalone_mode=False)
+                if code:
                     raise typer.Exit(code)
         print(
             "\nMuch of this gain is the model learning the answer format: the base model chats, and the exams allow"
@@ -46,6 +51,24 @@ def demo(
         )
     if as_json:
         print(json.dumps({**Workspace().status(name), "promoted": str(promoted)}, indent=2))
+
+
+@contextlib.contextmanager
+def _offering_another_model(name: str, command: list[str]) -> Iterator[None]:
+    """Name `--model` in the refusal of a command that could not get the model.
+
+    `experiment init` looks the model up, and the baseline downloads and loads it.
+    """
+    try:
+        yield
+    except Refusal as refusal:
+        lookup = command[:2] == ["experiment", "init"] and refusal.code == "E_NOT_FOUND"
+        download = command == ["eval", name, "--yes"] and refusal.code == "E_SERVING"
+        if not (lookup or download):
+            raise
+        cause = f"the demo could not {'fetch' if lookup else 'fetch or load'} its model: {refusal.cause}"
+        fix = f"name another chat model with monte demo --model REPO_OR_FOLDER, or {refusal.fix}"
+        raise Refusal(refusal.code, cause, fix) from refusal
 
 
 def _script(name: str, model: str, promoted: Path) -> dict[str, list[list[str]]]:

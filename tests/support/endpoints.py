@@ -17,9 +17,10 @@ def serve():
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body.encode())
+            if self.command != "HEAD":
+                self.wfile.write(body.encode())
 
-        do_GET = do_POST = do_PUT = answer
+        do_GET = do_HEAD = do_POST = do_PUT = answer
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
 
