@@ -1,6 +1,7 @@
 """`monte mcp`, through the SDK's own client."""
 
 import json
+import re
 import shlex
 
 import psutil
@@ -79,7 +80,7 @@ def test_a_run_outlives_the_server_and_another_can_stop_it(own, monte, tmp_path)
     assert not own.survivors()
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_twenty_simultaneous_calls_never_exceed_a_ceiling(ready, monte):
     approve(monte, "--steps", 25)
     with connected(monte) as agent:
@@ -269,7 +270,8 @@ def test_a_trainer_never_sees_a_sealed_row_and_its_words_on_own_data_are_withhel
         assert (run["status"], run["error"]["code"]) == ("failed", "E_VERIFICATION")
         assert agent("logs", run=run["id"]) == {"text": "", "offset": 0, "total": 0, "only_metrics": True}
         assert agent("run", run=agent("runs")["items"][-1]["id"])["error"]["code"] == failed["code"]
-    assert not any(words in agent.heard for words in ("layer 7", "test-3", "test@1"))
+    # The trainer's command holds a temporary path, such as pytest-3.
+    assert not re.search(r"layer 7|(?<!py)test-3|test@1", agent.heard)
     assert "layer 7" in monte.ok("envelope", "show", "x").stdout
     [job] = own.noted("jobs")
     assert (len(job["lines"]), "test question" in "".join(job["lines"])) == (9, False)
