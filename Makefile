@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := local,s3,gcs,box,ray,mcp,wandb,mlflow,dev
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder -q -rsfE
 
-.PHONY: install demo tools test test-quick lint bench docs
+.PHONY: install demo tools test-quick test test-slow test-all lint bench docs
 
 install: .venv/.installed
 
@@ -17,17 +18,21 @@ install: .venv/.installed
 demo: install
 	@$(BIN)/monte demo
 
-# The servers and the model that tests use. Where one cannot be had, its tests are skipped by name; in CI that fails.
+# Lists, then fetches, what the slow tests need. Where a tool cannot be had, its tests are skipped; in CI that fails.
 tools: install
-	@for script in tests/tools/*.sh; do \
-		PYTHON="$(CURDIR)/$(BIN)/python" bash $$script || { echo "$$script did not finish"; [ -z "$$CI" ] || exit 1; }; \
-	done
-
-test: tools
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -q -rsfE
+	@tests/tools/install.sh || [ -z "$$CI" ]
 
 test-quick: install
-	$(BIN)/pytest -n 2 -q -m 'not heavy and not optin'
+	$(PYTEST) -m 'not heavy and not slow and not optin'
+
+test: install
+	$(PYTEST) -m 'not slow and not optin'
+
+test-slow: tools
+	$(PYTEST) -m 'slow and not optin'
+
+test-all: tools
+	$(PYTEST) -m 'not optin'
 
 lint: install
 	$(BIN)/ruff check .

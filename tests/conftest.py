@@ -1,12 +1,13 @@
 import ipaddress
 import os
+import signal
 import socket
 import sys
 
 import pytest
 from hypothesis import settings
 
-from support.lab import Lab
+from support import tools
 
 # Set before any dependency is imported: tests talk to loopback only.
 os.environ.update(
@@ -46,25 +47,39 @@ pytest_plugins = [
     "support.distributions",
     "support.endpoints",
     "support.envelope_fixtures",
+    "support.lab_fixtures",
+    "support.models",
     "support.refusals",
     "support.story",
     "support.vaults",
 ]
 
-# These go first, so that two workers finish together.
+# A test that uses one of these fixtures gets the marker.
+MARKERS = {
+    "heavy": {"own"},
+    "slow": {"engine", "gcs_emulator", "gym", "minio", "opened", "ray_daemons", "slurm_daemons", "sshd"},
+    "optin": {"smollm2"},
+}
+
+# These go first, so that two workers finish together. Each stays on one worker, which starts its servers or
+# imports torch once.
 LONGEST = (
-    "tests/plugins/gym/test_runs",
-    "tests/launch/test_crashes",
-    "tests/plugins/cluster/test_clusters",
-    "tests/plugins/local/test_cli",
+    "tests/plugins/gym/test_runs.py",
+    "tests/plugins/cluster/test_clusters.py",
+    "tests/plugins/local/",
+    "tests/evidence/test_state_machine.py",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+opted_in = False
+
 
 def refuse_the_network(event, args):
     """In this process, a forgotten setting cannot reach a real service."""
+    if opted_in:
+        return
     if event == "socket.getaddrinfo":
         host = args[0]
     elif event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
@@ -82,29 +97,29 @@ def refuse_the_network(event, args):
         raise PermissionError(f"tests talk to loopback only, not to {host}")
 
 
-def pytest_configure(config):
-    if "not optin" in config.option.markexpr:
-        sys.addaudithook(refuse_the_network)
+def pytest_configure():
+    sys.addaudithook(refuse_the_network)
+    # A shell starts a background job with SIGINT ignored. Every child would inherit that, and never hear Ctrl+C.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "own" in item.fixturenames:
-            item.add_marker(pytest.mark.heavy)
+        for marker, fixtures in MARKERS.items():
+            if not fixtures.isdisjoint(item.fixturenames):
+                item.add_marker(marker)
+        for place in filter(item.nodeid.startswith, LONGEST):
+            item.add_marker(pytest.mark.xdist_group(place.removesuffix(".py").strip("/").replace("/", "-")))
     items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
 
 
-@pytest.fixture
-def lab(monte, tmp_path):
-    """Sources for the mock stacks."""
-    return Lab(monte, tmp_path)
-
-
-@pytest.fixture
-def own(monte, tmp_path):
-    """Sources for a user's own server and trainer, which run as real processes."""
-    return Lab(monte, tmp_path, own=True)
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    global opted_in
+    opted_in = bool(item.get_closest_marker("optin"))
+    tools.allowed = opted_in or bool(item.get_closest_marker("slow"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,7 +7,7 @@ from monte_plugin_gcs.storage import Gcs
 from monte_plugin_s3.storage import S3
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "backend"), [("s3", S3), ("gs", Gcs)])
 def test_every_call_tells_a_missing_bucket_from_a_missing_object(request, use, tmp_path, scheme, backend):
     use(request.getfixturevalue(scheme))
@@ -19,7 +19,7 @@ def test_every_call_tells_a_missing_bucket_from_a_missing_object(request, use, t
             getattr(storage, name)(*args)
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "backend"), [("s3", S3), ("gs", Gcs)])
 def test_a_large_upload_that_loses_at_its_last_part_changes_nothing(request, use, tmp_path, scheme, backend):
     storage = backend(use(request.getfixturevalue(scheme)))

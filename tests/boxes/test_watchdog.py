@@ -18,7 +18,7 @@ from monte_plugin_lambda.provider import LambdaCloud
 from support.lab import wait_for
 from support.lambda_cloud import KEY, error
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 def boot(cloud, folder, *, idle=1, lifetime=3600, port=1):

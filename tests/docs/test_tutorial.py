@@ -8,18 +8,17 @@ from pathlib import Path
 import pytest
 
 from support.sheets import save
-from support.tiny_model import build_tiny_model
+from support.tools import CHECKOUT
 
-CHECKOUT = Path(__file__).parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.optin)])
-def test_the_tutorial_ends_with_a_promoted_model(monte, tmp_path, size):
+def test_the_tutorial_ends_with_a_promoted_model(request, monte, tmp_path, size):
     page = (CHECKOUT / "docs/tutorial.md").read_text().replace("\\\n", "")
+    page = page.replace(MODEL, str(request.getfixturevalue("tiny" if size == "tiny" else "smollm2")))
     if size == "tiny":
-        page = page.replace(MODEL, str(build_tiny_model(tmp_path / "tiny")))
         page = page.replace("--from-base", "--from-base --set lora_rank=0 --set lr=0.01")
     copy, *commands = map(shlex.split, re.findall(r"^\$ (.*)", page, re.MULTILINE))
     tickets = Path(shutil.copy(CHECKOUT / copy[1], copy[2]))
@@ -35,9 +34,9 @@ def test_the_tutorial_ends_with_a_promoted_model(monte, tmp_path, size):
 
 
 @pytest.mark.heavy
-def test_a_new_process_plans_on_the_hub_model_and_counts_rows_cut_off(monte, tmp_path):
+def test_a_new_process_plans_on_the_hub_model_and_counts_rows_cut_off(monte, tmp_path, tiny_on_the_hub):
     save(tmp_path / "all.csv", [{"prompt": f"ticket {n} " * 30, "answer": "yes"} for n in range(20)])
-    monte.ok("quickstart", "all.csv", "--name", "t", "--model", MODEL, "--dev", 5, "--test", 5)
+    monte.ok("quickstart", "all.csv", "--name", "t", "--model", tiny_on_the_hub, "--dev", 5, "--test", 5)
     rows = [{"prompt": "long " * 300 * (n < 3) + f"row {n}", "answer": "yes"} for n in range(10)]
     monte.ok("dataset", "add", "--from-file", save(tmp_path / "rows.csv", rows), "--as", "rows")
     loop = ["loop", "t", "--recipe", "sft", "--source", "rows", "--steps", 1, "--cycles", 1, "--from-base"]

@@ -8,7 +8,7 @@ from support.agents import approve, outside, shown, widening
 from support.lab import wait_for
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_box_stops_its_run_at_the_spend_ceiling_without_the_laptop(own, monte, cloud, remote):
     own.init().eval()
     cloud.sshd, cloud.boots = remote.sshd, True

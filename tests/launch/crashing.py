@@ -1,4 +1,4 @@
-"""`crashing.py kill|full FOLDER`: run a whole loop, breaking it at each write in turn, and finish it from there.
+"""`crashing.py kill|full FOLDER STEP...`: break those steps of a loop at each write in turn, and finish it from there.
 
 It is a program of its own because it forks, and because an audit hook cannot be removed.
 """
@@ -25,7 +25,7 @@ from monte_core.results.result_files import Journal
 from monte_core.testing import Monte
 from support.lab import questions, write_rows
 
-MODE, FOLDER = sys.argv[1], Path(sys.argv[2])
+MODE, FOLDER, BROKEN = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
 LIVE, SAVED = FOLDER / "live", FOLDER / "saved"
 monte = Monte(LIVE / "root")
 RECIPE = ["--recipe", "sft", "--source", "train", "--steps", "2", "--from-base"]
@@ -142,7 +142,7 @@ def main():
     restore(LIVE, SAVED)
     expected, shapes, breaks = finish(set()), set(), 0
     for number, step in enumerate(STEPS):
-        for writes in range(10**6):
+        for writes in range(10**6 if step in BROKEN else 0):
             restore(SAVED, LIVE)
             if not run_broken(step, writes):
                 break
@@ -150,8 +150,12 @@ def main():
             if (left := shape()) not in shapes:
                 shapes.add(left)
                 assert finish(set(list(STEPS)[:number])) == expected, (step, writes)
+        if step not in BROKEN:
+            restore(SAVED, LIVE)
+            assert (result := run(step)).exit == 0, result.output
         restore(LIVE, SAVED)
-    print(json.dumps({"breaks": breaks, "recoveries": len(shapes), "improved": expected["improved"]}))
+    report = {"steps": list(STEPS), "breaks": breaks, "recoveries": len(shapes), "improved": expected["improved"]}
+    print(json.dumps(report))
 
 
 main()

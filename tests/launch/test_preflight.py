@@ -116,7 +116,7 @@ def test_the_prompt_on_a_terminal(lab, monte, typed, code, runs):
     terminal, child = pty.openpty()
     env = {**os.environ, "MONTE_LOCAL": str(monte.root), "TERM": "xterm"}
     command = [sys.executable, "-m", "monte_core", "eval", "x"]
-    process = subprocess.Popen(command, stdin=child, stdout=child, stderr=child, env=env, preexec_fn=default_sigint)
+    process = subprocess.Popen(command, stdin=child, stdout=child, stderr=child, env=env)
     screen = b""
     while b"launch?" not in screen:
         screen += os.read(terminal, 4096)
@@ -126,10 +126,6 @@ def test_the_prompt_on_a_terminal(lab, monte, typed, code, runs):
     assert len(lab.status()["runs"]) == runs
     for descriptor in (terminal, child):
         os.close(descriptor)
-
-
-def default_sigint():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_the_lock(own, monte, refuses):

@@ -14,7 +14,7 @@ from support.lab import wait_for
 from support.sshd import make_key
 from support.tools import program
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 WORDS = ["a b", "it's", '"q"', "$(touch pwned)", "`id`", "$HOME", "*", "back\\slash", "two\nlines", "é", ""]
 
 

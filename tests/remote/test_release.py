@@ -48,7 +48,7 @@ optional-dependencies = {{ fast = ["only-for-{name}>=2; sys_platform == 'linux'"
     }
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_editable_wheel_and_git_installs_all_travel_without_an_index(tmp_path, project):
     hatch, setuptools = "hatchling.build", "setuptools.build_meta"
     project.commit(
@@ -86,7 +86,7 @@ print(*(module.__file__ for module in [acme_library, monte_core, *(point.load() 
     assert {f"acme_{name}" for name in ("git", "wheel", "editable")} <= {path.split("/")[-2] for path in loaded}
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_an_editable_monte_ships_every_file_of_its_wheel(tmp_path):
     python(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=CHECKOUT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -17,7 +17,7 @@ from monte_plugin_basics.folder import Folder
 from support.lab import wait_for
 from support.sshd import make_key
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 LABEL = 'it\'s "$(touch pwned)" `id`; é'
 
 
@@ -83,7 +83,8 @@ def test_a_dropped_connection_and_a_killed_laptop_lose_nothing(own, monte, remot
     laptop = remote.start(*own.train_args("--remote", "--parent", second, "--cycles", 1, command="loop"))
     wait_for(lambda: len(own.noted("jobs")) == 3)
     laptop.send_signal(signal.SIGINT)
-    assert (laptop.wait(), "goes on without this terminal" in laptop.stderr.read()) == (1, True)
+    assert laptop.wait(60) == 1
+    assert "goes on without this terminal" in laptop.stderr.read()
     own.order()
     remote.wait_until_quiet()
     with remote.sshd.switched_off():

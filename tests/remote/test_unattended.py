@@ -16,7 +16,7 @@ from support.lab import Lab, wait_for
 from support.lambda_cloud import JUPYTER_TOKEN, KEY
 from support.minio import PASSWORD
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 PASSED = ("GREETING", "COPY", "GOOGLE_APPLICATION_CREDENTIALS")
 
 

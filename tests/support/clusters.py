@@ -15,7 +15,7 @@ import pytest
 
 from monte_core.api import ProcessGroup, free_port
 from support.lab import wait_for
-from support.tools import program
+from support.tools import TOOLS, program
 
 PATH = f"{Path(sys.executable).parent}:/usr/bin:/bin"
 RAY_WORKER = Path(__file__).with_name("ray_worker.py")
@@ -136,11 +136,17 @@ class SlurmCluster(Cluster):
         if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
             pytest.skip("slurmd and its network namespace need root")
         self.env["SLURM_CONF"] = str(self.home / "slurm.conf")
-        (self.home / "slurm.conf").write_text(SLURM_CONF.format(home=self.home))
+        config = SLURM_CONF.format(home=self.home)
+        if Path(slurmd).is_relative_to(TOOLS):
+            # Unpacked by `make tools`, and so not where Slurm was built to look.
+            config += f"PluginDir={next(TOOLS.glob('slurm/files/**/auth_none.so')).parent}\n"
+            self.env["PATH"] += f":{Path(slurmd).parent}"
+        (self.home / "slurm.conf").write_text(config)
         # glibc resolves no name while 127.0.0.1 is the only address.
         loopback = f"{program('ip')} link set lo up && {program('ip')} address add 127.0.0.2/8 dev lo"
         _, controller = self.daemon("unshare", "--net", "sh", "-c", f"{loopback} && exec {slurmctld} -D")
-        wait_for((self.home / "slurmctld.pid").exists)
+        wait_for(lambda: controller.poll() is not None or (self.home / "slurmctld.pid").exists())
+        assert controller.poll() is None, (self.home / "log.txt").read_text()
         inside = f"{program('nsenter')} --net=/proc/{controller.pid}/ns/net"
         self.bin = self.home / "bin"
         self.bin.mkdir()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -37,17 +38,22 @@ def wait_for(condition, seconds=180):
 class Lab:
     """`dev`, `test` and `train` are added at once. With `own`, the stacks are those of own_stack.py."""
 
-    def __init__(self, monte, folder, *, own=False, tasks=40, grader=()):
+    def __init__(self, monte, folder, *, own=False, tasks=40, grader=(), copy_of=None):
+        """`copy_of` names a data root that already holds the sources, to copy in place of adding them."""
         self.monte, self.folder = monte, folder
         self.model = folder / "base model"
         self.model.mkdir()
         (self.model / "skill.txt").write_text("2")
         self.order()
-        for name in ("dev", "test"):
-            self.add(name, tasks, *grader)
-        monte.ok(
-            "dataset", "add", "--from-file", write_rows(folder / "train.jsonl", questions("train", 50)), "--as", "train"
-        )
+        if copy_of:
+            shutil.copytree(copy_of, monte.root, ignore=shutil.ignore_patterns("index.sqlite*"))
+            for rows in ("dev.jsonl", "test.jsonl", "train.jsonl"):
+                shutil.copy(copy_of.with_name(rows), folder)
+        else:
+            for name in ("dev", "test"):
+                self.add(name, tasks, *grader)
+            rows = write_rows(folder / "train.jsonl", questions("train", 50))
+            monte.ok("dataset", "add", "--from-file", rows, "--as", "train")
         self.serving, self.trainer = ["--serving", "mock"], ["--trainer", "mock"]
         if own:
             program = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("own_stack.py"))])

@@ -65,3 +65,24 @@ def build_tiny_model(folder, *, seed=0, template=TEMPLATE, context=1024):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def build_model_that_says(folder, reply):
+    """Write a tiny model that has been trained to give `reply` to any prompt of some hundred bytes."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    build_tiny_model(folder)
+    model, tokenizer = (kind.from_pretrained(folder) for kind in (AutoModelForCausalLM, AutoTokenizer))
+    ending = tokenizer.encode(f"{END_OF_TURN}\n<|assistant|>", add_special_tokens=False)
+    answer = tokenizer.encode(reply + EOS, add_special_tokens=False)
+    optimizer, noise = torch.optim.Adam(model.parameters(), lr=0.01), torch.Generator().manual_seed(0)
+    for step in range(40):
+        prompt = torch.randint(len(tokenizer), (100 + 10 * step,), generator=noise).tolist() + ending
+        ids, labels = torch.tensor([prompt + answer]), torch.tensor([[-100] * len(prompt) + answer])
+        model(input_ids=ids, labels=labels).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.generation_config.repetition_penalty = 1.0
+    model.save_pretrained(folder)
+    return folder

@@ -18,7 +18,7 @@ from support.lab import Lab
 from support.minio import running_minio, wait_until_answering
 from support.tools import program
 
-BUCKETS = [pytest.param("s3", marks=pytest.mark.heavy), pytest.param("gs", marks=pytest.mark.heavy)]
+BUCKETS = [pytest.param("s3", marks=pytest.mark.slow), pytest.param("gs", marks=pytest.mark.slow)]
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import pytest
 from support.lab import questions, write_rows
 from support.tools import CHECKOUT, program
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 def run(*argv, cwd, **env):

@@ -5,9 +5,9 @@ import pytest
 
 from monte_core.ledger.encoding import decode, encode
 from monte_core.ledger.manifests import Manifest
+from support.vaults import BUCKETS
 
-VAULTS = ["folder", pytest.param("s3", marks=pytest.mark.heavy), pytest.param("gs", marks=pytest.mark.heavy)]
-pytestmark = pytest.mark.parametrize("vault", VAULTS, indirect=True)
+pytestmark = pytest.mark.parametrize("vault", ["folder", *BUCKETS], indirect=True)
 
 
 def flipped(data):

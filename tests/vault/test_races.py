@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-pytestmark = [pytest.mark.heavy, pytest.mark.parametrize("vault", ["s3"], indirect=True)]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("vault", ["s3"], indirect=True)]
 
 # Imports are paid before the race, so that the commands really overlap.
 MACHINE = """

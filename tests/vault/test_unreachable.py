@@ -8,7 +8,7 @@ from monte_core.api import free_port
 from monte_core.testing import Monte
 from support.lab import questions, write_rows
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 def exits_of_commands(monte, env):

@@ -13,6 +13,7 @@ import pytest
 from monte_core.api import free_port
 from support.lab import Lab, wait_for
 from support.sheets import save
+from support.tiny_model import build_model_that_says
 
 
 @pytest.fixture
@@ -102,14 +103,16 @@ def test_training_takes_only_an_open_judge(monte, tmp_path, judge):
     monte.ok(*add, *judged_by(judge.url, "ours", open_weights="true"))
 
 
-@pytest.mark.heavy
-def test_a_real_model_server_gives_the_verdicts(monte, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.optin)])
+def test_a_real_model_server_gives_the_verdicts(request, monte, tmp_path, size):
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache("HuggingFaceTB/SmolLM2-135M-Instruct", "config.json")
-    if not config:
-        pytest.skip("SmolLM2-135M-Instruct is not cached; run make tools")
-    model, port = config.removesuffix("/config.json"), free_port()
+    if size == "tiny":
+        model = str(build_model_that_says(tmp_path / "judge", "yes"))
+    else:
+        model = try_to_load_from_cache(request.getfixturevalue("smollm2"), "config.json").removesuffix("/config.json")
+    port = free_port()
     serve = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, "--device", "cpu"]
 
     def answering():

@@ -17,7 +17,7 @@ from support.jobs import RAY_DRIVER, SHOW_ENV, python, run, shown_environments
 from support.lab import wait_for
 from support.tiny_model import build_tiny_model
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 TRAINER = """
 import json, os, sys, time

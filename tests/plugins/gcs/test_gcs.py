@@ -10,14 +10,14 @@ from monte_plugin_gcs import storage as gcs
 from monte_plugin_gcs.storage import Gcs
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 class TestGcs(StorageSuite):
     @pytest.fixture
     def url(self, use, gs):
         return use(gs)
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_server_that_overwrites_is_refused(use, gs):
     storage = Gcs(use({**gs, "MONTE_VAULT": "gs://careless/vault"}))
     with pytest.raises(Refusal, match="overwrites"):

@@ -14,7 +14,7 @@ QUEUES = ("delivery", "pin", "refund", "exchange", "close", "cancel", "identity"
 
 @pytest.mark.optin
 @pytest.mark.timeout(3600)
-def test_grpo_from_baseline_to_promotion(gym, tmp_path):
+def test_grpo_from_baseline_to_promotion(gym, tmp_path, smollm2):
     gym.ok("env", "create", "tickets")
     server = Path("monte-gym/resources_servers/tickets")
     code = (server / "app.py").read_text()
@@ -34,7 +34,7 @@ def test_grpo_from_baseline_to_promotion(gym, tmp_path):
     gym.ok("env", "add", "--eval", "tickets/test", "--as", "tickets-test")
     gym.ok("env", "add", "--training", "tickets", "--as", "tickets-train")
     exams = ["--visible", "tickets-dev", "--sealed", "tickets-test", "--max-tokens", 4, "--serving", "local"]
-    gym.ok("experiment", "init", "e", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", *exams)
+    gym.ok("experiment", "init", "e", "--model", smollm2, *exams)
 
     recipe = ["--recipe", "grpo", "--trainer", "local", "--source", "tickets-train", "--set", "lr=1e-3"]
     print(gym.ok("loop", "e", "--cycles", 1, "--steps", 12, *recipe, "--from-base", "--yes").output)

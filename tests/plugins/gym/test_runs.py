@@ -16,7 +16,7 @@ import pytest
 from support.gym import gym_eval_run, init, processes_under, read_lines, row, stored, write, write_benchmark
 from support.tools import program
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 ROOT = Path("monte-gym")
 COUNTER = "example_session_state_mgmt"

@@ -174,11 +174,11 @@ print(json.dumps(vars(parsed), default=str))
 
 
 @pytest.mark.optin
-def test_on_a_gpu(monte):
+def test_on_a_gpu(monte, smollm2):
     if not (machine.vllm_program() and machine.gpu_names()):
         pytest.skip("needs a GPU and vLLM")
     before = machine.gpu_processes()
-    init(monte, "HuggingFaceTB/SmolLM2-135M-Instruct", "--serving-set", "enforce_eager=true")
+    init(monte, smollm2, "--serving-set", "enforce_eager=true")
     run = monte.json("eval", "e", "--yes")
     assert [result["tasks"] for result in run["results"]] == [4, 4]
     assert machine.gpu_names()[0] in json.dumps(run["plan"])

@@ -133,6 +133,7 @@ def test_a_prompt_reaches_the_model_as_the_same_ids_in_eval_and_every_method(mon
         assert any((ours != weights(tiny)[name]).any() for name, ours in weights(folder(monte, run)).items())
 
 
+@pytest.mark.slow
 def test_sft_then_grpo_raises_the_frozen_graders_reward(monte, tiny):
     begin(monte, tiny)
     unsure = write("unsure", [{"prompt": f"u {n}", "answer": ("no", "no", "yes")[n % 3]} for n in range(60)])
@@ -150,6 +151,7 @@ def test_sft_then_grpo_raises_the_frozen_graders_reward(monte, tiny):
     assert before < 0.5 < 0.9 < after
 
 
+@pytest.mark.slow
 def test_two_processes_continue_a_chunk_and_learn_what_one_does(monte, tiny):
     import torch
 
@@ -164,6 +166,7 @@ def test_two_processes_continue_a_chunk_and_learn_what_one_does(monte, tiny):
     )
 
 
+@pytest.mark.slow
 def test_a_launched_chunk_gives_its_own_reason_for_failing(monte, tiny):
     begin(monte, tiny)
     flags = ["--set", f"python={sys.executable}", "--set", "max_length=4"]
@@ -242,6 +245,7 @@ def test_a_bad_setting_is_refused_in_the_plan(monte, tiny, settings, words):
     assert words in error["cause"] + error["fix"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_chunk(monte, tiny):
     begin(monte, tiny)
     with monte.start(
@@ -251,7 +255,7 @@ def test_ctrl_c_stops_a_chunk(monte, tiny):
             assert process.poll() is None
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
-        _, stderr = process.communicate()
+        _, stderr = process.communicate(timeout=60)
 
     assert process.returncode == 1
     assert "Traceback" not in stderr

@@ -3,12 +3,11 @@
 import pytest
 
 from monte_core import testing
-from support.tiny_model import build_tiny_model
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return build_tiny_model(tmp_path_factory.mktemp("model"))
+@pytest.fixture
+def model(tiny):
+    return tiny
 
 
 @pytest.mark.heavy

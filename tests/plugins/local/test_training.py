@@ -117,7 +117,7 @@ def metrics(*jobs):
 
 
 @pytest.mark.parametrize("lora_rank", [4, 0])
-@pytest.mark.parametrize("algorithm", METHODS)
+@pytest.mark.parametrize("algorithm", ["sft", *(pytest.param(one, marks=pytest.mark.slow) for one in METHODS[1:])])
 def test_three_steps_continued_to_seven_are_seven_unbroken_steps(train, tiny, algorithm, lora_rank, capfd):
     # Seven steps of four rows pass twice over the end of the ten rows.
     settings = {"lora_rank": lora_rank, "warmup_steps": 5, "micro_batch_size": 2 if lora_rank else 16}
@@ -134,6 +134,7 @@ def test_three_steps_continued_to_seven_are_seven_unbroken_steps(train, tiny, al
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lora_rank", [4, 0])
 def test_the_reference_is_the_start_of_the_stage_in_every_chunk(train, lora_rank):
     """While the model equals its reference, DPO's loss is log 2 and the KL is 0."""

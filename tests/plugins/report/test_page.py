@@ -9,7 +9,7 @@ import pytest
 from monte_core.testing import Monte
 from support.tools import program
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 OFFLINE = (
     "--disable-background-networking",

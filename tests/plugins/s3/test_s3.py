@@ -9,7 +9,7 @@ from monte_core.testing import StorageSuite
 from monte_plugin_s3.storage import S3
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 class TestS3(StorageSuite):
     @pytest.fixture
     def url(self, use, s3):
@@ -23,7 +23,7 @@ def test_a_malformed_url_is_refused_and_not_repeated(url):
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_vault_at_the_top_of_a_bucket_ignores_console_folders(use, s3, minio):
     bucket = use(s3).split("/")[2]
     minio.files.call_s3("put_object", Bucket=bucket, Key="a/folder/")
