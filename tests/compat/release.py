@@ -2,8 +2,12 @@
 
 release.py surface   writes the public names, flags and JSON fields to surface.json; run the tests first
 release.py data N    writes release-N/: a data root, its Vault and a promoted folder. Never rewrite an old one.
+
+`data` needs the sshd of `make tools`. It records the interpreter's folder, so use a virtual environment under /tmp.
+Commit df051d5 wrote release-1, and commit 1732a15 wrote release-2.
 """
 
+import contextlib
 import inspect
 import json
 import os
@@ -20,7 +24,10 @@ import monte_core.testing
 import monte_core.views
 from monte_core.api._hooks import Hooks
 from monte_core.testing import Monte
+from support.boxes import Project
 from support.lab import questions, write_rows
+from support.lambda_cloud import LambdaCloud
+from support.sshd import Sshd
 from support.tools import CHECKOUT
 
 HERE = Path(__file__).resolve().parent
@@ -52,15 +59,8 @@ def build(monte):
     Path("prompt.txt").write_text("Be right.")
     for name in ("dev", "test", "spare"):
         run("env add", "--eval", write_rows(f"{name}.jsonl", questions(name, 20)), "--as", name)
-    run(
-        "env add:file",
-        "--eval",
-        write_rows("safety.jsonl", questions("safety", 20)),
-        "--as",
-        "safety",
-        "--grader",
-        "grader.py",
-    )
+    safety = write_rows("safety.jsonl", questions("safety", 20))
+    run("env add:file", "--eval", safety, "--as", "safety", "--grader", "grader.py")
     run("dataset add", "--from-file", write_rows("train.jsonl", questions("train", 20)), "--as", "train")
     run("dataset split", "train.jsonl", "--dev", 5, "--test", 5, "--out", "parts")
     run("env delete", "spare", "--yes")
@@ -92,6 +92,40 @@ def build(monte):
     run("diff", "done/eval@0", "done/eval@10")
     run("verify", "promoted")
     return printed
+
+
+def build_on_a_box(monte):
+    """Add `rented`, an experiment with its claim still to make, whose loop ran on a box inside an envelope.
+
+    It also has a rival that must be beaten, repeats, a smoke run, a failed chunk and a second stage.
+    """
+    here = Path.cwd()
+    place_own_stack()
+    Path("live").mkdir()
+    Path("live/skill.txt").write_text("3")
+    frozen = ["--model", "model", "--dev", "dev", "--test", "test", "--repeats", 2, "--rival", "live:model=./live"]
+    monte.ok(
+        "experiment", "init", "rented", *frozen, "--must-beat", "live", "--serving", "command", "--serving-set", SERVER
+    )
+    project = Project(here / "project")
+    project.commit({name: Path(name).read_text() for name in ("own_stack.py", "orders.json")})
+    with Sshd(here / "sshd") as sshd, LambdaCloud(here / "cloud", sshd) as cloud, contextlib.chdir(project.top):
+        laptop = Monte(monte.root, cloud.env)
+        login = ["--set", f"user={sshd.user}", "--set", f"port={sshd.port}"]
+        laptop.ok("box", "up", "--yes", *login, "--python", sys.executable, "--dir", here / "box")
+        laptop.ok("eval", "rented", "--yes", "--remote")
+        laptop.ok("envelope", "create", "rented", "--hours", 1, "--spend", 5, "--allow-set", "command", "--yes")
+        first = laptop.json("loop", "rented", "--cycles", 1, *CHUNK, *TRAINER, "--from-base", "--remote")["selected"]
+        laptop.ok("envelope", "close", "rented")
+        laptop.ok("box", "down")
+    monte.ok("train", "rented", *CHUNK, *TRAINER, "--from-base", "--smoke")
+    stage = ["train", "rented", *CHUNK, *TRAINER, "--weights-from", first, "--label", "second stage"]
+    place_own_stack(trainer="crash")
+    monte.refusal(*stage)
+    place_own_stack()
+    monte.ok(*stage)
+    monte.ok("eval", "rented", "--yes")
+    monte.ok("push", "rented")
 
 
 def json_fields(value, path):
@@ -163,9 +197,14 @@ if __name__ == "__main__":
         (HERE / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     else:
         build(machine)
+        build_on_a_box(machine)
         kept = HERE / f"release-{sys.argv[2]}"
+        # boxes/key is a private key.
+        left_out = shutil.ignore_patterns("index.sqlite", "work", "lock*", "key")
         for folder in ("root", "promoted"):
-            shutil.copytree(folder, kept / folder, ignore=shutil.ignore_patterns("index.sqlite", "work", "lock*"))
-        statuses = {name: machine.json("status", name) for name in ("done", "open")}
-        (kept / "status.json").write_text(json.dumps(statuses).replace(str(machine.root), "ROOT") + "\n")
+            shutil.copytree(folder, kept / folder, ignore=left_out)
+        statuses = {name: machine.json("status", name) for name in ("done", "open", "rented")}
+        others = {command: machine.json(*command.split()) for command in ("box status --all", "envelope list")}
+        for name, printed in {"status.json": statuses, "printed.json": others}.items():
+            (kept / name).write_text(json.dumps(printed).replace(str(machine.root), "ROOT") + "\n")
     shutil.rmtree(Path.cwd())

@@ -61,6 +61,33 @@ def test_a_released_vault_is_enough_for_a_new_machine(monte, stored, tmp_path):
     assert newcomer.refusal("env", "install", "spare")["exit"] == 9
 
 
+def test_released_boxes_and_envelopes_read_as_they_did(monte):
+    stored = release.HERE / "release-2"
+    shutil.copytree(stored / "root", monte.root)
+    for command, printed in json.loads((stored / "printed.json").read_text()).items():
+        assert holds(printed, monte.json(*command.split()))
+
+
+def test_a_loop_that_a_release_ran_on_a_box_is_claimed_and_promoted(monte, tmp_path):
+    stored = release.HERE / "release-2"
+    shutil.copytree(stored / "root", monte.root)
+    release.place_own_stack()
+    before = monte.json("status", "rented")
+    assert before["claim"] is None
+    assert {run["box"] for run in before["runs"]} == {"gpu", None}
+    assert {run["status"] for run in before["runs"]} == {"succeeded", "failed"}
+
+    [claimed] = monte.json("eval", "rented", "--claim", "--yes")["results"]
+    monte.ok("promote", "rented", "--confirm", "rented", "--dest", "out")
+
+    # Of ten tasks, the base model answers two, the rival three and the second stage eight.
+    assert claimed["delta"]["value"] == pytest.approx(0.6)
+    assert claimed["rivals"]["live"]["value"] == pytest.approx(0.5)
+    assert (tmp_path / "out/skill.txt").read_text() == "8"
+    assert monte.json("verify", "out")["delta"]["improved"]
+    monte.ok("fsck")
+
+
 def test_the_same_rows_keep_their_fingerprint(monte):
     added = monte.json("env", "add", "--eval", write_rows("dev.jsonl", questions("dev", 20)), "--as", "dev")
     for stored in RELEASES:

@@ -1,0 +1,2 @@
+def grade(task, answer):
+    return float(answer == task['answer'])
