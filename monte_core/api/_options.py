@@ -17,6 +17,8 @@ def structure_options(cls: type[T], options: Mapping[str, Any], owner: str) -> T
 
     A `tuple[str, ...]` field takes `a,b` or a JSON list, and a `dict` field a JSON object.
     """
+    if absent := sorted(getattr(cls, "__abstractmethods__", ())):
+        raise Refusal("E_REFUSAL", f"{owner} lacks the method {', '.join(absent)}", "correct its plugin")
     fields = attrs.fields(attrs.resolve_types(cls)) if attrs.has(cls) else ()
     known = {field.alias: field for field in fields if field.init}
     values = {}

@@ -13,45 +13,14 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.id = path, path.name
-
-    @property
-    def lock(self) -> Path:
+        self.plan, self.started, self.outcome = (path / name for name in self.RECORDS)
+        self.log, self.metrics, self.checkpoints = path / self.LOG, path / self.METRICS, path / self.CHECKPOINTS
+        self.lock = path / "lock"
         """Held for as long as the run's process lives."""
-        return self.path / "lock"
-
-    @property
-    def plan(self) -> Path:
-        return self.path / self.PLAN
-
-    @property
-    def started(self) -> Path:
-        return self.path / self.STARTED
-
-    @property
-    def outcome(self) -> Path:
-        return self.path / self.OUTCOME
-
-    @property
-    def log(self) -> Path:
-        return self.path / self.LOG
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / self.METRICS
-
-    @property
-    def trained(self) -> Path:
+        self.trained = path / "trained"
         """Marks a run whose trainer finished, so that a relaunch can adopt its checkpoint."""
-        return self.path / "trained"
-
-    @property
-    def work(self) -> Path:
+        self.work = path / self.WORK
         """Scratch space, removed once nothing that the run started is alive."""
-        return self.path / self.WORK
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / self.CHECKPOINTS
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / str(step)

@@ -22,21 +22,8 @@ if TYPE_CHECKING:
     from typer import Typer
 
     from monte_core import views
-    from monte_core.api import (
-        BoxProvider,
-        CanInstall,
-        CanStart,
-        EnvironmentFormat,
-        Grader,
-        Launcher,
-        ServingStack,
-        Storage,
-        Tracker,
-        Trainer,
-    )
 
 Kind = Literal["storage", "box", "serving", "trainer", "grader", "format", "launcher", "tracker", "command"]
-
 Role = Literal["files", "names", "default", "python", "classes", "labels", "own", "direct"]
 _HOOKS: dict[Kind, tuple[str, str]] = {
     "storage": ("monte_storage_backends", "storage scheme"),
@@ -115,44 +102,44 @@ class Registry:
             cause = f"the {noun} {name} from {entry.distribution} failed to load: {type(error).__name__}: {error}"
             raise NotInstalled(code, cause, plugin.install or f"reinstall {entry.distribution}") from error
 
-    def storage(self, scheme: str, url: str) -> "Storage":
-        return cast("Storage", self.load("storage", scheme)(url))
+    def storage(self, scheme: str, url: str) -> "api.Storage":
+        return cast("api.Storage", self.load("storage", scheme)(url))
 
-    def box_provider(self, name: str, options: Mapping[str, Any]) -> "BoxProvider":
-        return cast("BoxProvider", self._build("box", name, options))
+    def box_provider(self, name: str, options: Mapping[str, Any]) -> "api.BoxProvider":
+        return cast("api.BoxProvider", self._build("box", name, options))
 
-    def serving(self, name: str, options: Mapping[str, Any]) -> "ServingStack":
-        return cast("ServingStack", self._build("serving", name, options))
+    def serving(self, name: str, options: Mapping[str, Any]) -> "api.ServingStack":
+        return cast("api.ServingStack", self._build("serving", name, options))
 
-    def trainer(self, name: str) -> "Trainer":
-        return cast("Trainer", self._build("trainer", name, {}))
+    def trainer(self, name: str) -> "api.Trainer":
+        return cast("api.Trainer", self._build("trainer", name, {}))
 
-    def grader(self, name: str, options: Mapping[str, Any]) -> "Grader | CanStart":
+    def grader(self, name: str, options: Mapping[str, Any]) -> "api.Grader | api.CanStart":
         from monte_core.registry.function_grader import FunctionGrader
 
         if inspect.isclass(loaded := self.load("grader", name)):
-            return cast("Grader | CanStart", self._build("grader", name, options))
+            return cast("api.Grader | api.CanStart", self._build("grader", name, options))
         if options:
             raise Refusal("E_REFUSAL", f"the grader {name} takes no options", "drop --grader-set")
         return FunctionGrader(loaded)
 
-    def format(self, name: str) -> "EnvironmentFormat":
-        return cast("EnvironmentFormat", self._build("format", name, {}))
+    def format(self, name: str) -> "api.EnvironmentFormat":
+        return cast("api.EnvironmentFormat", self._build("format", name, {}))
 
-    def launcher(self, name: str, options: Mapping[str, Any]) -> "Launcher":
-        return cast("Launcher", self._build("launcher", name, options))
+    def launcher(self, name: str, options: Mapping[str, Any]) -> "api.Launcher":
+        return cast("api.Launcher", self._build("launcher", name, options))
 
-    def tracker(self, name: str) -> "Tracker":
-        return cast("Tracker", self._build("tracker", name, {}))
+    def tracker(self, name: str) -> "api.Tracker":
+        return cast("api.Tracker", self._build("tracker", name, {}))
 
     def command(self, name: str) -> "Typer | Callable[..., object]":
         return cast("Typer | Callable[..., object]", self.load("command", name))
 
-    def installer(self, name: str) -> "CanInstall | None":
+    def installer(self, name: str) -> "api.CanInstall | None":
         """Build the plugin of this name, of any kind, that has a runtime to install."""
         kinds = (kind for kind in _HOOKS if (kind, name) in self._registered)
         kind = next((kind for kind in kinds if isinstance(self.load(kind, name), api.CanInstall)), None)
-        return cast("CanInstall", self._build(kind, name, {})) if kind else None
+        return cast("api.CanInstall", self._build(kind, name, {})) if kind else None
 
     def _build(self, kind: Kind, name: str, options: Mapping[str, Any]) -> object:
         return structure_options(self.load(kind, name), options, f"the {_HOOKS[kind][1]} {name}")
@@ -181,17 +168,15 @@ class Registry:
         return names[0]
 
     def describe(self) -> list["views.PluginRow"]:
-        rows = [self._describe(entry) for entry in self.of_kind()]
-        for one in self.broken:
-            rows.append(cast("views.PluginRow", {"kind": "plugin", **attrs.asdict(one), "summary": "", "ready": False}))
-        return rows
+        broken = ({"kind": "plugin", **attrs.asdict(one), "summary": "", "ready": False} for one in self.broken)
+        return [*map(self._describe, self.of_kind()), *cast("Iterable[views.PluginRow]", broken)]
 
     def _describe(self, entry: Registered) -> "views.PluginRow":
         plugin, obstacle = entry.plugin, self._obstacle(entry)
         try:
             reason = f"{obstacle.reason} ({obstacle.fix})" if obstacle else plugin.missing() if plugin.missing else None
             if plugin.preference and not reason:
-                int(plugin.preference())
+                float(plugin.preference())
         except Exception as error:
             reason = f"failed its own check: {type(error).__name__}: {error}"
         return {
@@ -215,10 +200,10 @@ class Registry:
         return None
 
 
-def _rank(plugin: Plugin) -> int:
+def _rank(plugin: Plugin) -> float:
     """Return a plugin's preference. One that fails counts as none, and `monte plugins` shows why."""
     try:
-        return int(plugin.preference()) if plugin.preference else 0
+        return float(plugin.preference()) if plugin.preference else 0
     except Exception:
         return 0
 

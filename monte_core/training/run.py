@@ -142,14 +142,16 @@ class Training:
 
 
 def _stopped_at(reported: list[int], start: int, end: int) -> int | None:
-    """Return the last reported step, if another report was due by the end.
-
-    One report shows no interval, and steps that are not counted from the base model prove nothing.
-    """
+    """Return the last reported step, if another report was due by the end."""
     steps = sorted(set(reported))
-    if len(steps) < 2 or steps[0] <= start:
+    # Many trainers report their first step whatever their interval.
+    if steps[:1] == [start + 1] and start + 2 not in steps:
+        del steps[0]
+    # Steps that are not counted from the base model prove nothing.
+    if not steps or steps[0] <= start:
         return None
-    interval = max(after - before for before, after in itertools.pairwise([start, *steps]))
+    # One report shows no interval, so the longest that it allows is assumed: its own step number.
+    interval = max(after - before for before, after in itertools.pairwise([start if steps[1:] else 0, *steps]))
     return steps[-1] if steps[-1] + interval <= end else None
 
 
