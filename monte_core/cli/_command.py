@@ -43,6 +43,15 @@ class Rendered(Generic[R]):
 Command = Callable[Concatenate[Workspace, P], R | Rendered[Any]]
 
 
+def option(metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    """Describe a flag that takes a value. Without `names`, it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=help, **limits)
+
+
+def argument(metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=help, **settings)
+
+
 def no_lines(result: object) -> list[str]:
     """The renderer of a command that has printed as it went."""
     return []

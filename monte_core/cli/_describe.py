@@ -78,8 +78,7 @@ def _train_rows(plan: views.TrainPlan) -> Iterator[Row]:
     yield "steps", f"{plan['start_step']} to {plan['step']}"
     yield "source", f"{plan['source']} ({count(plan['rows'], 'row')}{dropped})"
     yield "recipe", f"{plan['algorithm']} by {plan['trainer']}  {pairs(plan['settings'])}"
-    if plan["launcher"] != {"name": "process", "options": {}}:
-        yield "launcher", f"{plan['launcher']['name']}  {pairs(plan['launcher']['options'])}"
+    yield "launcher", f"{plan['launcher']['name']}  {pairs(plan['launcher']['options'])}".rstrip()
     for name, fact in plan["facts"].items():
         if isinstance(fact, dict):
             yield name, json.dumps(fact, indent=2).replace("\n", "\n    ")

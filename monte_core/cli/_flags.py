@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from monte_core.api import Choice, Json, Measure, Rows
-from monte_core.cli._command import Flags
+from monte_core.cli._command import Flags, argument, option
 from monte_core.cli._completion import experiment_names
 
-Experiment = Annotated[str, typer.Argument(metavar="EXP", help="The experiment.", autocompletion=experiment_names)]
-Run = Annotated[str, typer.Argument(metavar="EXP/RUN", help="RUN is an id, eval@N, train@N or claim.")]
+Experiment = Annotated[str, argument("EXP", "The experiment.", autocompletion=experiment_names)]
+Run = Annotated[str, argument("EXP/RUN", "RUN is an id, eval@N, train@N or claim.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-CheckpointFlag = Annotated[str | None, typer.Option(metavar="RUN/STEP", help="A checkpoint, as status names it.")]
-Concurrency = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Tasks in flight at once.")]
+CheckpointFlag = Annotated[str | None, option("RUN/STEP", "A checkpoint, as status names it.")]
+Concurrency = Annotated[int | None, option("N", "Tasks in flight at once.", min=1, max=4096)]
 
 
 def assignments(items: list[str] | None, flag: str) -> dict[str, str]:
@@ -37,14 +37,12 @@ def typed(text: str) -> Any:
 
 
 def _rows(
-    prompt_column: Annotated[str | None, typer.Option(metavar="C", help="The column with the prompts.")] = None,
-    answer_column: Annotated[str | None, typer.Option(metavar="C", help="The column with the answers.")] = None,
-    id_column: Annotated[str | None, typer.Option(metavar="C", help="The column with each row's id.")] = None,
-    cluster_column: Annotated[
-        str | None, typer.Option(metavar="C", help="Rows that share its value are related.")
-    ] = None,
-    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system prompt for every row.")] = None,
-    system_file: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, from a file.")] = None,
+    prompt_column: Annotated[str | None, option("C", "The column with the prompts.")] = None,
+    answer_column: Annotated[str | None, option("C", "The column with the answers.")] = None,
+    id_column: Annotated[str | None, option("C", "The column with each row's id.")] = None,
+    cluster_column: Annotated[str | None, option("C", "Rows that share its value are related.")] = None,
+    system: Annotated[str | None, option("TEXT", "A system prompt for every row.")] = None,
+    system_file: Annotated[Path | None, option("FILE", "The same, from a file.")] = None,
 ) -> Rows:
     from monte_core.catalog.measurement import read_system
 
@@ -60,33 +58,25 @@ def _rows(
 
 
 def _grader(
-    grader: Annotated[str | None, typer.Option(metavar="NAME|FILE.py", help="The grader; exact by default.")] = None,
-    grader_set: Annotated[list[str] | None, typer.Option(metavar="K=V", help="One of its options.")] = None,
+    grader: Annotated[str | None, option("NAME|FILE.py", "The grader; exact by default.")] = None,
+    grader_set: Annotated[list[str] | None, option("K=V", "One of its options.")] = None,
 ) -> Choice:
     return Choice(name=grader, options=assignments(grader_set, "--grader-set"))
 
 
 def _serving(
-    serving: Annotated[str | None, typer.Option(metavar="NAME", help="The serving stack; see monte plugins.")] = None,
-    serving_set: Annotated[list[str] | None, typer.Option(metavar="K=V", help="One of its options.")] = None,
+    serving: Annotated[str | None, option("NAME", "The serving stack; see monte plugins.")] = None,
+    serving_set: Annotated[list[str] | None, option("K=V", "One of its options.")] = None,
 ) -> Choice:
     return Choice(name=serving, options=assignments(serving_set, "--serving-set"))
 
 
 def _measure(
-    max_tokens: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="The longest answer; 512 by default.")
-    ] = None,
-    temperature: Annotated[
-        float | None, typer.Option(min=0, metavar="T", help="0, which is greedy, by default.")
-    ] = None,
-    sampling: Annotated[
-        list[str] | None, typer.Option(metavar="[ENV:]K=V", help="Such as top_p, stop or enable_thinking.")
-    ] = None,
-    repeats: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Answers for each task; 1 by default.")
-    ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, max=2**31 - 1, metavar="N", help="0 by default.")] = None,
+    max_tokens: Annotated[int | None, option("N", "The longest answer; 512 by default.", min=1)] = None,
+    temperature: Annotated[float | None, option("T", "0, which is greedy, by default.", min=0)] = None,
+    sampling: Annotated[list[str] | None, option("[ENV:]K=V", "Such as top_p, stop or enable_thinking.")] = None,
+    repeats: Annotated[int | None, option("N", "Answers for each task; 1 by default.", min=1)] = None,
+    seed: Annotated[int | None, option("N", "0 by default.", min=0, max=2**31 - 1)] = None,
 ) -> Measure:
     values = assignments(sampling, "--sampling")
     return Measure(max_tokens=max_tokens, temperature=temperature, sampling=values, repeats=repeats, seed=seed)
@@ -98,10 +88,10 @@ def _launch(
     smoke: Annotated[bool, typer.Option("--smoke", help="A capped trial that is not evidence.")] = False,
     push: Annotated[bool, typer.Option("--push", help="Send the weights to the Vault afterwards.")] = False,
     remote: Annotated[bool, typer.Option("--remote", help="Run on a box.")] = False,
-    box: Annotated[str | None, typer.Option(metavar="NAME", help="Run on this box, of several.")] = None,
-    label: Annotated[str | None, typer.Option(metavar="TEXT", help="A note to show beside the run.")] = None,
-    track: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Report to a tracker.")] = None,
-    expect_hash: Annotated[str | None, typer.Option(metavar="HASH", help="Refuse any plan but this one.")] = None,
+    box: Annotated[str | None, option("NAME", "Run on this box, of several.")] = None,
+    label: Annotated[str | None, option("TEXT", "A note to show beside the run.")] = None,
+    track: Annotated[list[str] | None, option("NAME", "Report to a tracker.")] = None,
+    expect_hash: Annotated[str | None, option("HASH", "Refuse any plan but this one.")] = None,
 ) -> Json:
     """Read the flags of every launch: `yes`, `dry_run`, and the fields of a `LaunchRequest`."""
     request = {"smoke": smoke, "push": push, "remote": remote, "label": label, "expect_hash": expect_hash}

@@ -10,7 +10,7 @@ import typer
 
 from monte_core import views
 from monte_core.api import Json
-from monte_core.cli._command import Flags, command, group, no_lines
+from monte_core.cli._command import Flags, argument, command, group, no_lines, option
 from monte_core.cli._console import Terminal
 from monte_core.cli._describe import box_row
 from monte_core.cli._flags import Yes, assignments
@@ -19,24 +19,18 @@ from monte_core.workspace import Workspace
 
 app = group("Rent or add the machines that --remote runs on.", "monte box up --stack vllm")
 
-Name = Annotated[str | None, typer.Argument(metavar="NAME", help="The box; needed only when there are several.")]
-Provider = Annotated[str | None, typer.Option(metavar="NAME", help="The provider; see monte plugins.")]
-Options = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="One of the provider's options.")]
+Name = Annotated[str | None, argument("NAME", "The box; needed only when there are several.")]
+Provider = Annotated[str | None, option("NAME", "The provider; see monte plugins.")]
+Options = Annotated[list[str] | None, option("K=V", "One of the provider's options.", "--set")]
 
 
 def _setup(
-    stack: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A stack to install, such as local, vllm or gym.")
-    ] = None,
-    python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A Python on the box that has the dependencies already.")
-    ] = None,
+    stack: Annotated[list[str] | None, option("NAME", "A stack to install, such as local, vllm or gym.")] = None,
+    python: Annotated[str | None, option("PATH", "A Python on the box that has the dependencies already.")] = None,
     folder: Annotated[
-        str | None, typer.Option("--dir", metavar="PATH", help="Where monte keeps its files; ~/monte-box by default.")
+        str | None, option("PATH", "Where monte keeps its files; ~/monte-box by default.", "--dir")
     ] = None,
-    pass_env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A variable to give each run, from this machine.")
-    ] = None,
+    pass_env: Annotated[list[str] | None, option("NAME", "A variable to give each run, from this machine.")] = None,
 ) -> Json:
     return {"stacks": tuple(stack or ()), "python": python, "folder": folder, "pass_env": tuple(pass_env or ())}
 
@@ -95,16 +89,10 @@ def up(
     workspace: Workspace,
     name: Name = None,
     *,
-    kind: Annotated[
-        str | None, typer.Option("--type", metavar="TYPE", help="The cheapest with one GPU by default.")
-    ] = None,
-    region: Annotated[str | None, typer.Option(metavar="NAME", help="Any with capacity by default.")] = None,
-    idle_minutes: Annotated[
-        float | None, typer.Option(metavar="M", help="End it once idle for this long; 30 by default.")
-    ] = None,
-    max_hours: Annotated[
-        float | None, typer.Option(metavar="H", help="End it then, whatever it is doing; 12 by default.")
-    ] = None,
+    kind: Annotated[str | None, option("TYPE", "The cheapest with one GPU by default.", "--type")] = None,
+    region: Annotated[str | None, option("NAME", "Any with capacity by default.")] = None,
+    idle_minutes: Annotated[float | None, option("M", "End it once idle for this long; 30 by default.")] = None,
+    max_hours: Annotated[float | None, option("H", "End it then, whatever it is doing; 12 by default.")] = None,
     provider: Provider = None,
     options: Options = None,
     setup: SetupFlags,
@@ -118,12 +106,10 @@ def up(
 @command(app, "add", render=_ready_lines, example="monte box add me@gpu.example.com --name lab --stack local")
 def add(
     workspace: Workspace,
-    host: Annotated[str | None, typer.Argument(metavar="HOST", help="What ssh takes: an alias or USER@HOST.")] = None,
+    host: Annotated[str | None, argument("HOST", "What ssh takes: an alias or USER@HOST.")] = None,
     *,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The host's name by default.")] = None,
-    ssh_config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Read this in place of ~/.ssh/config.")
-    ] = None,
+    name: Annotated[str | None, option("NAME", "The host's name by default.", "--name")] = None,
+    ssh_config: Annotated[Path | None, option("FILE", "Read this in place of ~/.ssh/config.")] = None,
     provider: Provider = None,
     options: Options = None,
     setup: SetupFlags,
@@ -140,7 +126,7 @@ def add(
 @command(app, "status", render=_status_lines, example="monte box status")
 def status(
     workspace: Workspace,
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this box.")] = None,
+    name: Annotated[str | None, argument("NAME", "Only this box.")] = None,
     ended: Annotated[bool, typer.Option("--all", help="Include boxes that ended long ago.")] = False,
 ) -> list[views.BoxStatus]:
     """Show each box's state, runs, idle time and spend so far."""

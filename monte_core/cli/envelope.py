@@ -7,7 +7,7 @@ from typing import Annotated, Final, Literal
 import typer
 
 from monte_core import views
-from monte_core.cli._command import command, group
+from monte_core.cli._command import command, group, option
 from monte_core.cli._describe import marks
 from monte_core.cli._flags import Experiment, Yes
 from monte_core.cli._text import count, dollars, duration, interval, one_line, pairs, table
@@ -111,18 +111,14 @@ def create(
     workspace: Workspace,
     experiment: Experiment,
     *,
-    hours: Annotated[float, typer.Option(metavar="H", help="How long it lasts.")],
-    runs: Annotated[int | None, typer.Option(metavar="N", help="The most runs, training and eval alike.")] = None,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="The most training steps.")] = None,
-    spend: Annotated[float | None, typer.Option(metavar="USD", help="The most that boxes may cost.")] = None,
-    recipe: Annotated[
-        list[str] | None, typer.Option(metavar="NAME|FILE", help="Allow it; by default, the four algorithms.")
-    ] = None,
-    source: Annotated[
-        list[str] | None, typer.Option(metavar="NAME[@N]", help="Allow it; by default, each that is here now.")
-    ] = None,
+    hours: Annotated[float, option("H", "How long it lasts.")],
+    runs: Annotated[int | None, option("N", "The most runs, training and eval alike.")] = None,
+    steps: Annotated[int | None, option("N", "The most training steps.")] = None,
+    spend: Annotated[float | None, option("USD", "The most that boxes may cost.")] = None,
+    recipe: Annotated[list[str] | None, option("NAME|FILE", "Allow it; by default, the four algorithms.")] = None,
+    source: Annotated[list[str] | None, option("NAME[@N]", "Allow it; by default, each that is here now.")] = None,
     allow_set: Annotated[
-        list[str] | None, typer.Option(metavar="KEY", help="A setting that launches may choose; * is a wildcard.")
+        list[str] | None, option("KEY", "A setting that launches may choose; * is a wildcard.")
     ] = None,
     allow_own_data: Annotated[bool, typer.Option("--allow-own-data", help="Allow new datasets as sources.")] = False,
     yes: Yes = False,

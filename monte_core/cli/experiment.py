@@ -8,7 +8,7 @@ import typer
 
 from monte_core import views
 from monte_core.api import InitRequest
-from monte_core.cli._command import command, group
+from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._flags import Experiment, MeasureFlags, ServingFlags, Yes, assignments
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.workspace import Workspace
@@ -77,18 +77,16 @@ def _rivals(items: list[str]) -> dict[str, dict[str, str]]:
 )
 def init(
     workspace: Workspace,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A name for the experiment.")],
+    name: Annotated[str, argument("NAME", "A name for the experiment.")],
     *,
-    model: Annotated[str, typer.Option(metavar="REPO[@REV]|FOLDER", help="The base model.")],
-    visible: Annotated[list[str], typer.Option("--visible", "--dev", metavar="ENV", help="The first one decides.")],
-    sealed: Annotated[list[str], typer.Option("--sealed", "--test", metavar="ENV", help="The first one is the claim.")],
-    guard: Annotated[list[str] | None, typer.Option(metavar="ENV:MARGIN", help="Must not drop by the margin.")] = None,
+    model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
+    visible: Annotated[list[str], option("ENV", "The first one decides.", "--visible", "--dev")],
+    sealed: Annotated[list[str], option("ENV", "The first one is the claim.", "--sealed", "--test")],
+    guard: Annotated[list[str] | None, option("ENV:MARGIN", "Must not drop by the margin.")] = None,
     rival: Annotated[
-        list[str] | None, typer.Option(metavar="NAME:K=V[,K=V]", help="model=, system=FILE, or url=,model=,key_env=.")
+        list[str] | None, option("NAME:K=V[,K=V]", "model=, system=FILE, or url=,model=,key_env=.")
     ] = None,
-    must_beat: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Promote only if this rival is beaten.")
-    ] = None,
+    must_beat: Annotated[list[str] | None, option("NAME", "Promote only if this rival is beaten.")] = None,
     allow_other_grader: Annotated[
         bool, typer.Option("--allow-other-grader", help="Let training use a grader that the exams do not.")
     ] = False,

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, TextIO
 import typer
 
 from monte_core.api import Json, Refusal
-from monte_core.cli._command import Rendered, command, no_lines
+from monte_core.cli._command import Rendered, argument, command, no_lines, option
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._console import Terminal
 from monte_core.cli._text import count, inert
@@ -48,7 +48,7 @@ def export(
     terminal: Terminal,
     name: Annotated[
         str,
-        typer.Argument(metavar="EXP[/RUN]", help="The experiment, or one run of it.", autocompletion=experiment_names),
+        argument("EXP[/RUN]", "The experiment, or one run of it.", autocompletion=experiment_names),
     ],
     table: Annotated[
         Literal["runs", "tasks", "metrics"],
@@ -57,7 +57,7 @@ def export(
     form: Annotated[
         Literal["csv", "jsonl"] | None, typer.Option("--format", help="csv, unless --out ends in .jsonl.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Without it, stdout.")] = None,
+    out: Annotated[Path | None, option("FILE", "Without it, stdout.")] = None,
 ) -> list[Json] | Rendered[Json] | None:
     """Write runs, per-task results or training metrics as CSV or JSONL."""
     rows = workspace.export(name, table)

@@ -7,7 +7,7 @@ from typer.core import TyperCommand
 
 from monte_core import views
 from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
-from monte_core.cli._command import Flags, Rendered, command, no_lines
+from monte_core.cli._command import Flags, Rendered, command, no_lines, option
 from monte_core.cli._flags import (
     CheckpointFlag,
     Concurrency,
@@ -36,16 +36,16 @@ class _RunByDefault(TyperCommand):
 
 
 def _chunk(
-    recipe: Annotated[str, typer.Option(metavar="NAME|FILE", help="sft, dpo, grpo, distill or a YAML file.")],
-    source: Annotated[str, typer.Option(metavar="NAME[@N]", help="A dataset or a training environment.")],
-    steps: Annotated[int, typer.Option(min=1, metavar="N", help="How many further steps.")],
+    recipe: Annotated[str, option("NAME|FILE", "sft, dpo, grpo, distill or a YAML file.")],
+    source: Annotated[str, option("NAME[@N]", "A dataset or a training environment.")],
+    steps: Annotated[int, option("N", "How many further steps.", min=1)],
     from_base: Annotated[bool, typer.Option("--from-base", help="Start from the base model.")] = False,
-    parent: Annotated[str | None, typer.Option(metavar="RUN/STEP", help="Continue this checkpoint unchanged.")] = None,
-    weights_from: Annotated[str | None, typer.Option(metavar="RUN/STEP", help="Start a new stage from it.")] = None,
-    trainer: Annotated[str | None, typer.Option(metavar="NAME", help="The trainer; see monte plugins.")] = None,
-    set_: Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="See monte recipe show.")] = None,
-    launcher: Annotated[str | None, typer.Option(metavar="NAME", help="process, docker, ray or slurm.")] = None,
-    launcher_set: Annotated[list[str] | None, typer.Option(metavar="K=V", help="One of its options.")] = None,
+    parent: Annotated[str | None, option("RUN/STEP", "Continue this checkpoint unchanged.")] = None,
+    weights_from: Annotated[str | None, option("RUN/STEP", "Start a new stage from it.")] = None,
+    trainer: Annotated[str | None, option("NAME", "The trainer; see monte plugins.")] = None,
+    set_: Annotated[list[str] | None, option("K=V", "See monte recipe show.", "--set")] = None,
+    launcher: Annotated[str | None, option("NAME", "process, docker, ray or slurm.")] = None,
+    launcher_set: Annotated[list[str] | None, option("K=V", "One of its options.")] = None,
     drop_overlap: Annotated[bool, typer.Option("--drop-overlap", help="Leave out rows that are in an exam.")] = False,
 ) -> Json:
     return {
@@ -83,10 +83,8 @@ def evaluate(
     experiment: Experiment,
     *,
     checkpoint: CheckpointFlag = None,
-    step: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="The checkpoint at this step; 0 is the base.")
-    ] = None,
-    exam: Annotated[list[str] | None, typer.Option(metavar="ENV|dev|test", help="Only this exam.")] = None,
+    step: Annotated[int | None, option("N", "The checkpoint at this step; 0 is the base.", min=0)] = None,
+    exam: Annotated[list[str] | None, option("ENV|dev|test", "Only this exam.")] = None,
     claim: Annotated[bool, typer.Option("--claim", help="Spend the one claim on the selected checkpoint.")] = False,
     restart: Annotated[bool, typer.Option("--restart", help="Redo a claim whose machine or cohort is gone.")] = False,
     rebaseline: Annotated[bool, typer.Option("--rebaseline", help="Score the base model for a new cohort.")] = False,
@@ -94,7 +92,7 @@ def evaluate(
         bool, typer.Option("--failures-as-wrong", help="Give a checkpoint's failed tasks the lowest reward.")
     ] = False,
     concurrency: Concurrency = None,
-    model: Annotated[str | None, typer.Option(metavar="MODEL", help="Refuse unless this is the frozen model.")] = None,
+    model: Annotated[str | None, option("MODEL", "Refuse unless this is the frozen model.")] = None,
     measure: MeasureFlags,
     serving: ServingFlags,
     launch: LaunchFlags,
@@ -139,7 +137,7 @@ def loop(
     workspace: Workspace,
     experiment: Experiment,
     *,
-    cycles: Annotated[int, typer.Option(min=1, metavar="K", help="How many times to train and score.")],
+    cycles: Annotated[int, option("K", "How many times to train and score.", min=1)],
     chunk: ChunkFlags,
     concurrency: Concurrency = None,
     serving: ServingFlags,

@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 import typer
 
 from monte_core import views
-from monte_core.cli._command import command, group
+from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._text import table
 from monte_core.workspace import Workspace
 
 config, plugins, doctor = typer.Typer(), typer.Typer(), typer.Typer()
 stacks = group("Install runtimes that need an interpreter of their own.", "monte stack install gym")
 
-Stack = Annotated[str, typer.Argument(metavar="NAME", help="Such as gym.")]
+Stack = Annotated[str, argument("NAME", "Such as gym.")]
 
 
 def _config_lines(settings: views.Config) -> list[str]:
@@ -27,9 +27,9 @@ def _config_lines(settings: views.Config) -> list[str]:
 @command(config, render=_config_lines, example="monte config set vault s3://my-bucket/monte")
 def configure(
     workspace: Workspace,
-    action: Annotated[Literal["set"] | None, typer.Argument(metavar="set", help="Store a setting.")] = None,
-    key: Annotated[str | None, typer.Argument(metavar="KEY", help="The setting.")] = None,
-    value: Annotated[str | None, typer.Argument(metavar="VALUE", help="An empty one restores the default.")] = None,
+    action: Annotated[Literal["set"] | None, argument("set", "Store a setting.")] = None,
+    key: Annotated[str | None, argument("KEY", "The setting.")] = None,
+    value: Annotated[str | None, argument("VALUE", "An empty one restores the default.")] = None,
 ) -> views.Config:
     """Show the settings and where each comes from, or store one in config.toml."""
     if action is None:
@@ -85,7 +85,7 @@ def _installed_lines(stack: views.Stack) -> list[str]:
 def install(
     workspace: Workspace,
     name: Stack,
-    python: Annotated[str | None, typer.Option(metavar="PATH", help="The interpreter to build it on.")] = None,
+    python: Annotated[str | None, option("PATH", "The interpreter to build it on.")] = None,
 ) -> views.Stack:
     """Install a stack under the data root."""
     return workspace.install_stack(name, python=python)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from monte_core import views
-from monte_core.cli._command import command
+from monte_core.cli._command import argument, command, option
 from monte_core.cli._flags import Experiment
 from monte_core.cli._text import count, interval
 from monte_core.workspace import Workspace
@@ -29,18 +29,14 @@ def _promoted_lines(report: views.Verification) -> list[str]:
 def promote(
     workspace: Workspace,
     experiment: Experiment,
-    dest: Annotated[str, typer.Option(metavar="DIR|URL", help="A new folder, here or in a bucket.")],
-    confirm: Annotated[
-        str, typer.Option(metavar="EXP", help="The experiment's name, typed out.", show_default=False)
-    ] = "",
+    dest: Annotated[str, option("DIR|URL", "A new folder, here or in a bucket.")],
+    confirm: Annotated[str, option("EXP", "The experiment's name, typed out.", show_default=False)] = "",
 ) -> views.Verification:
     """Copy the checkpoint that an improved claim scored, with a model card and its evidence."""
     return workspace.promote(experiment, confirm=confirm, dest=dest)
 
 
 @command(verifying, render=_verified_lines, example="monte verify tickets-model")
-def verify(
-    workspace: Workspace, folder: Annotated[str, typer.Argument(metavar="DIR", help="A promoted folder.")]
-) -> views.Verification:
+def verify(workspace: Workspace, folder: Annotated[str, argument("DIR", "A promoted folder.")]) -> views.Verification:
     """Recompute a promoted folder's hashes and statistics, offline."""
     return workspace.verify(folder)

@@ -6,7 +6,7 @@ from typing import Annotated, cast
 import typer
 
 from monte_core import views
-from monte_core.cli._command import command
+from monte_core.cli._command import argument, command, option
 from monte_core.cli._flags import GraderFlags, MeasureFlags, RowFlags, ServingFlags
 from monte_core.cli.experiment import init_lines
 from monte_core.cli.sources import added_lines, split_lines
@@ -30,16 +30,12 @@ def _lines(started: views.Quickstart) -> Iterator[str]:
 )
 def quickstart(
     workspace: Workspace,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet or xlsx.")],
+    file: Annotated[str, argument("FILE", "CSV, TSV, JSON, JSONL, Parquet or xlsx.")],
     *,
-    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Lowercase letters, digits and -.")],
-    model: Annotated[str, typer.Option(metavar="REPO[@REV]|FOLDER", help="The base model.")],
-    dev: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Rows for the visible exam; 15%, up to 200, by default.")
-    ] = None,
-    test: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Rows for the sealed exam; 25%, up to 400, by default.")
-    ] = None,
+    name: Annotated[str, option("NAME", "Lowercase letters, digits and -.", "--name")],
+    model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
+    dev: Annotated[int | None, option("N", "Rows for the visible exam; 15%, up to 200, by default.", min=1)] = None,
+    test: Annotated[int | None, option("N", "Rows for the sealed exam; 25%, up to 400, by default.", min=1)] = None,
     grader: GraderFlags,
     rows: RowFlags,
     measure: MeasureFlags,

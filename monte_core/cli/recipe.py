@@ -3,10 +3,8 @@
 import json
 from typing import Annotated
 
-import typer
-
 from monte_core import views
-from monte_core.cli._command import command, group
+from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._text import table
 from monte_core.workspace import Workspace
 
@@ -34,8 +32,8 @@ def _as_yaml(recipe: views.Recipe) -> list[str]:
 @command(app, "show", render=_as_yaml, example="monte recipe show grpo > my-recipe.yaml")
 def show(
     workspace: Workspace,
-    name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A built-in recipe or a YAML file.")],
-    trainer: Annotated[str | None, typer.Option(metavar="NAME", help="The trainer whose settings to show.")] = None,
+    name: Annotated[str, argument("NAME|FILE", "A built-in recipe or a YAML file.")],
+    trainer: Annotated[str | None, option("NAME", "The trainer whose settings to show.")] = None,
 ) -> views.Recipe:
     """Print every setting with its default, as a recipe file that you can edit."""
     return workspace.show_recipe(name, trainer=trainer)

@@ -7,7 +7,7 @@ import typer
 
 from monte_core import views
 from monte_core.api import Json
-from monte_core.cli._command import command, no_lines
+from monte_core.cli._command import argument, command, no_lines, option
 from monte_core.cli._console import Terminal
 from monte_core.cli._describe import Row, plan_lines, run_lines
 from monte_core.cli._flags import Run
@@ -76,10 +76,8 @@ def _diff_lines(diff: views.Diff) -> Iterator[str]:
 def diff(
     workspace: Workspace,
     first: Run,
-    second: Annotated[
-        str | None, typer.Argument(metavar="EXP/RUN", help="Without it, the first against its baseline.")
-    ] = None,
-    rival: Annotated[str | None, typer.Option(metavar="NAME", help="Compare with this rival's answers.")] = None,
+    second: Annotated[str | None, argument("EXP/RUN", "Without it, the first against its baseline.")] = None,
+    rival: Annotated[str | None, option("NAME", "Compare with this rival's answers.")] = None,
 ) -> views.Diff:
     """List the tasks won and lost between two evals, with both answers and totals by label."""
     return workspace.diff(first if second else None, second or first, rival=rival)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from monte_core import views
-from monte_core.cli._command import command
+from monte_core.cli._command import argument, command
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._flags import CheckpointFlag, Experiment, Yes
 from monte_core.cli._text import count
@@ -23,7 +23,7 @@ def _sync_lines(moved: views.Synced) -> list[str]:
 def sync(
     workspace: Workspace,
     experiment: Annotated[
-        str | None, typer.Argument(metavar="EXP", help="Without one, all of them.", autocompletion=experiment_names)
+        str | None, argument("EXP", "Without one, all of them.", autocompletion=experiment_names)
     ] = None,
 ) -> views.Synced:
     """Exchange records and per-task files with the Vault. Weights move only by push and pull."""
@@ -52,7 +52,7 @@ def pull(workspace: Workspace, experiment: Experiment, checkpoint: CheckpointFla
 
 
 def _prune_lines(result: views.Pruned) -> Iterator[str]:
-    yield f"removed {count(len(result['pruned']), 'checkpoint')}, {result['bytes'] / 1e9:.2f} GB"
+    yield f"removed {count(len(result['pruned']), 'checkpoint')}, which freed {result['bytes'] / 1e9:.2f} GB"
     yield from (f"  {name} was the only copy, and is recorded as lost" for name in result["lost"])
     yield from (f"  {name} is kept: it is needed, and not in the Vault" for name in result["kept"])
 

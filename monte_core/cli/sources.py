@@ -7,7 +7,7 @@ import typer
 
 from monte_core import views
 from monte_core.api import Refusal
-from monte_core.cli._command import Rendered, command, group
+from monte_core.cli._command import Rendered, argument, command, group, option
 from monte_core.cli._flags import GraderFlags, RowFlags, Yes
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.ledger.manifests import Shelf
@@ -16,8 +16,8 @@ from monte_core.workspace import Workspace
 environments = group("Add and manage environments: tasks with a grader.", "monte env list")
 datasets = group("Add, split and manage training data.", "monte dataset list")
 
-As = Annotated[str, typer.Option("--as", metavar="NAME", help="Lowercase letters, digits and -.")]
-Named = Annotated[str, typer.Argument(metavar="NAME[@N]", help="A bare name is the newest version.")]
+As = Annotated[str, option("NAME", "Lowercase letters, digits and -.", "--as")]
+Named = Annotated[str, argument("NAME[@N]", "A bare name is the newest version.")]
 Stored = Annotated[bool, typer.Option("--stored", help="List the Vault's.")]
 
 
@@ -93,10 +93,8 @@ def _created_lines(created: views.NewEnvironment) -> list[str]:
 @command(environments, "create", render=_created_lines, example="monte env create refunds --format plain")
 def create(
     workspace: Workspace,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Lowercase letters, digits and _.")],
-    format: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which format's template; see monte plugins.")
-    ] = None,
+    name: Annotated[str, argument("NAME", "Lowercase letters, digits and _.")],
+    format: Annotated[str | None, option("NAME", "Which format's template; see monte plugins.")] = None,
 ) -> views.NewEnvironment:
     """Write a template with example tasks and a grader."""
     return workspace.create_environment(name, format=format)
@@ -108,14 +106,10 @@ def create(
 def add_environment(
     workspace: Workspace,
     *,
-    eval_: Annotated[
-        str | None, typer.Option("--eval", metavar="SOURCE", help="An exam: a file or a Gym config.")
-    ] = None,
-    training: Annotated[
-        str | None, typer.Option(metavar="SOURCE", help="Tasks for grpo: a file or a Gym server.")
-    ] = None,
+    eval_: Annotated[str | None, option("SOURCE", "An exam: a file or a Gym config.", "--eval")] = None,
+    training: Annotated[str | None, option("SOURCE", "Tasks for grpo: a file or a Gym server.")] = None,
     name: As,
-    format: Annotated[str | None, typer.Option(metavar="NAME", help="A plugin's format, if not plain or gym.")] = None,
+    format: Annotated[str | None, option("NAME", "A plugin's format, if not plain or gym.")] = None,
     grader: GraderFlags,
     rows: RowFlags,
 ) -> views.Source:
@@ -165,10 +159,8 @@ def check(workspace: Workspace, name: Named) -> views.EnvironmentCheck:
 def add_dataset(
     workspace: Workspace,
     *,
-    from_file: Annotated[
-        str | None, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSONL, Parquet or xlsx.")
-    ] = None,
-    from_hf: Annotated[str | None, typer.Option(metavar="REPO[:SPLIT]", help="A Hugging Face dataset.")] = None,
+    from_file: Annotated[str | None, option("FILE", "CSV, TSV, JSON, JSONL, Parquet or xlsx.")] = None,
+    from_hf: Annotated[str | None, option("REPO[:SPLIT]", "A Hugging Face dataset.")] = None,
     name: As,
     rows: RowFlags,
 ) -> views.Source:
@@ -191,13 +183,13 @@ def split_lines(parts: views.Split) -> list[str]:
 @command(datasets, "split", render=split_lines, example="monte dataset split all.csv --dev 200 --test 400 --out parts")
 def split(
     workspace: Workspace,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The rows to split.")],
+    file: Annotated[str, argument("FILE", "The rows to split.")],
     *,
-    dev: Annotated[int, typer.Option(min=1, metavar="N", help="Rows for the visible exam.")],
-    test: Annotated[int, typer.Option(min=1, metavar="N", help="Rows for the sealed exam.")],
-    out: Annotated[str, typer.Option(metavar="DIR", help="Where the three files go.")],
-    stratify: Annotated[str | None, typer.Option(metavar="COL", help="Keep this column's shares in each part.")] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives another split.")] = 0,
+    dev: Annotated[int, option("N", "Rows for the visible exam.", min=1)],
+    test: Annotated[int, option("N", "Rows for the sealed exam.", min=1)],
+    out: Annotated[str, option("DIR", "Where the three files go.")],
+    stratify: Annotated[str | None, option("COL", "Keep this column's shares in each part.")] = None,
+    seed: Annotated[int, option("N", "Another seed gives another split.")] = 0,
     rows: RowFlags,
 ) -> views.Split:
     """Write train.jsonl, dev.jsonl and test.jsonl, keeping each prompt and cluster in one of them."""
@@ -217,9 +209,7 @@ def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
     @command(app, "install", render=_installed_lines, example=example.format("install"))
     def install(
         workspace: Workspace,
-        name: Annotated[
-            str | None, typer.Argument(metavar="NAME[@N]", help="A bare name is the newest version.")
-        ] = None,
+        name: Annotated[str | None, argument("NAME[@N]", "A bare name is the newest version.")] = None,
         everything: Annotated[bool, typer.Option("--all", help="Install all that the Vault holds.")] = False,
         force: Annotated[bool, typer.Option("--force", help="Replace the local copy.")] = False,
     ) -> list[views.Source] | Rendered[views.Source]:
@@ -232,7 +222,7 @@ def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
     @command(app, "delete", render=_deleted_lines, example=example.format("delete"))
     def delete(
         workspace: Workspace,
-        name: Annotated[str, typer.Argument(metavar="NAME[@N]", help="A bare name is every version.")],
+        name: Annotated[str, argument("NAME[@N]", "A bare name is every version.")],
         yes: Yes = False,
     ) -> views.DeletedSources:
         """Remove versions from the Vault and from this machine."""

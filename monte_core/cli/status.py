@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from monte_core.cli._chart import delta_chart
-from monte_core.cli._command import Rendered, command
+from monte_core.cli._command import Rendered, argument, command
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._describe import Row, box_row, marks, result_rows, reuse, rival_row
 from monte_core.cli._plain import PlainCommand
@@ -129,7 +129,7 @@ def _experiment_row(one: "views.StatusSummary") -> Row:
 def status(
     workspace: Workspace,
     experiment: Annotated[
-        str | None, typer.Argument(metavar="EXP", help="Without one, all of them.", autocompletion=experiment_names)
+        str | None, argument("EXP", "Without one, all of them.", autocompletion=experiment_names)
     ] = None,
 ) -> "views.Status | Rendered[views.Overview]":
     """Show the baseline, each cycle, the selection, the claim and the next command; or all experiments and boxes."""

@@ -13,6 +13,7 @@ from monte_core.evaluation.policy import checked_chat
 from monte_core.evidence.history import STATE
 from monte_core.hosting.concurrency import run_async
 from monte_core.ledger.hashing import hash_folder
+from monte_core.registry.plugins import Registry
 from monte_core.results.result_files import parse_metrics
 from monte_core.testing._suite import PluginSuite, write_rows
 
@@ -72,6 +73,7 @@ class TrainerSuite(PluginSuite):
         rows = write_rows(
             _host.scratch() / "rows.jsonl", ({"id": chat[1]["content"], "messages": chat} for chat in chats)
         )
+        direct = Registry().for_role("launcher", "direct")
         parent, weights, inputs = None, [], {model: hash_folder(model, None)}
         for start in (0, 2):
             job = Job(
@@ -85,7 +87,7 @@ class TrainerSuite(PluginSuite):
                 resume=parent is not None,
                 seed=0,
                 sampling=_SAMPLING,
-                launcher=LauncherInfo(name="process", in_process=True),
+                launcher=LauncherInfo(name=direct, in_process=True),
                 base_model=model,
                 parent=parent,
                 reference=model,
