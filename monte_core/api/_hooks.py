@@ -11,6 +11,7 @@ Where `load` names an attrs class, its fields are the user's `K=V` options.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 import attrs
 import pluggy
@@ -47,48 +48,39 @@ class Plugin:
     """The jobs that it does when the user names no plugin. docs/plugins.md lists them."""
 
 
-class Hooks:
+class Hooks(Protocol):
     @_hookspec
     def monte_storage_backends(self) -> Iterable[Plugin]:
         """Add Vault backends: `name` is a URL scheme, and `load(url)` gives a `Storage`."""
-        return ()
 
     @_hookspec
     def monte_box_providers(self) -> Iterable[Plugin]:
         """Add sources of machines: `load` is a `BoxProvider` class."""
-        return ()
 
     @_hookspec
     def monte_serving_stacks(self) -> Iterable[Plugin]:
         """Add ways to run a model: `load` is a `ServingStack` class."""
-        return ()
 
     @_hookspec
     def monte_trainers(self) -> Iterable[Plugin]:
         """Add trainers: `load` is a `Trainer` class without options, since its settings arrive in the recipe."""
-        return ()
 
     @_hookspec
     def monte_graders(self) -> Iterable[Plugin]:
         """Add graders: `load` is a `Grader` class, or a plain `grade(task: dict, answer: str) -> float`."""
-        return ()
 
     @_hookspec
     def monte_environment_formats(self) -> Iterable[Plugin]:
         """Add kinds of environment: `load` is an `EnvironmentFormat` class without options."""
-        return ()
 
     @_hookspec
     def monte_launchers(self) -> Iterable[Plugin]:
         """Add places to run a trainer's command: `load` is a `Launcher` class."""
-        return ()
 
     @_hookspec
     def monte_trackers(self) -> Iterable[Plugin]:
         """Add destinations for metrics: `load` is a `Tracker` class without options."""
-        return ()
 
     @_hookspec
     def monte_commands(self) -> Iterable[Plugin]:
         """Add commands: `load` is a `typer.Typer`, or a function that Typer can turn into one."""
-        return ()

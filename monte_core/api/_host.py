@@ -25,7 +25,7 @@ class Host(Protocol):
         """Where `stack install NAME` keeps its files. It may not exist."""
 
     def say(self, text: str) -> None:
-        """A line for the user and the run's log. Never a task's or a model's text."""
+        """Show a line to the user and log it. It must never hold a task's or a model's text."""
 
     def warn(self, text: str) -> None: ...
 
@@ -50,4 +50,4 @@ class Host(Protocol):
         """Run a trainer's command with the chosen launcher and wait. Failure is `E_VERIFICATION`."""
 
     def grader(self, env: Environment) -> AbstractAsyncContextManager[Grading]:
-        """The grader plugin that `env` pins, started."""
+        """Start the grader plugin that `env` pins."""

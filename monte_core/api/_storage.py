@@ -30,7 +30,7 @@ class Storage(Protocol):
     def read(self, key: str) -> bytes: ...
 
     def upload(self, key: str, file: Path, *, link: bool = False, progress: Progress | None = None) -> bool:
-        """`create` from a file of any size. With `link`, the object may share the file's disk blocks."""
+        """Do as `create` does, from a file of any size. With `link`, the object may share the file's disk blocks."""
 
     def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None: ...
 

@@ -60,7 +60,7 @@ def clean_text(text: str) -> str:
 
 
 def clean_cell(value: Any) -> Any:
-    """A scalar becomes text. A list or an object keeps the JSON types inside it."""
+    """Turn a scalar cell into text. A list or an object keeps the JSON types inside it."""
     if type(value) is str:
         return clean_text(value)
     if isinstance(value, _Number):

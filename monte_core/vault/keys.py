@@ -1,13 +1,4 @@
-"""Every key in a Vault. A source's manifest is at its `Ref.key`, which is also its path in a data root.
-
-experiments/NAME/GENERATION       experiment.json
-records/ID/runs/RUN/FILE          a run's records and log
-records/ID/PART/NAME.json         the experiment's notes: lost checkpoints and promotions
-records/ID/files/SHA256           answers, metrics and weights
-files/NAME/SHA256                 the files of an environment or dataset
-claims/ID/usage.json, ticket-N.json
-tombstones/TARGET                 where TARGET is experiments/ID or a source's key
-"""
+"""Every key in a Vault; docs/storage-format.md has the table. A manifest is at its `Ref.key`, as in a data root."""
 
 import re
 from typing import NamedTuple
