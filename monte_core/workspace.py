@@ -32,12 +32,19 @@ class Workspace:
 
     def __init__(self, root: str | os.PathLike[str] | None = None, console: api.Console | None = None) -> None:
         """Open `root`, or else `MONTE_LOCAL` or `~/monte-data`. Nothing is read or written yet."""
-        self._context = Context(data_root(root), console or api.Console())
+        self._current = Context(data_root(root), console or api.Console())
+
+    @property
+    def _context(self) -> Context:
+        """The context, made anew once a setting has changed, since a workspace may live for days."""
+        if self._current.is_stale():
+            self._current = Context(self._current.root, self._current.console)
+        return self._current
 
     @property
     def root(self) -> Path:
         """The data root."""
-        return self._context.root
+        return self._current.root
 
     # Environments and datasets
 
@@ -205,6 +212,7 @@ class Workspace:
         return {**experiment_status(self._context, request.experiment), "launched": launched}
 
     def _launch(self, request: api.LaunchRequest, *, dry: bool, yes: bool) -> views.Preview | views.Run | LoopRuns:
+        """Pass a request through any envelope, then launch it on a box or here."""
         from monte_core.envelopes.gate import admitted
         from monte_core.launch.pipeline import launch
         from monte_core.remote.dispatch import launch_on_box
@@ -513,11 +521,10 @@ class Workspace:
         return config(self._context)
 
     def set_config(self, key: str, value: str) -> views.Config:
-        """Store a setting, which this workspace follows at once. An empty value restores the default."""
+        """Store a setting. An empty value restores the default."""
         from monte_core.machine import set_config
 
         set_config(self._context, key, value)
-        self._context = Context(self.root, self._context.console)
         return self.config()
 
     def plugins(self) -> list[views.PluginRow]:

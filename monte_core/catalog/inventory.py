@@ -25,8 +25,9 @@ def list_versions(context: Context, shelf: Shelf, *, in_vault: bool) -> list[vie
 def list_available(context: Context) -> list[views.AvailableEnvironment]:
     formats = {name: context.registry.format(name) for name in context.registry.names("format")}
     with temporary_host(context) as host:
-        offered = {name: plugin.available(host) for name, plugin in formats.items() if isinstance(plugin, CanList)}
-    return [cast(views.AvailableEnvironment, {**row, "format": name}) for name, rows in offered.items() for row in rows]
+        listing = {name: plugin for name, plugin in formats.items() if isinstance(plugin, CanList)}
+        rows = [{**row, "format": name} for name, plugin in listing.items() for row in plugin.available(host)]
+    return cast(list[views.AvailableEnvironment], rows)
 
 
 def show_version(context: Context, shelf: Shelf, name: str) -> views.Source:

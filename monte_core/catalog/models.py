@@ -7,6 +7,7 @@ from pathlib import Path
 from monte_core.api import Refusal
 from monte_core.context import Context
 from monte_core.evidence.records import Experiment, ModelPin, total_size
+from monte_core.hosting.host import RunHost
 from monte_core.ledger.hashing import differences, first_few, hash_folder
 from monte_core.tables.hub import hub_client
 from monte_core.vault.weights import fetch_model, fetched_model_folder
@@ -80,6 +81,10 @@ def model_folder(context: Context, experiment: Experiment, model: ModelPin) -> P
             ) from error
     require_unchanged(context, model)
     return local_folder(context, model) or Path(model.source)
+
+
+def model_for_run(host: RunHost, experiment: Experiment, model: ModelPin, *, mock: bool) -> Path:
+    return host.scratch() if mock else model_folder(host.context, experiment, model)
 
 
 def tokenizer_folder(context: Context, experiment: Experiment) -> Path | None:

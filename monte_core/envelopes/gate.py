@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import attrs
 
 from monte_core.api import LaunchRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.boxes.records import choose_box, open_boxes
 from monte_core.context import Context
 from monte_core.envelopes import rules
-from monte_core.envelopes.metering import chosen_box
 from monte_core.envelopes.rules import Reservation
 from monte_core.envelopes.stored import StoredEnvelope, exclusively, open_envelope, required_envelope
 from monte_core.envelopes.terms import need_of, within_terms
@@ -48,7 +48,8 @@ def _admit(envelope: StoredEnvelope, request: LaunchRequest, held: contextlib.Ex
     context, terms = envelope.context, envelope.terms
     history = context.ledger.history(terms.experiment)
     request = within_terms(envelope, history, request)
-    box = chosen_box(context, request)
+    on_box = (request.remote or request.box) and open_boxes(context)
+    box = choose_box(context, request.box, "E_REMOTE") if on_box else None
     tag = box.record.tag if box else None
     if terms.spend is not None and box and box.price is None:
         raise terms.refusal("that box has no price that the spend ceiling could count")

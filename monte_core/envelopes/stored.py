@@ -17,10 +17,10 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Json, Refusal
+from monte_core.boxes.records import known_boxes, open_boxes
 from monte_core.context import Context
 from monte_core.envelopes import rules
-from monte_core.envelopes.metering import busy_boxes, meters
-from monte_core.envelopes.rules import ApprovedSource, Attempt, Closed, Envelope, Need, OwnData, Reservation
+from monte_core.envelopes.rules import ApprovedSource, Attempt, Closed, Envelope, Meter, Need, OwnData, Reservation
 from monte_core.evidence.history import Run
 from monte_core.hosting.log import redact
 from monte_core.launch.reservation import never_covered
@@ -100,7 +100,7 @@ class StoredEnvelope:
         # Read the locks, then the boxes' pending jobs, then the runs. A launch passes from each to the next with an
         # overlap, so in this order it is seen in at least one.
         live = {one.id for one in reservations if is_held(self.reservation_lock(one.id))}
-        busy = busy_boxes(self.context, terms.experiment)
+        busy = {box.record.tag for box in open_boxes(self.context) if terms.experiment in box.pending().values()}
         live |= {one.id for one in reservations if one.box in busy}
         ids = {one.id for one in reservations}
         history = ledger.history(terms.experiment) if ledger.has(terms.experiment) else None
@@ -188,3 +188,12 @@ def exclusively(context: Context, experiment_id: str) -> contextlib.AbstractCont
     """Lock an experiment's envelopes, so that reading what is left and reserving from it are one step."""
     busy = Refusal("E_IN_USE", "another command has held the envelope for two minutes", "try again")
     return hold(context.root / "envelopes" / experiment_id / "lock", 120, busy=busy)
+
+
+def meters(context: Context) -> list[Meter]:
+    """Return each rented box's bill, from this data root's records alone."""
+    return [
+        Meter(price=box.price, start=box.launched, end=box.ended or box.latest_end)
+        for box in known_boxes(context)
+        if box.price is not None and box.latest_end
+    ]

@@ -3,16 +3,15 @@
 import contextlib
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import NamedTuple
 
 from monte_core.api import Chat, Refusal, openai_chat
-from monte_core.catalog.models import model_folder
+from monte_core.catalog.models import model_for_run
 from monte_core.evaluation.policy import FrozenPolicy, checked_chat
 from monte_core.evaluation.rollouts import Assignment, GaveUp, Limits
 from monte_core.evaluation.setup import EvalSetup
 from monte_core.evaluation.stalls import StallTimeout
-from monte_core.evidence.records import BASE, TARGET, EvalPlan, ModelPin
+from monte_core.evidence.records import BASE, TARGET, EvalPlan
 from monte_core.evidence.sampling import for_hosted
 from monte_core.hosting.concurrency import each
 from monte_core.hosting.grading import OpenEnvironment, open_environment
@@ -105,12 +104,10 @@ class Collector:
             checkpoint = self._history.checkpoints[self._plan.checkpoint]
             folder = ensure_checkpoint(self._context.vault, self._experiment, checkpoint, state=False)
         else:
-            folder = self._model_folder(rival.model if rival and rival.model else self._experiment.model)
+            model = rival.model if rival and rival.model else self._experiment.model
+            folder = model_for_run(self._host, self._experiment, model, mock=self._plan.mock)
         async with self._setup.stack.serve(folder, self._host) as chat:
             yield checked_chat(chat, self._deadline)
-
-    def _model_folder(self, model: ModelPin) -> Path:
-        return self._host.scratch() if self._plan.mock else model_folder(self._context, self._experiment, model)
 
     async def _open(self, one: Assignment, chat: Chat | None, exits: contextlib.AsyncExitStack) -> Ready:
         rival, policy = self._rivals.get(one.subject), None

@@ -50,6 +50,7 @@ class PreparedEval:
 
 
 def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> PreparedEval:
+    """Decide which weights meet which exams in which cohort, or refuse."""
     history, experiment = opened.history, opened.experiment
     asked = {naming.find_exam(experiment, name).name for name in request.exams}
     exams = [exam for exam in experiment.exams if exam.name in asked]
@@ -60,13 +61,13 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
     if claiming:
         gates.require_unclaimed(history)
     setup = observe(opened, request.serving, host, claiming=claiming)
-    gates.require_one_kind(history, mock=setup.info.mock, plugin=f"the serving stack {setup.serving.name}")
+    gates.require_mock_agrees(history, mock=setup.info.mock, plugin=f"the serving stack {setup.serving.name}")
     checkpoint: Checkpoint | None
     claim = None
     if claiming:
         checkpoint, planned, claim = plan_claim(opened, setup, named, restart=request.restart)
     else:
-        checkpoint, planned = _plan_visible(history, setup.cohort, request, named, exams)
+        checkpoint, planned = _plan_ordinary(history, setup.cohort, request, named, exams)
     if request.failures_as_wrong and checkpoint is None:
         raise Refusal("E_REFUSAL", "a baseline must be complete", "drop --failures-as-wrong")
     if not setup.info.tools and (needy := [one.name for one in planned if setup.environments[one.name].needs_tools]):
@@ -147,7 +148,7 @@ def _is_frozen_model(context: Context, history: History, name: str) -> bool:
     return worth_pinning and pin_model(context, name).weights == frozen.weights
 
 
-def _plan_visible(
+def _plan_ordinary(
     history: History, cohort: Json, request: EvalRequest, named: Checkpoint | None, asked: list[Exam]
 ) -> tuple[Checkpoint | None, list[PlannedExam]]:
     """Choose the target and the exams of an eval that is not the claim: a baseline, or a checkpoint's visible exams."""

@@ -20,6 +20,7 @@ from monte_core.hosting.concurrency import run_async
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.log import explain
 from monte_core.ledger.run_folder import RunFolder
+from monte_core.results.reader import ResultReader
 from monte_core.results.result_files import read_lines, result_name, summarise, surviving_lines
 
 
@@ -45,9 +46,10 @@ class Evaluation:
                 else:
                     run_async(collector.collect())
             except GaveUp:
-                pass
+                pass  # `_require_complete` says what is missing.
             except Refusal as refusal:
-                if refusal.code != "E_SERVING" or not collector.has_rollouts:
+                unpaid = plan.claim and plan.claim.attempt > len(self._context.ledger.tickets(self._experiment.id))
+                if refusal.code != "E_SERVING" or not collector.has_rollouts or unpaid:
                     raise
                 self._require_complete(collector, refusal.cause)
             self._require_complete(collector)
@@ -71,10 +73,12 @@ class Evaluation:
             if one.regrades:
                 baseline = self._history.by_id[exam.baseline or ""]
                 if result := baseline.result(exam.name, TARGET if subject == BASE else subject):
-                    rollouts.adopt(read_lines(self._opened.reader.require(RunResult(baseline, result))), regrade=True)
+                    # A reader of its own, since the file was last checked before the approval.
+                    path = ResultReader(self._context, self._history).require(RunResult(baseline, result))
+                    rollouts.adopt(read_lines(path), regrade=True)
 
     def _interrupted(self, exam: str) -> Iterator[RunFolder]:
-        """Yield the runs that this one takes up: same weights, cohort and exam, and none has succeeded since."""
+        """Yield the runs whose answers this one reuses: same weights, cohort and exam, and no success since."""
         for run in reversed(() if self._plan.smoke else self._history.runs):
             plan = run.plan
             if not isinstance(plan, EvalPlan) or plan.smoke or exam not in (one.name for one in plan.exams):

@@ -28,6 +28,7 @@ class EvalSetup:
 
 
 def observe(opened: OpenExperiment, choice: Choice, host: Host, *, claiming: bool) -> EvalSetup:
+    """Choose the serving stack, and ask it and each exam's format what could move a score."""
     context = opened.context
     serving = _serving(context, opened.history, choice, claiming=claiming)
     stack = context.registry.serving(serving.name, serving.options)

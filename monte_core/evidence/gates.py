@@ -10,7 +10,7 @@ from monte_core.evidence.records import Usage
 from monte_core.evidence.scoreboard import Scoreboard
 
 
-def require_one_kind(history: History, *, mock: bool, plugin: str) -> None:
+def require_mock_agrees(history: History, *, mock: bool, plugin: str) -> None:
     if history.mock is not None and history.mock != mock:
         kind, other = ("mock", "real") if history.mock else ("real", "mock")
         cause = f"{history.experiment.name} is a {kind} experiment and {plugin} is {other}"

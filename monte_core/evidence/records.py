@@ -153,7 +153,7 @@ class PlannedExam:
     subjects: tuple[str, ...] = (TARGET,)
     """Who answers it in this run: `target`, and perhaps `base` and `rival:NAME`."""
     baseline: str | None = None
-    """In a claim, the run whose answers are the other side of the pair."""
+    """In a claim, the run whose answers are the other side of the pair. They are not asked for again."""
 
     @classmethod
     def of(cls, exam: Exam, *subjects: str, baseline: str | None = None) -> "PlannedExam":

@@ -32,8 +32,8 @@ from monte_core.results.open_experiment import sync_or_warn
 from monte_core.training.run import Training
 
 
-def execute(prepared: Prepared, *, announce: bool) -> views.Run:
-    """Run a plan, and return the finished run. With `announce`, the Vault also hears of its start or failure."""
+def execute(prepared: Prepared, *, sync_early: bool) -> views.Run:
+    """Run a plan, and return the finished run. `sync_early` also syncs once it has started, and if it fails."""
     opened, plan, request = prepared.opened, prepared.plan, prepared.request
     context, runs = opened.context, opened.history.runs
     require_time_left(request)
@@ -55,10 +55,10 @@ def execute(prepared: Prepared, *, announce: bool) -> views.Run:
         with contextlib.nullcontext() if started.in_thread else _interruptible(), hold(folder.lock):
             write_once(folder.plan, plan_bytes)
             write_record(folder.started, started)
-            _work_and_record(prepared, run, tracking, announce=announce)
+            _work_and_record(prepared, run, tracking, sync_early=sync_early)
     except BaseException as error:
         tracking.finish(_ending(error))
-        if announce:
+        if sync_early:
             sync_or_warn(context, opened.name)
         raise
 
@@ -73,11 +73,12 @@ def execute(prepared: Prepared, *, announce: bool) -> views.Run:
     return view
 
 
-def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, announce: bool) -> None:
+def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, sync_early: bool) -> None:
     context = prepared.opened.context
     folder, began = context.ledger.run_folder(run), time.monotonic()
     log = Log(folder.log)
     host = RunHost(context, folder.work, log, run.plan.launcher if isinstance(run.plan, TrainPlan) else None)
+    # A blank to fill in: the work adds its products, and `record` the rest.
     outcome = Outcome(id=run.id, config_hash=run.started.config_hash, status="succeeded", time="")
 
     def record(outcome: Outcome) -> None:
@@ -91,7 +92,7 @@ def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, announ
         log.write(f"{run.started.time} {run.plan.kind} {run.name} started\n")
         view = prepared.opened.view(run)
         context.console.started(dict(view))
-        if announce:
+        if sync_early:
             sync_or_warn(context, run.plan.experiment)
         tracking.start(view)
         with relaying(log), until_deadline(prepared.request):

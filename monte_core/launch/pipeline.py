@@ -16,7 +16,7 @@ from monte_core.launch.execution import execute
 from monte_core.launch.loop import LoopRuns, PreparedLoop, plan_loop, run_loop
 from monte_core.launch.preflight import Prepared, preflight, require_lock
 from monte_core.launch.recovery import recover
-from monte_core.launch.reservation import require_no_sealed_exam
+from monte_core.launch.reservation import never_covered
 from monte_core.launch.tracking import tracker_names
 from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.locks import is_held, try_hold
@@ -44,7 +44,7 @@ def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) ->
 
 
 class Pipeline:
-    """One command's hold on an experiment, for one run or for a loop's many."""
+    """The steps of a launch, under the experiment's lock. A loop takes them once for each of its runs."""
 
     def __init__(self, opened: OpenExperiment, host: Host, *, locked: bool, dry: bool) -> None:
         self.opened, self._host, self._locked, self._dry = opened, host, locked, dry
@@ -72,7 +72,8 @@ class Pipeline:
         prepared: Prepared
         if isinstance(request, EvalRequest):
             prepared = plan_eval(self.opened, request, self._host)
-            require_no_sealed_exam(request, prepared.plan)
+            if request.reservation and any(exam.role == "sealed" for exam in prepared.plan.exams):
+                raise never_covered(self.opened.name, "a sealed exam, and so no baseline")
         elif isinstance(request, TrainRequest):
             prepared = plan_train(self.opened, request, self._host, needs_baseline=needs_baseline)
         else:
@@ -86,7 +87,7 @@ class Pipeline:
         preflight(prepared, self._host, dry=self._dry)
 
     def execute(self, prepared: Prepared) -> views.Run:
-        return execute(prepared, announce=self._vault_is_up)
+        return execute(prepared, sync_early=self._vault_is_up)
 
 
 def approve(

@@ -10,6 +10,7 @@ from monte_core.context import Context
 from monte_core.evaluation.plan import PreparedEval, answering_rivals
 from monte_core.evidence.history import History, RunResult
 from monte_core.evidence.records import Exam
+from monte_core.hosting.concurrency import wait_until
 from monte_core.hosting.graders import pinned_grader
 from monte_core.hosting.grading import describe
 from monte_core.results.open_experiment import OpenExperiment
@@ -20,6 +21,7 @@ from monte_core.training.plan import PreparedChunk
 Prepared = PreparedEval | PreparedChunk
 
 _DRIFT_SAMPLE = 16
+_RELEASE_SECONDS = 20
 _found_free: set[int] = set()
 """The GPUs on which an earlier run of this process may have left its own memory."""
 
@@ -83,16 +85,18 @@ def _stored_sample(opened: OpenExperiment, exam: Exam) -> list[dict[str, object]
 
 
 def _check_gpus(count: int | None) -> None:
-    gpus = visible_gpus() or []
-    for gpu in gpus[:count]:
-        if gpu.occupied_by and not _may_be_ours(gpu, gpus):
-            cause = f"GPU {gpu.index} ({gpu.name}) is in use by {gpu.occupied_by}"
-            raise Refusal("E_PREFLIGHT", cause, "wait for it, or choose free GPUs with CUDA_VISIBLE_DEVICES")
-        _found_free.add(gpu.index)
+    # The driver frees the memory of a loop's last run some time after its process has gone.
+    wait_until(lambda: not any(gpu.index in _found_free for gpu in _taken(count)), _RELEASE_SECONDS, 0.2)
+    if taken := _taken(count):
+        cause = f"GPU {taken[0].index} ({taken[0].name}) is in use by {taken[0].occupied_by}"
+        raise Refusal("E_PREFLIGHT", cause, "wait for it, or choose free GPUs with CUDA_VISIBLE_DEVICES")
+    _found_free.update(gpu.index for gpu in (visible_gpus() or [])[:count])
 
 
-def _may_be_ours(gpu: Gpu, gpus: list[Gpu]) -> bool:
-    """Say whether a GPU's one occupant can be this process, which in a container has another pid there, or none."""
-    torch = sys.modules.get("torch")
-    holds_memory = gpu.index in _found_free and torch is not None and torch.cuda.is_initialized()
-    return holds_memory and len(gpu.pids) <= 1 and not any(os.getpid() in one.pids for one in gpus)
+def _taken(count: int | None) -> list[Gpu]:
+    """List which of the first `count` GPUs another process uses."""
+    gpus, torch = visible_gpus() or [], sys.modules.get("torch")
+    # In a container, this process shows under another pid or none, and so may be a GPU's one occupant.
+    unlisted = torch and torch.cuda.is_initialized() and not any(os.getpid() in gpu.pids for gpu in gpus)
+    ours = {gpu.index for gpu in gpus if unlisted and gpu.index in _found_free and len(gpu.pids) <= 1}
+    return [gpu for gpu in gpus[:count] if gpu.occupied_by and gpu.index not in ours]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from monte_core.api import LaunchRequest, Refusal
-from monte_core.evidence.records import EvalPlan
 from monte_core.hosting.concurrency import repeating
 
 _REPEAT_SECONDS = 30
@@ -21,11 +20,6 @@ class OutOfTime(Refusal):
 def never_covered(experiment: str, what: str) -> Refusal:
     cause = f"{experiment} has an envelope, which never covers {what}"
     return Refusal("E_ENVELOPE", cause, f"monte envelope close {experiment}")
-
-
-def require_no_sealed_exam(request: LaunchRequest, plan: EvalPlan) -> None:
-    if request.reservation and any(exam.role == "sealed" for exam in plan.exams):
-        raise never_covered(plan.experiment, "a sealed exam, and so no baseline")
 
 
 def require_time_left(request: LaunchRequest) -> None:

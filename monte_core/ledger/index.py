@@ -8,7 +8,6 @@ import sqlite3
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +40,8 @@ class Index:
 
     def cached(self, key: str, derive: Callable[[], Any]) -> Any:
         """Return what `derive` gave for this key, provided that this very monte derived it."""
-        if (known := self.get(f"derived:{key}")) is None or known[0] != code_stamp():
-            self.put(f"derived:{key}", known := (code_stamp(), derive()))
+        if (known := self.get(f"derived:{key}")) is None or known[0] != CODE_STAMP:
+            self.put(f"derived:{key}", known := (CODE_STAMP, derive()))
         return known[1]
 
     @contextlib.contextmanager
@@ -61,8 +60,7 @@ class Index:
                     self._path.unlink()
 
 
-@cache
-def code_stamp() -> str:
+def _code_stamp() -> str:
     """Return a value that changes with the core's code. Its version would not: a checkout keeps one across commits."""
     stamps = []
     for parent, folders, files in os.walk(Path(__file__).parents[1]):
@@ -74,3 +72,6 @@ def code_stamp() -> str:
 def _checksum(key: str, value: bytes) -> int:
     """Sum a row, since SQLite does not notice a flipped byte in a value."""
     return zlib.crc32(value, zlib.crc32(key.encode()))
+
+
+CODE_STAMP = _code_stamp()

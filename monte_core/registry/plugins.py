@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import attrs
 import pluggy
@@ -52,12 +52,6 @@ class _Broken:
     reason: str
 
 
-class _Obstacle(NamedTuple):
-    reason: str
-    fix: str
-    refusal: type[Refusal]
-
-
 class Registry:
     def __init__(self, disabled: Iterable[str] = ()) -> None:
         self._registered: dict[tuple[Kind, str], list[Registered]] = defaultdict(list)
@@ -95,7 +89,7 @@ class Registry:
         entry = self._registered[kind, name][0]
         code: Code = "E_STORAGE" if kind == "storage" else "E_BOX" if kind == "box" else "E_REFUSAL"
         if obstacle := self._obstacle(entry):
-            raise obstacle.refusal(code, f"the {noun} {name} {obstacle.reason}", obstacle.fix)
+            raise type(obstacle)(code, f"the {noun} {name} {obstacle.cause}", obstacle.fix)
         try:
             return pkgutil.resolve_name(plugin.load)
         except (Exception, SystemExit) as error:
@@ -174,10 +168,10 @@ class Registry:
     def _describe(self, entry: Registered) -> "views.PluginRow":
         plugin, obstacle = entry.plugin, self._obstacle(entry)
         try:
-            reason = f"{obstacle.reason} ({obstacle.fix})" if obstacle else plugin.missing() if plugin.missing else None
+            reason = f"{obstacle.cause} ({obstacle.fix})" if obstacle else plugin.missing() if plugin.missing else None
             if plugin.preference and not reason:
                 float(plugin.preference())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             reason = f"failed its own check: {type(error).__name__}: {error}"
         return {
             "kind": entry.kind,
@@ -188,23 +182,30 @@ class Registry:
             "reason": reason,
         }
 
-    def _obstacle(self, entry: Registered) -> _Obstacle | None:
+    def _obstacle(self, entry: Registered) -> Refusal | None:
         """Say why a plugin cannot be used, if it cannot."""
         providers = [one.distribution for one in self._registered[entry.kind, entry.plugin.name]]
         if len(providers) > 1:
             fix = "uninstall one, or name it in MONTE_DISABLE_PLUGINS"
-            return _Obstacle(f"is offered by both {' and '.join(providers)}", fix, Refusal)
-        if absent := [module for module in entry.plugin.requires if not importlib.util.find_spec(module)]:
+            return Refusal("E_REFUSAL", f"is offered by both {' and '.join(providers)}", fix)
+        if absent := [module for module in entry.plugin.requires if not _is_installed(module)]:
             fix = entry.plugin.install or f"pip install {' '.join(absent)}"
-            return _Obstacle(f"needs {', '.join(absent)}", fix, NotInstalled)
+            return NotInstalled("E_REFUSAL", f"needs {', '.join(absent)}", fix)
         return None
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
 
 
 def _rank(plugin: Plugin) -> float:
     """Return a plugin's preference. One that fails counts as none, and `monte plugins` shows why."""
     try:
         return float(plugin.preference()) if plugin.preference else 0
-    except Exception:
+    except (Exception, SystemExit):
         return 0
 
 

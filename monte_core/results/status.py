@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from monte_core.context import Context
 from monte_core.ledger.files import stamp
-from monte_core.ledger.index import code_stamp
+from monte_core.ledger.index import CODE_STAMP
 from monte_core.ledger.locks import is_held
 from monte_core.ledger.run_folder import RunFolder
 
@@ -63,9 +63,7 @@ def _state(root: Path, watched: list[str], locks: list[str]) -> str:
         stamps = [stamp(path, folder) for path in watched]
     finally:
         os.close(folder)
-    return hashlib.sha256(
-        marshal.dumps([code_stamp(), stamps, [is_held(root / lock) for lock in locks]], 2)
-    ).hexdigest()
+    return hashlib.sha256(marshal.dumps([CODE_STAMP, stamps, [is_held(root / lock) for lock in locks]], 2)).hexdigest()
 
 
 def status_summary(status: "views.Status") -> "views.StatusSummary":

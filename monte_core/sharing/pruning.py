@@ -1,6 +1,5 @@
 """`prune`: removing local weights that the Vault holds, or that nothing needs."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -13,12 +12,13 @@ from monte_core.launch.pushing import is_here
 from monte_core.ledger.encoding import now, write_record
 from monte_core.ledger.files import remove_folder
 from monte_core.ledger.locks import try_hold
-from monte_core.results.open_experiment import OpenExperiment, sync_or_warn
+from monte_core.results.open_experiment import OpenExperiment, require_here, sync_or_warn
 from monte_core.sharing.transfers import open_synced
 from monte_core.vault import weights
 
 
 def prune(context: Context, name: str, *, yes: bool) -> views.Pruned:
+    require_here(context, name)
     with try_hold(context.ledger.lock(name)) as locked:
         opened = open_synced(context, name)
         require_lock(opened.history, locked)
@@ -43,40 +43,33 @@ def _prune(opened: OpenExperiment, *, yes: bool) -> views.Pruned:
         lost = context.ledger.folder(experiment.name) / "lost" / f"{checkpoint.run.id}.json"
         write_record(lost, Lost(checkpoint=checkpoint.name, time=now()))
     torn = [path for run in context.ledger.run_folders(opened.name) for path in run.checkpoints.glob(".*.tmp")]
-    freed, linked = sum(map(_remove, [*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn])), False
+    removed = [_remove(folder) for folder in (*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn)]
     # The needed ones go last, since reading their copies back takes disk space.
     for checkpoint in sorted(copied, key=lambda one: one.name in needed):
         if checkpoint.name not in needed or weights.is_intact(context.vault, experiment, checkpoint.files):
-            folder = context.ledger.checkpoint_folder(checkpoint)
-            linked = linked or any(status.st_nlink > 1 for status in _file_statuses(folder))
-            freed += _remove(folder)
+            removed.append(_remove(context.ledger.checkpoint_folder(checkpoint)))
         else:
             context.console.warn(f"the Vault's copy of {checkpoint.name} is damaged (monte fsck)")
             copied.remove(checkpoint)
             only.append(checkpoint)
-    if linked:
-        context.console.warn(
-            f"the Vault {context.vault.url} shares this disk, so the weights that it holds still take space"
-        )
+    if any(linked for _, linked in removed):
+        context.console.warn("weights that are linked from elsewhere, as from a Vault on this disk, still take space")
     return {
         "experiment": opened.name,
         "pruned": [one.name for one in copied + losing],
         "lost": [one.name for one in losing],
         "kept": [one.name for one in only if one.name in needed],
-        "bytes": freed,
+        "bytes": sum(freed for freed, _ in removed),
     }
 
 
-def _file_statuses(folder: Path) -> list[os.stat_result]:
-    return [path.lstat() for path in folder.rglob("*") if path.is_file()]
-
-
-def _remove(folder: Path) -> int:
-    """Remove a folder, and return the bytes freed. A file that is also linked from elsewhere frees none."""
-    statuses = _file_statuses(folder)
+def _remove(folder: Path) -> tuple[int, bool]:
+    """Remove a folder. Return the bytes freed, and whether a file freed none because it is also linked elsewhere."""
+    statuses = [path.lstat() for path in folder.rglob("*") if path.is_file()]
     links = Counter(status.st_ino for status in statuses)
     remove_folder(folder)
-    return sum({one.st_ino: one.st_size for one in statuses if links[one.st_ino] == one.st_nlink}.values())
+    freed = {one.st_ino: one.st_size for one in statuses if links[one.st_ino] == one.st_nlink}
+    return sum(freed.values()), len(freed) < len(links)
 
 
 def _needed(opened: OpenExperiment) -> set[str | None]:

@@ -6,6 +6,7 @@ from monte_core import views
 from monte_core.api import CanPreview, Chunk, Host, Json, Recipe, Refusal, SourceInfo, Trainer, TrainRequest
 from monte_core.catalog import sources
 from monte_core.catalog.models import pin_model, tokenizer_folder
+from monte_core.catalog.overlap import Overlap
 from monte_core.context import Context
 from monte_core.evidence import gates, naming
 from monte_core.evidence.history import Checkpoint, History
@@ -60,20 +61,6 @@ def choose_trainer(context: Context, history: History | None, *named: str | None
 
 def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, needs_baseline: bool) -> PreparedChunk:
     """Plan a chunk. Without `needs_baseline`, the caller will score the base model before it runs."""
-    gated = needs_baseline and not request.smoke
-    try:
-        prepared = _plan_chunk(opened, request, host)
-    except Refusal as refusal:
-        # Planning reads the rows and so finds drift early, but a missing baseline is reported first.
-        if gated and refusal.code == "E_PREFLIGHT":
-            gates.require_baseline(opened.history)
-        raise
-    if gated:
-        gates.require_baseline(opened.history)
-    return prepared
-
-
-def _plan_chunk(opened: OpenExperiment, request: TrainRequest, host: Host) -> PreparedChunk:
     context, history, experiment = opened.context, opened.history, opened.experiment
     ref, recipe = sources.resolve(context, request.source), load_recipe(request.recipe)
     named = [
@@ -91,7 +78,7 @@ def _plan_chunk(opened: OpenExperiment, request: TrainRequest, host: Host) -> Pr
 
     parent = _starting_point(history, request, named)
     gates.require_no_ticket(history, "training")
-    gates.require_one_kind(history, mock=trainer.info.mock, plugin=f"the trainer {trainer_name}")
+    gates.require_mock_agrees(history, mock=trainer.info.mock, plugin=f"the trainer {trainer_name}")
     manifest = sources.installed(context, ref, "E_PREFLIGHT")
     _check_source(experiment, recipe, manifest)
     if continued:
@@ -99,7 +86,8 @@ def _plan_chunk(opened: OpenExperiment, request: TrainRequest, host: Host) -> Pr
         _require_same(request, "source fingerprint", continued.source_fingerprint, manifest.fingerprint)
         _require_same(request, "recipe", continued.algorithm, recipe.algorithm)
         _require_same(request, "trainer", continued.trainer, trainer_name)
-    overlap = source_overlap(opened, sources.require_intact(context, manifest, "E_PREFLIGHT"))
+    gated = needs_baseline and not request.smoke
+    overlap = _overlap(opened, manifest, gated=gated)
     if overlap.rows and not (request.drop_overlap or (continued and continued.dropped_rows)):
         cause = f"{ref} repeats exam prompts: {describe_overlap(overlap.rows)}"
         raise Refusal("E_REFUSAL", cause, "add --drop-overlap to train without those rows")
@@ -125,6 +113,9 @@ def _plan_chunk(opened: OpenExperiment, request: TrainRequest, host: Host) -> Pr
         trainer.preview(chunk, lambda: tokenizer_folder(context, experiment)) if isinstance(trainer, CanPreview) else {}
     )
     warnings = [*overlap_warnings(overlap, experiment), *facts.pop("warnings", ())]
+    if gated:
+        gates.require_baseline(history)
+
     plan = TrainPlan(
         experiment=experiment.name,
         experiment_hash=history.experiment_hash,
@@ -182,6 +173,16 @@ def _check_source(experiment: Experiment, recipe: RecipeFile, manifest: Manifest
     if manifest.grader and not same_grader and not experiment.allow_other_grader:
         cause = f"{manifest.ref} does not use the grader of {experiment.dev.name}"
         raise Refusal("E_REFUSAL", cause, "add it with that grader, or init an experiment with --allow-other-grader")
+
+
+def _overlap(opened: OpenExperiment, manifest: Manifest, *, gated: bool) -> Overlap:
+    try:
+        return source_overlap(opened, sources.require_intact(opened.context, manifest, "E_PREFLIGHT"))
+    except Refusal as refusal:
+        # Reading the rows finds drift early, but a missing baseline is reported first.
+        if gated and refusal.code == "E_PREFLIGHT":
+            gates.require_baseline(opened.history)
+        raise
 
 
 def _require_same(request: TrainRequest, what: str, before: object, after: object) -> None:

@@ -1,6 +1,7 @@
 """Executing a train plan, and checking what the trainer left."""
 
 import contextlib
+import functools
 import itertools
 import math
 import shutil
@@ -11,9 +12,9 @@ from pathlib import Path
 import attrs
 
 from monte_core.api import Job, Refusal
-from monte_core.catalog.models import model_folder
+from monte_core.catalog.models import model_for_run
 from monte_core.evidence.history import STATE
-from monte_core.evidence.records import Files, ModelPin, Outcome
+from monte_core.evidence.records import Files, Outcome
 from monte_core.hosting.concurrency import repeating
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.log import Follower
@@ -72,7 +73,8 @@ class Training:
 
     def _train(self) -> None:
         chunk, plan = self._prepared.chunk, self._plan
-        base = self._model(self._history.experiment.model)
+        model = functools.partial(model_for_run, self._host, self._history.experiment, mock=plan.mock)
+        base = model(self._history.experiment.model)
         self._output.mkdir()
         with contextlib.ExitStack() as exits:
             rows = chunk.rows
@@ -87,16 +89,13 @@ class Training:
                 base_model=base,
                 parent=self._checkpoint(plan.parent, state=plan.resume),
                 reference=self._checkpoint(plan.reference, state=False) or base,
-                teacher=self._model(plan.teacher) if plan.teacher else None,
+                teacher=model(plan.teacher) if plan.teacher else None,
                 output=self._output,
                 metrics=self._folder.metrics,
                 grader_url=url,
             )
             exits.enter_context(self._following_metrics())
             self._prepared.trainer.train(job, self._host)
-
-    def _model(self, model: ModelPin) -> Path:
-        return self._host.scratch() if self._plan.mock else model_folder(self._context, self._history.experiment, model)
 
     def _checkpoint(self, name: str | None, *, state: bool) -> Path | None:
         if name is None:
@@ -144,14 +143,13 @@ class Training:
 def _stopped_at(reported: list[int], start: int, end: int) -> int | None:
     """Return the last reported step, if another report was due by the end."""
     steps = sorted(set(reported))
-    # Many trainers report their first step whatever their interval.
-    if steps[:1] == [start + 1] and start + 2 not in steps:
-        del steps[0]
     # Steps that are not counted from the base model prove nothing.
-    if not steps or steps[0] <= start:
+    if not steps or steps[0] <= start or steps == [start + 1]:
         return None
+    # Many trainers report their first step whatever their interval.
+    regular = steps[1:] if steps[0] == start + 1 and start + 2 not in steps else steps
     # One report shows no interval, so the longest that it allows is assumed: its own step number.
-    interval = max(after - before for before, after in itertools.pairwise([start if steps[1:] else 0, *steps]))
+    interval = max(after - before for before, after in itertools.pairwise([start if steps[1:] else 0, *regular]))
     return steps[-1] if steps[-1] + interval <= end else None
 
 

@@ -84,6 +84,8 @@ def gpu(own, monkeypatch):
     }
     for name, reply in replies.items():
         monkeypatch.setattr(pynvml, name, reply)
+    monkeypatch.setattr("monte_core.launch.preflight._RELEASE_SECONDS", 1)
+    monkeypatch.setattr("monte_core.launch.preflight._found_free", set())
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     own.init("--serving-set", "gpus=1").eval()
     return pids
@@ -92,6 +94,15 @@ def gpu(own, monkeypatch):
 def test_a_gpu_that_was_free_is_checked_again(gpu, refuses):
     gpu.append(4242)
     refuses("eval x --yes", "E_PREFLIGHT", "in use by process 4242", "CUDA_VISIBLE_DEVICES")
+
+
+def test_the_driver_is_given_time_to_free_the_last_runs_memory(gpu, own, monkeypatch):
+    import pynvml
+
+    used = iter([70, 70])
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda gpu: SimpleNamespace(total=80, used=next(used, 1)))
+    assert own.eval()["status"] == "succeeded"
+    assert not list(used)
 
 
 def test_this_process_may_be_the_one_unknown_occupant_in_a_container(gpu, own, refuses, monkeypatch):

@@ -82,6 +82,7 @@ def test_foreign_gpu_processes(own, refuses, monkeypatch):
     }
     for name, reply in replies.items():
         monkeypatch.setattr(pynvml, name, reply)
+    monkeypatch.setattr("monte_core.launch.preflight._found_free", set())
     own.init("--serving-set", "gpus=1")
     refuses("eval x --yes", "E_PREFLIGHT", "GPU 0 (H100) is in use by process 4242", "CUDA_VISIBLE_DEVICES")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")

@@ -29,13 +29,21 @@ def declare(install):
     )
 
 
-@pytest.mark.parametrize("preference", ["1 / 0", "None"])
-def test_a_broken_preference_costs_no_other_plugin_its_default(declare, lab, monte, preference):
+@pytest.mark.parametrize(
+    ("preference", "reason"),
+    [
+        ("1 / 0", "own check"),
+        ("None", "own check"),
+        ("__import__('sys').exit(3)", "own check"),
+        ('9, requires=("absent.client",)', "needs absent"),
+    ],
+)
+def test_a_broken_preference_costs_no_other_plugin_its_default(declare, lab, monte, preference, reason):
     declare("launchers", f'load="json:loads", preference=lambda: {preference}')
     lab.init().eval()
     assert monte.json(*lab.train_args())["plan"]["launcher"]["name"] == "process"
     [row] = [row for row in monte.json("plugins") if row["name"] == "mine"]
-    assert "failed its own check" in row["reason"]
+    assert reason in row["reason"]
 
 
 def test_any_stack_can_declare_itself_a_mock(declare, lab, monte):

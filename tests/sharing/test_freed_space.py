@@ -24,3 +24,10 @@ def test_only_unlinked_weights_are_counted(lab, monte):
     pruned = monte.json("prune", "x", "--yes")
     assert sorted(pruned["pruned"]) == [only_here, pushed]
     assert pruned["bytes"] == size > 0
+
+
+def test_a_mistyped_name_leaves_nothing_behind(lab, monte):
+    lab.init()
+    for name in ("x/train@10", "", "../../elsewhere"):
+        assert monte.refusal("prune", name)["code"] == "E_NOT_FOUND"
+    assert not (monte.root / "locks").exists()

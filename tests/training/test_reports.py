@@ -17,6 +17,7 @@ from monte_plugin_basics.mock import MockTrainer
         (0, 20, [1, 10], False),
         (0, 10, [1, 2, 3, 4, 5, 6, 7, 8, 9], False),
         (15, 45, [20, 30], False),
+        (100, 200, [101, 110], False),
     ],
 )
 def test_a_chunk_fails_only_when_another_report_was_due(lab, monte, monkeypatch, start, end, reported, finished):
