@@ -1,5 +1,6 @@
 """What every command works with: the data root, its settings, the plugins, the Vault and the console."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
 class Context:
     """One machine's view of monte. Each part is imported on first use, since a cached `status` needs none."""
 
-    def __init__(self, root: Path, console: Console) -> None:
+    def __init__(self, root: Path, console: Console, before_ticket: Callable[[str, bytes], None] | None = None) -> None:
         self.root = root
         self.console = console
         self.index = Index(root)
+        self._before_ticket = before_ticket
         self._settings_stamp = self._stamp()
 
     def _stamp(self) -> object:
@@ -54,7 +56,7 @@ class Context:
         url = self.settings.vault or str(self.root / "vault")
         if "://" not in url:
             url = str(Path(url).expanduser().absolute())
-        return Vault(url, self.open_storage, self.ledger, self.console)
+        return Vault(url, self.open_storage, self.ledger, self.console, self._before_ticket)
 
     def open_storage(self, url: str) -> Storage:
         from monte_core.vault.objects import scheme_of

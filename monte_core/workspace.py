@@ -215,22 +215,28 @@ class Workspace:
         """Pass a request through any envelope, then launch it on a box or here."""
         from monte_core.envelopes.gate import admitted
         from monte_core.launch.pipeline import launch
-        from monte_core.remote.dispatch import launch_on_box
 
         with admitted(self._context, request, dry=dry) as allowed:
-            if (allowed.remote or allowed.box) and (result := launch_on_box(self._context, allowed, dry=dry, yes=yes)):
-                return result
+            if allowed.remote or allowed.box:
+                from monte_core.remote.run import launch_on_box
+
+                if result := launch_on_box(self._context, allowed, dry=dry, yes=yes):
+                    return result
             self._fetch_results(allowed.experiment, weights=not dry)
             return launch(self._context, allowed, dry=dry, yes=yes)
 
     def stop(self, run: str) -> views.Run:
         """Stop a run, here or on a box, or end what a dead one left running."""
+        from monte_core.boxes.records import box_running
         from monte_core.launch import recovery
-        from monte_core.remote.dispatch import stop_on_box
         from monte_core.results.open_experiment import sync_or_warn
 
         opened, found = self._open_run(run)
-        if not stop_on_box(self._context, found):
+        if box := box_running(self._context, found):
+            from monte_core.remote.fetching import stop_on_box
+
+            stop_on_box(self._context, box, found)
+        else:
             recovery.stop(self._context, found)
         sync_or_warn(self._context, opened.name)
         opened.refresh()
@@ -259,7 +265,7 @@ class Workspace:
         has_boxes = self._fetch_results(experiment)
         status = experiment_status(self._context, experiment)
         if has_boxes:
-            from monte_core.remote.dispatch import warn_of_lost_runs
+            from monte_core.boxes.records import warn_of_lost_runs
 
             warn_of_lost_runs(self._context, status["runs"])
         return status
@@ -285,11 +291,16 @@ class Workspace:
 
     def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
         """Yield a run's log in pieces; with `follow`, until the run ends."""
-        from monte_core.remote.dispatch import log_on_box
+        from monte_core.boxes.records import box_running
         from monte_core.results.logs import read_log
 
         opened, found = self._open_run(run)
-        yield from log_on_box(self._context, found, follow=follow) or read_log(opened, found, follow=follow)
+        if box := box_running(self._context, found):
+            from monte_core.remote.fetching import log_on_box
+
+            yield from log_on_box(self._context, box, found, follow=follow)
+        else:
+            yield from read_log(opened, found, follow=follow)
 
     def diff(self, before: str | None, after: str, *, rival: str | None = None) -> views.Diff:
         """List the tasks that the eval `after` won and lost against `before`, or else its baseline or a `rival`."""
@@ -572,9 +583,12 @@ class Workspace:
     def _fetch_results(self, experiment: str | None, *, weights: bool = False) -> bool:
         """Collect what boxes still hold of an experiment, and return whether this data root has ever had a box."""
         if has_boxes := (self.root / "boxes").exists():
-            from monte_core.remote.dispatch import fetch_results
+            from monte_core.boxes.records import pending_boxes
 
-            fetch_results(self._context, experiment, weights=weights)
+            for box in pending_boxes(self._context, experiment):
+                from monte_core.remote.fetching import fetch_or_warn
+
+                fetch_or_warn(self._context, box, weights=weights)
         return has_boxes
 
     def _refuse_under_envelope(self, experiment: str, what: str) -> None:
@@ -583,6 +597,6 @@ class Workspace:
         refuse_under_envelope(self._context, experiment, what)
 
     def _require_ssh(self) -> None:
-        from monte_core.remote.dispatch import require_ssh
+        from monte_core.boxes.cloud import require_ssh
 
         require_ssh("E_BOX")

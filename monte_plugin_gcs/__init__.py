@@ -14,4 +14,7 @@ def monte_storage_backends() -> Iterator[Plugin]:
         load=f"{__name__}.storage:Gcs",
         requires=("gcsfs",),
         install="pip install gcsfs",
+        extra="gcs",
+        env=("GOOGLE_CLOUD_PROJECT", "STORAGE_EMULATOR_HOST"),
+        env_files=("GOOGLE_APPLICATION_CREDENTIALS",),
     )

@@ -27,7 +27,7 @@ TRIES = 4
 
 
 class ApiError(Exception):
-    """`status` is 0 when no usable answer came."""
+    """A request failed. `status` is 0 when no usable answer came."""
 
     def __init__(self, status: int, code: str, message: str, retry_after: float = 0) -> None:
         super().__init__(f"{message} [{code}]")
@@ -35,12 +35,12 @@ class ApiError(Exception):
 
     @property
     def definite(self) -> bool:
-        """The request is known to have had no effect. Lambda has answered 429 to launches that worked."""
+        """Whether the request is known to have had no effect. Lambda has answered 429 to launches that worked."""
         return 400 <= self.status < 500 and self.status not in (408, 429) and not self.code.startswith("provider/")
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would send the key on to wherever a redirect points."""
+    """Follows no redirect, since urllib would send the key on to wherever it points."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
@@ -51,7 +51,7 @@ class Client:
         self._url, self._key, self._pace_file, self._agent = url, key, pace_file, agent
 
     def call(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """The reply's `data`, for a request that is safe to repeat."""
+        """Send a request that is safe to repeat, and return the reply's `data`."""
         for attempt in range(TRIES - 1):
             try:
                 return self.call_once(path, body)

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from monte_core.api import Address, Json, Machine, Offer, Order, Refusal
+from monte_core.api import Address, Json, Machine, NoCapacity, Offer, Order, Refusal
 from monte_plugin_lambda import client
 from monte_plugin_lambda.client import LAUNCH, TAG_KEY, TERMINATE, ApiError, Client, tag_of
 
@@ -30,7 +30,6 @@ _FIXES = {
     "global/account-inactive": "verify the account and its payment method in Lambda's console",
     "global/invalid-address": "correct the billing address in Lambda's console",
     "global/quota-exceeded": "end another instance, or ask Lambda for a higher quota",
-    "instance-operations/launch/insufficient-capacity": "monte box types",
     "instance-operations/launch/file-system-in-wrong-region": "pass the file system's region as --region",
 }
 
@@ -111,7 +110,7 @@ def _offer(item: Json) -> Offer:
 
 
 def _register(api: Client, public_key: str) -> str:
-    """The account's name for this SSH key, which is added if it is new."""
+    """Return the account's name for this SSH key, which is added if it is new."""
     for known in api.call("ssh-keys"):
         if known["public_key"].split()[:2] == public_key.split()[:2]:
             return str(known["name"])
@@ -130,6 +129,8 @@ def _api() -> Iterator[Client]:
     except ApiError as error:
         fix = "check the box's options and MONTE_LAMBDA_URL" if error.definite else "try again in a minute"
         what = "refused" if error.definite else f"at {url} failed"
+        if error.code == "instance-operations/launch/insufficient-capacity":
+            raise NoCapacity(f"Lambda {what}: {error}") from None
         raise Refusal("E_BOX", f"Lambda {what}: {error}", _FIXES.get(error.code, fix)) from None
     except (LookupError, TypeError, AttributeError):
         raise Refusal("E_BOX", f"{url} does not answer as Lambda's API does", "check MONTE_LAMBDA_URL") from None

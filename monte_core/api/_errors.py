@@ -1,6 +1,7 @@
 """`Refusal`, its exit codes, and the kinds of it on which the core acts."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -75,7 +76,7 @@ class NoCapacity(Refusal):
 
 
 class NotInstalled(Refusal):
-    """This machine lacks a package, or the runtime that `monte stack install` knows as `stack`."""
+    """This machine lacks a package or a runtime. `stack` is the name under which `--stack` puts it on a box."""
 
     def __init__(self, code: Code, cause: str, fix: str, *, stack: str | None = None) -> None:
         super().__init__(code, cause, fix)
@@ -88,6 +89,16 @@ class BadReference(Refusal):
     def __init__(self, answer: str, fault: str, fix: str) -> None:
         super().__init__("E_REFUSAL", f"the answer {answer[:80]!r} {fault}", fix)
         self.answer = answer
+
+
+def with_class(refusal: Refusal) -> Refusal:
+    """Give a refusal its subclass. Plugins written for the first release had only the words of their fix."""
+    if refusal.fix == "monte box types":
+        return NoCapacity(refusal.cause)
+    stack = re.match(r"monte stack install (\S+)", refusal.fix)
+    if not isinstance(refusal, NotInstalled) and (stack or "pip install" in refusal.fix):
+        return NotInstalled(refusal.code, refusal.cause, refusal.fix, stack=stack[1] if stack else None)
+    return refusal
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ WantedBy=multi-user.target
 
 
 def boot_script(*, tag: str, terminator: str, folder: str, port: int, idle: float, lifetime: float) -> str:
-    """`idle` and `lifetime` are seconds. As with `make install`, `DESTDIR` puts the files under another root."""
+    """Return the script. Times are in seconds. As with `make install`, `DESTDIR` puts its files under another root."""
     home = "/opt/monte-watchdog"
     settings = {"folder": folder, "port": port, "idle": idle, "lifetime": lifetime}
     files = [

@@ -1,42 +1,58 @@
 """Renting a box, finding it again and ending it. A machine is ours only if it carries a tag that is on record."""
 
 import contextlib
+import importlib.util
 import json
 import shutil
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import attrs
 
 from monte_core import views
-from monte_core.api import Address, BoxProvider, CloudProvider, Json, Machine, Offer, Order, Refusal, nearest
+from monte_core.api import BoxProvider, CloudProvider, Code, Json, Machine, NoCapacity, Offer, Order, Refusal, nearest
+from monte_core.api._errors import with_class
 from monte_core.boxes.boot import boot_script
 from monte_core.boxes.records import Box, BoxRecord, Seen, State, known_boxes, open_boxes, read_box
 from monte_core.context import Context
+from monte_core.hosting.concurrency import wait_until
 from monte_core.ledger.encoding import now, write_record
-from monte_core.ledger.locks import hold, is_held, try_hold
+from monte_core.ledger.locks import hold, is_held
+
+if TYPE_CHECKING:
+    from monte_core.boxes.connection import Connection
 
 POLL = 3.0
 SETTLE = 90.0
 """Seconds that a launch with an unknown result may take to show in the provider's listing."""
 BOOT = 1800.0
 END = 600.0
+LOCK_TIMEOUT = 60.0
+
+
+class Unreachable(Refusal):
+    """The network failed, so another try may work."""
 
 
 def provider_of(context: Context, record: BoxRecord) -> BoxProvider:
     return context.registry.box_provider(record.provider, record.options)
 
 
+def key_variables(context: Context, box: Box) -> tuple[str, ...]:
+    """Name the variables that hold the provider's key. One that rents nothing may have some too."""
+    return tuple(getattr(provider_of(context, box.record), "key_variables", ()))
+
+
 def cloud_named(context: Context, name: str, options: Json) -> CloudProvider:
+    # The class is asked, since a provider that rents nothing cannot be built without its options.
     if not hasattr(context.registry.load("box", name), "launch"):
         raise Refusal("E_BOX", f"the provider {name} rents no machines", "monte box add HOST")
     return cast(CloudProvider, context.registry.box_provider(name, options))
 
 
 def choose_offer(offers: list[Offer], name: str | None, region: str | None) -> tuple[Offer, str]:
-    """Without a name, the cheapest machine with one GPU."""
+    """Return the type to rent and its region. Without a name, it is the cheapest machine with one GPU."""
     if name and name not in (names := [offer.name for offer in offers]):
         raise Refusal("E_BOX", f"no box type is named {name!r}", f"{nearest(name, names)}; monte box types")
     for offer in sorted(offers, key=lambda offer: offer.price):
@@ -49,11 +65,9 @@ def choose_offer(offers: list[Offer], name: str | None, region: str | None) -> t
 def _no_capacity(offers: list[Offer], wanted: str) -> Refusal:
     free = sorted((offer for offer in offers if offer.regions), key=lambda offer: offer.price)
     listing = "; ".join(f"{offer.name} at ${offer.price:.2f}/h in {', '.join(offer.regions)}" for offer in free)
-    fix = (
-        f"monte box up --type {free[0].name} --region {free[0].regions[0]}"
-        if free
-        else "try again later: monte box types"
-    )
+    fix = "try again later: monte box types"
+    if free:
+        fix = f"monte box up --type {free[0].name} --region {free[0].regions[0]}"
     return Refusal("E_BOX", f"there is no capacity for {wanted}. Available now: {listing or 'nothing'}", fix)
 
 
@@ -62,8 +76,8 @@ def recorded(context: Context, record: BoxRecord) -> Iterator[Box]:
     """Put a new box on record. Until the block ends, nobody concludes that its launch came to nothing."""
     home = context.root / "boxes" / record.tag
     with contextlib.ExitStack() as launching:
-        with try_hold(context.root / "boxes" / "lock", 60):
-            if record.name in (box.name for box in open_boxes(context)):
+        with hold(context.root / "boxes" / "lock", LOCK_TIMEOUT):
+            if open_boxes(context, record.name):
                 raise Refusal("E_BOX", f"there is already a box named {record.name}", f"monte box up {record.name}")
             launching.enter_context(hold(home / "lock"))
             write_record(home / "box.json", record)
@@ -76,7 +90,7 @@ def launch(context: Context, provider: CloudProvider, box: Box) -> Box:
     record, rental = box.record, box.record.rental
     assert rental
     try:
-        with try_hold(context.root / "boxes" / "lock", 60):
+        with hold(context.root / "boxes" / "lock", LOCK_TIMEOUT):
             public_key = own_key(context.root / "boxes" / "key")
         script = boot_script(
             tag=record.tag,
@@ -86,19 +100,18 @@ def launch(context: Context, provider: CloudProvider, box: Box) -> Box:
             idle=rental.idle_minutes * 60,
             lifetime=rental.max_hours * 3600,
         )
-        instance = provider.launch(
-            Order(
-                tag=record.tag,
-                name=record.name,
-                offer=rental.type,
-                region=rental.region,
-                public_key=public_key,
-                boot_script=script,
-            )
+        order = Order(
+            tag=record.tag,
+            name=record.name,
+            offer=rental.type,
+            region=rental.region,
+            public_key=public_key,
+            boot_script=script,
         )
+        instance = provider.launch(order)
     except Refusal as refusal:
         shutil.rmtree(box.home)
-        if refusal.fix != "monte box types":
+        if not isinstance(with_class(refusal), NoCapacity):
             raise
         # The listing may still show the capacity that has just proved to be gone.
         offers = [
@@ -135,69 +148,88 @@ def look(context: Context, box: Box) -> tuple[Box, Machine | None]:
     return observe(box, provider_of(context, box.record).machines())
 
 
-def refresh(context: Context) -> dict[str, Machine | Refusal | None]:
-    """Ask after every box that may be billing, by tag. One that seemed to end may turn up within its lifetime."""
+def refresh(context: Context) -> dict[str, Refusal | None]:
+    """Ask after every box that may be billing, and return by tag what went wrong. An ended one may yet turn up."""
     listings: dict[str, list[Machine] | Refusal] = {}
-    found: dict[str, Machine | Refusal | None] = {}
+    asked = {}
     for box in known_boxes(context):
-        if box.state == "ended" and not (box.latest_end and datetime.now(UTC) < box.latest_end):
-            continue
-        key = json.dumps([box.record.provider, box.record.options], sort_keys=True)
-        if key not in listings:
+        if box.state != "ended" or (box.latest_end and datetime.now(UTC) < box.latest_end):
+            account = json.dumps([box.record.provider, box.record.options], sort_keys=True)
             try:
-                listings[key] = provider_of(context, box.record).machines()
+                if account not in listings:
+                    listings[account] = provider_of(context, box.record).machines()
             except Refusal as refusal:
-                listings[key] = refusal
-        listing = listings[key]
-        found[box.record.tag] = listing if isinstance(listing, Refusal) else observe(box, listing)[1]
-    return found
+                listings[account] = refusal
+            if not isinstance(listing := listings[account], Refusal):
+                observe(box, listing)
+            asked[box.record.tag] = listing if isinstance(listing, Refusal) else None
+    return asked
 
 
-def address_of(context: Context, box: Box, machine: Machine | None) -> Address:
-    refuse_foreign(box)
+def require_ssh(code: Code) -> None:
+    if not importlib.util.find_spec("paramiko"):
+        raise Refusal(code, "boxes need paramiko", "pip install 'monte[box]'")
+
+
+def connect(context: Context, box: Box, code: Code) -> "Connection":
+    """Ask the provider where a box is, and log in to it. Nothing imports paramiko before this."""
+    require_ssh(code)
+    from monte_core.boxes.connection import Connection
+
+    try:
+        box, machine = look(context, box)
+    except Refusal as refusal:
+        # The provider is out of reach too when the laptop's network is down.
+        raise (Unreachable if refusal.code == "E_BOX" else Refusal)(refusal.code, refusal.cause, refusal.fix) from None
+    refuse_foreign(box, code)
     if not (machine and machine.address) or box.state in ("ending", "ended"):
-        raise Refusal("E_BOX", f"box {box.name} is {box.state}", f"monte box up {box.name}")
+        raise Refusal(code, f"box {box.name} is {box.state}", f"monte box up {box.name}")
     own = (context.root / "boxes" / "key",) if box.record.rental else ()
-    return attrs.evolve(machine.address, key_files=(*own, *machine.address.key_files))
+    address = attrs.evolve(machine.address, key_files=(*own, *machine.address.key_files))
+    return Connection(box.name, address, box.home / "host_key", code)
 
 
 def wait_until_active(context: Context, box: Box) -> Box:
-    deadline, told = time.monotonic() + BOOT, None
-    while True:
+    """Wait until a box has an address, or until it is clear that it will get none."""
+    told = None
+
+    def has_settled() -> bool:
+        nonlocal box, told
         box, machine = look(context, box)
-        if box.state not in ("requested", "booting", "ending") and (
-            box.state != "active" or (machine and machine.address)
-        ):
-            return box
-        if time.monotonic() > deadline:
-            cause = f"box {box.name} is still {box.state} after {BOOT / 60:g} minutes, and may be billing"
-            raise Refusal("E_BOX", cause, f"monte box up {box.name} to wait longer, or monte box down {box.name}")
-        if told != box.state:
+        has_address = bool(machine and machine.address)
+        waiting = box.state in ("requested", "booting", "ending") or (box.state == "active" and not has_address)
+        if waiting and told != box.state:
             context.console.say(f"box {box.name} is {(told := box.state)}")
-        time.sleep(POLL)
+        return not waiting
+
+    if not wait_until(has_settled, BOOT, POLL):
+        cause = f"box {box.name} is still {box.state} after {BOOT / 60:g} minutes, and may be billing"
+        raise Refusal("E_BOX", cause, f"monte box up {box.name} to wait longer, or monte box down {box.name}")
+    return box
 
 
 def terminate(context: Context, box: Box) -> Box:
-    """Return only when the provider lists it as ended, or no longer lists it."""
-    provider, deadline = provider_of(context, box.record), time.monotonic() + END
+    """End a box, and return only when the provider lists it as ended or no longer lists it."""
+    provider = provider_of(context, box.record)
     assert isinstance(provider, CloudProvider)
-    while True:
-        box, machine = observe(box, provider.machines())
-        refuse_foreign(box)
-        if box.state == "ended":
-            return box
-        if time.monotonic() > deadline:
-            cause = f"{box.record.provider} has not confirmed the end of box {box.name}, so it may still be billing"
-            raise Refusal("E_BOX", cause, f"monte box down {box.name}")
-        if machine and box.state != "ending":
+
+    def has_ended() -> bool:
+        seen, machine = observe(box, provider.machines())
+        refuse_foreign(seen)
+        if machine and seen.state not in ("ending", "ended"):
             provider.terminate(machine.id)
-        time.sleep(POLL)
+        return seen.state == "ended"
+
+    if not wait_until(has_ended, END, POLL):
+        cause = f"{box.record.provider} has not confirmed the end of box {box.name}, so it may still be billing"
+        raise Refusal("E_BOX", cause, f"monte box down {box.name}")
+    return read_box(box.home)
 
 
-def refuse_foreign(box: Box) -> None:
+def refuse_foreign(box: Box, code: Code = "E_BOX") -> None:
     if box.state == "foreign":
         cause = f"instance {box.seen.instance} does not carry the tag of box {box.name}, so it is foreign to monte"
-        raise Refusal("E_BOX", cause, f"it is still billing: end it in {box.record.provider}'s console")
+        raise Refusal(code, cause, f"it is still billing: end it in {box.record.provider}'s console")
 
 
 def list_types(context: Context, provider: str | None) -> list[views.BoxType]:

@@ -16,34 +16,29 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from monte_core.api import Address, Code, Refusal
+from monte_core.boxes.cloud import Unreachable
+from monte_core.ledger.files import staged_file
 
 # Without a handler, paramiko's thread prints tracebacks for failures that are also raised.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 _ALIAS = "monte-box"
 """Keys are pinned to a box, not to its address, which a cloud gives to someone else tomorrow."""
-_PATIENCE = 20
+_TIMEOUT = 20
 _SILENCE = 60
 """Seconds without a byte after which a channel counts as dead. Whatever runs on one sends a sign of life."""
 
 
-class Unreachable(Refusal):
-    """The network failed, so another try may work."""
-
-
-class Connection:
+class Connection(contextlib.ExitStack):
     def __init__(self, name: str, address: Address, pin: Path, code: Code) -> None:
+        super().__init__()
         self.name, self.address, self.code = name, address, code
-        self._resources = contextlib.ExitStack()
-        self._client = self._resources.enter_context(paramiko.SSHClient())
+        self._client = self.enter_context(paramiko.SSHClient())
         try:
             self._connect(address, pin)
         except BaseException:
             self.close()
             raise
-
-    def close(self) -> None:
-        self._resources.close()
 
     def _connect(self, address: Address, pin: Path) -> None:
         pinned = pin.exists()
@@ -62,10 +57,10 @@ class Connection:
                     key_filename=[str(file) for file in address.key_files if _usable(file)],  # type: ignore[arg-type]
                     allow_agent=address.agent is not None,
                     look_for_keys=False,
-                    timeout=_PATIENCE,
-                    banner_timeout=_PATIENCE,
-                    auth_timeout=_PATIENCE,
-                    channel_timeout=_PATIENCE,
+                    timeout=_TIMEOUT,
+                    banner_timeout=_TIMEOUT,
+                    auth_timeout=_TIMEOUT,
+                    channel_timeout=_TIMEOUT,
                 )
         except (paramiko.BadHostKeyException, paramiko.ssh_exception.IncompatiblePeer) as error:
             changed = isinstance(error, paramiko.BadHostKeyException)
@@ -82,22 +77,22 @@ class Connection:
             raise Unreachable(self.code, f"cannot reach {where}: {error}", "monte box status") from None
         if not pinned:
             key = self._transport.get_remote_server_key()
-            pin.with_suffix(".new").write_text(f"{_ALIAS} {key.get_name()} {key.get_base64()}\n")
-            pin.with_suffix(".new").replace(pin)
+            with staged_file(pin) as file:
+                file.write_text(f"{_ALIAS} {key.get_name()} {key.get_base64()}\n")
         self._transport.set_keepalive(30)
 
     def _socket(self, address: Address) -> socket.socket:
         if not address.proxy:
-            ours = self._resources.enter_context(socket.create_connection((address.host, address.port), _PATIENCE))
+            ours = self.enter_context(socket.create_connection((address.host, address.port), _TIMEOUT))
             ours.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return ours
         # paramiko's own ProxyCommand spins until its timeout when the command has died.
         ours, theirs = socket.socketpair()
         with theirs:
             end = theirs.fileno()
-            proxy = self._resources.enter_context(subprocess.Popen(address.proxy, stdin=end, stdout=end))
-        self._resources.callback(proxy.terminate)
-        return self._resources.enter_context(ours)
+            proxy = self.enter_context(subprocess.Popen(address.proxy, stdin=end, stdout=end))
+        self.callback(proxy.terminate)
+        return self.enter_context(ours)
 
     @property
     def _transport(self) -> paramiko.Transport:
@@ -114,16 +109,16 @@ class Connection:
             raise Unreachable(self.code, cause, "monte box status") from None
 
     def start(self, argv: Sequence[str]) -> "Pipe":
-        """Every word of `argv` reaches the program as it is."""
+        """Start a program, which gets every word of `argv` as it is."""
         channel = self._transport.open_session(window_size=16 << 20)
         channel.settimeout(_SILENCE)
         channel.exec_command(f"exec {shlex.join(argv)}")
         return Pipe(channel)
 
-    def run(self, what: str, argv: Sequence[str], stdin: IO[bytes] | None = None, *, patience: float = 60) -> str:
-        """The program's stdout. It must read all of `stdin` before it writes much."""
+    def run(self, what: str, argv: Sequence[str], stdin: IO[bytes] | None = None, *, timeout: float = 60) -> str:
+        """Run a program, and return its stdout. It must read all of `stdin` before it writes much."""
         with self.network(), self.start(argv) as pipe:
-            pipe.channel.settimeout(patience)
+            pipe.channel.settimeout(timeout)
             with contextlib.suppress(ConnectionError):
                 while stdin and (block := stdin.read(1 << 20)):
                     pipe.write(block)
@@ -148,11 +143,11 @@ class Pipe(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        patience = self.channel.gettimeout() or _SILENCE
+        timeout = self.channel.gettimeout() or _SILENCE
         self.channel.settimeout(0.5)
         try:
             silent = 0.0
-            while silent < patience:
+            while silent < timeout:
                 try:
                     data = self.channel.recv(len(buffer))
                 except TimeoutError:
@@ -163,7 +158,7 @@ class Pipe(io.RawIOBase):
                     return len(data)
             raise TimeoutError("it went silent")
         finally:
-            self.channel.settimeout(patience)
+            self.channel.settimeout(timeout)
 
     def write(self, data: Any) -> int:
         try:
@@ -175,7 +170,7 @@ class Pipe(io.RawIOBase):
         return len(data)
 
     def errors(self) -> str:
-        """The end of its stderr so far."""
+        """Return the end of its stderr so far."""
         while self.channel.recv_stderr_ready():
             self._errors = (self._errors + self.channel.recv_stderr(1 << 20))[-600:]
         return self._errors.decode(errors="replace").strip()
@@ -187,7 +182,7 @@ class Pipe(io.RawIOBase):
 
 
 def openssh(address: Address, pin: Path) -> list[str]:
-    """The start of an OpenSSH command line that trusts the pinned key alone."""
+    """Return the start of an OpenSSH command line that trusts the pinned key alone."""
     options = {
         "HostKeyAlias": _ALIAS,
         "UserKnownHostsFile": _quoted(pin),
@@ -203,15 +198,14 @@ def openssh(address: Address, pin: Path) -> list[str]:
 
 
 def own_key(file: Path) -> str:
-    """The public half of monte's key for the machines that it launches, which is made on first use."""
+    """Return the public half of monte's key for the machines that it launches, which is made on first use."""
     if not file.exists():
         private = Ed25519PrivateKey.generate().private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
         )
-        draft = file.with_suffix(".new")
-        draft.touch(mode=0o600)
-        draft.write_bytes(private)
-        draft.replace(file)
+        with staged_file(file) as draft:
+            draft.touch(mode=0o600)
+            draft.write_bytes(private)
     key = paramiko.PKey.from_path(file)
     return f"{key.get_name()} {key.get_base64()}"
 
@@ -222,7 +216,7 @@ def _quoted(path: Path | str) -> str:
 
 
 def _usable(file: Path) -> bool:
-    """A missing key, one with a passphrase or one on a hardware token is left to the agent."""
+    """Say whether paramiko can read a key. One with a passphrase or on a hardware token is left to the agent."""
     try:
         paramiko.PKey.from_path(file)
     except Exception:
@@ -232,7 +226,7 @@ def _usable(file: Path) -> bool:
 
 @contextlib.contextmanager
 def _agent_socket(path: str | None) -> Iterator[None]:
-    """paramiko finds the agent only through the environment."""
+    """Name the SSH agent in the environment, which is the only place where paramiko looks."""
     before = os.environ.get("SSH_AUTH_SOCK", "")
     if not path or path == before:
         yield

@@ -12,18 +12,16 @@ import contextlib
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import attrs
 
 from monte_core import views
 from monte_core.api import Json, Refusal
+from monte_core.context import Context
 from monte_core.evidence.history import Run
 from monte_core.ledger.encoding import encode, read_record
 from monte_core.ledger.files import names_in, staged_file
-
-if TYPE_CHECKING:
-    from monte_core.context import Context
 
 T = TypeVar("T")
 State = Literal["requested", "booting", "active", "unhealthy", "foreign", "ending", "ended"]
@@ -79,6 +77,13 @@ class Installed:
     """The identity of the box's data root, which its runs record."""
     stacks: tuple[str, ...] = ()
 
+    @property
+    def search_path(self) -> list[str]:
+        return [f"{self.release}/bin", self.scripts, f"{self.folder}/uv/bin"]
+
+
+_FILES = {Seen: "seen.json", Setup: "setup.json", Installed: "installed.json"}
+
 
 @attrs.frozen(kw_only=True)
 class Box:
@@ -92,12 +97,11 @@ class Box:
 
     @property
     def state(self) -> State:
-        """As last seen."""
         return self.seen.state
 
     @property
     def price(self) -> float | None:
-        """US dollars an hour."""
+        """Its price in US dollars an hour."""
         return self.record.rental.price if self.record.rental else None
 
     @property
@@ -111,7 +115,7 @@ class Box:
 
     @property
     def ended(self) -> datetime | None:
-        """No earlier than the true end: when the watchdog ends a box, nobody here sees the moment."""
+        """When it ended, or later: when the watchdog ends a box, nobody here sees the moment."""
         if self.state != "ended":
             return None
         if self.record.rental and not self.seen.instance:
@@ -120,18 +124,18 @@ class Box:
         return min(noticed, self.latest_end or noticed)
 
     def spend(self, since: datetime | None = None) -> float | None:
-        """US dollars of wall-clock time, idle time included."""
+        """Return the US dollars that its wall-clock time has cost, idle time included."""
         start = max(since or self.launched, self.launched)
         hours = max((self.ended or datetime.now(UTC)) - start, timedelta()) / timedelta(hours=1)
         return None if self.price is None else hours * self.price
 
     @property
     def setup(self) -> Setup:
-        return _optional(self.home / "setup.json", Setup) or Setup()
+        return _optional(self.home, Setup) or Setup()
 
     @property
     def installed(self) -> Installed | None:
-        return _optional(self.home / "installed.json", Installed)
+        return _optional(self.home, Installed)
 
     def pending(self) -> dict[Path, str]:
         found = {}
@@ -141,7 +145,7 @@ class Box:
         return found
 
     def note(self, record: Seen | Setup | Installed) -> "Box":
-        with staged_file(self.home / f"{type(record).__name__.lower()}.json") as file:
+        with staged_file(self.home / _FILES[type(record)]) as file:
             file.write_bytes(encode(record))
         return attrs.evolve(self, seen=record) if isinstance(record, Seen) else self
 
@@ -164,24 +168,30 @@ class Box:
         }
 
 
-def known_boxes(context: "Context") -> list[Box]:
-    """Oldest first, ended ones included."""
+def known_boxes(context: Context, name: str | None = None) -> list[Box]:
+    """List every box, or those with this name or tag: oldest first, ended ones included."""
     homes = (context.root / "boxes" / tag for tag in names_in(context.root / "boxes"))
-    return [read_box(home) for home in homes if (home / "box.json").exists()]
+    boxes = (read_box(home) for home in homes if (home / "box.json").exists())
+    return [box for box in boxes if name in (None, box.name, box.record.tag)]
 
 
 def read_box(home: Path) -> Box:
     record = read_record(home / "box.json", BoxRecord)
     first = Seen(state="requested" if record.rental else "active", since=record.launched)
-    return Box(home=home, record=record, seen=_optional(home / "seen.json", Seen) or first)
+    return Box(home=home, record=record, seen=_optional(home, Seen) or first)
 
 
-def open_boxes(context: "Context") -> list[Box]:
-    return [box for box in known_boxes(context) if box.state != "ended"]
+def open_boxes(context: Context, name: str | None = None) -> list[Box]:
+    return [box for box in known_boxes(context, name) if box.state != "ended"]
 
 
-def choose_box(context: "Context", name: str | None, code: Literal["E_BOX", "E_REMOTE"]) -> Box:
-    """The box with this name, tag or instance id, or the only one."""
+def pending_boxes(context: Context, experiment: str | None) -> list[Box]:
+    """List the boxes that may hold results of an experiment, or of any, that are not here yet."""
+    return [box for box in known_boxes(context) if any(experiment in (None, name) for name in box.pending().values())]
+
+
+def choose_box(context: Context, name: str | None, code: Literal["E_BOX", "E_REMOTE"]) -> Box:
+    """Return the box with this name, tag or instance id, or the only one."""
     boxes = open_boxes(context)
     found = [box for box in boxes if name is None or name in (box.name, box.record.tag, box.seen.instance)]
     if len(found) > 1:
@@ -195,16 +205,40 @@ def choose_box(context: "Context", name: str | None, code: Literal["E_BOX", "E_R
     return found[0]
 
 
-def run_costs(context: "Context", runs: Iterable[Run]) -> dict[str, float]:
-    """Price each run's own time at its box's rate. A box's name can be used again once it has ended."""
+def box_running(context: Context, run: Run) -> Box | None:
+    """Return the box to ask about a run, or None if it is on none, or is over and so has its log in the Vault."""
+    for box in known_boxes(context) if run.status in ("running", "abandoned") and run.started.box else ():
+        if (installed := box.installed) and installed.machine == run.started.machine:
+            if box.state != "ended":
+                return box
+            if run.status == "running":
+                cause = f"{run.name} was lost with box {box.name}, which has ended"
+                raise Refusal("E_NOT_RUNNING", cause, "launch it again")
+    return None
+
+
+def warn_of_lost_runs(context: Context, runs: list[views.RunSummary]) -> None:
+    """Warn of runs whose box has ended. Only a run's own machine writes its outcome, so they read as running."""
+    for run in (run for run in runs if run["status"] == "running" and run["box"]):
+        if (box := _box_at(known_boxes(context), run["box"], run["started"])) and box.state == "ended":
+            context.console.warn(f"{run['experiment']}/{run['id']} will never finish, since box {box.name} has ended")
+
+
+def run_costs(context: Context, runs: Iterable[Run]) -> dict[str, float]:
+    """Price each run's own time at its box's rate."""
     boxes, costs = known_boxes(context), {}
     for run in runs:
-        began = datetime.fromisoformat(run.started.time)
-        box = next((box for box in reversed(boxes) if box.name == run.started.box and box.launched <= began), None)
+        box = _box_at(boxes, run.started.box, run.started.time)
         if box and box.price is not None and run.outcome and run.outcome.seconds is not None:
             costs[run.id] = box.price * run.outcome.seconds / 3600
     return costs
 
 
-def _optional(path: Path, cls: type[T]) -> T | None:
-    return read_record(path, cls) if path.exists() else None
+def _box_at(boxes: list[Box], name: str | None, time: str) -> Box | None:
+    """Return the box that had a name at a time, since a name can be used again once its box has ended."""
+    moment = datetime.fromisoformat(time)
+    return next((box for box in reversed(boxes) if box.name == name and box.launched <= moment), None)
+
+
+def _optional(home: Path, cls: type[T]) -> T | None:
+    return read_record(home / _FILES[cls], cls) if (home / _FILES[cls]).exists() else None

@@ -1,7 +1,7 @@
 """Ends a rented box that is idle or has reached its lifetime.
 
 It runs as root from the first boot, before monte is installed, so it needs only the standard library of Python 3.8.
-It only reads the box's folder, and runs nothing from there.
+It only reads the box's folder, and runs nothing from there. So it repeats some of `RunFolder`'s names.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ AGENT = "monte_core.remote.agent"
 
 
 def only_here(folder: Path) -> list[str]:
-    """`EXPERIMENT/RUN` for each of the box's own runs whose answers or weights are not known to be in the Vault."""
+    """List as `EXPERIMENT/RUN` the box's own runs whose answers or weights are not known to be in the Vault."""
     return sorted(
         f"{run.parent.parent.name}/{run.name}"
         for run in folder.glob("data/experiments/*/runs/*")
@@ -39,7 +39,7 @@ def _synced_from_elsewhere(folder: Path, run: Path) -> bool:
 
 
 def working(folder: Path) -> bool:
-    """Whether a process has one of the box's lock files open, as every job and run does while it lives."""
+    """Say whether a process has one of the box's lock files open, as every job and run does while it lives."""
     inside = f"{folder.resolve()}/"
     for process in _processes():
         with contextlib.suppress(OSError):
@@ -52,7 +52,7 @@ def working(folder: Path) -> bool:
 
 
 def logged_in(port: int) -> bool:
-    """Whether an SSH session is open, with or without a terminal. A look at the box's status does not count."""
+    """Say whether an SSH session is open, with or without a terminal. A look at the box's status does not count."""
     for process in _processes():
         with contextlib.suppress(OSError, IndexError):
             parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1].decode()
@@ -66,7 +66,7 @@ def logged_in(port: int) -> bool:
 
 
 def last_worked(folder: Path) -> float:
-    """Covers work that began and ended between two looks."""
+    """Return when the box last worked, which covers work that began and ended between two looks."""
     try:
         return (folder / "work.lock").stat().st_mtime
     except OSError:
@@ -74,7 +74,7 @@ def last_worked(folder: Path) -> float:
 
 
 def state_of(tag: str) -> dict[str, Any] | None:
-    """What the running watchdog of this box last saw."""
+    """Return what the running watchdog of this box last saw."""
     for process in _processes():
         with contextlib.suppress(OSError, ValueError):
             *_, script, argument, _ = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
@@ -88,7 +88,7 @@ def _processes() -> Iterator[Path]:
 
 
 def _terminator(home: Path, *arguments: str) -> str | None:
-    """None when it worked, else why not."""
+    """Run the provider's terminator, and return why it failed, or None."""
     try:
         done = subprocess.run([home / "terminate", *arguments], capture_output=True, timeout=600, check=False)
     except (OSError, subprocess.TimeoutExpired) as error:

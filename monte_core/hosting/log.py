@@ -21,11 +21,12 @@ class Follower:
     path: Path
     offset: int = 0
 
-    def lines(self, *, last: bool = False) -> bytes:
+    def lines(self, *, last: bool = False, about: int = -1) -> bytes:
+        """Return the new lines, or `about` so many bytes of them. With `last`, an unfinished line counts."""
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
-                data = file.read()
+                data = file.read(about) + file.readline()
         except FileNotFoundError:
             return b""
         data = data if last else data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]

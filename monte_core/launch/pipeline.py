@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
+from typing import Literal, overload
 
 from monte_core import views
 from monte_core.api import EvalRequest, Host, LaunchRequest, LoopRequest, Refusal, TrainRequest
@@ -24,8 +25,14 @@ from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
 from monte_core.training.plan import plan_train
 
+Launched = views.Preview | views.Run | LoopRuns
 
-def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> views.Preview | views.Run | LoopRuns:
+
+@overload
+def launch(context: Context, request: LaunchRequest, *, dry: Literal[True], yes: bool) -> views.Preview: ...
+@overload
+def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> Launched: ...
+def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> Launched:
     """Launch an eval, a chunk or a loop on this machine, or with `dry` return its plan."""
     require_here(context, request.experiment)
     lock = context.ledger.lock(request.experiment)

@@ -89,12 +89,13 @@ class Registry:
         entry = self._registered[kind, name][0]
         code: Code = "E_STORAGE" if kind == "storage" else "E_BOX" if kind == "box" else "E_REFUSAL"
         if obstacle := self._obstacle(entry):
-            raise type(obstacle)(code, f"the {noun} {name} {obstacle.cause}", obstacle.fix)
+            parts = code, f"the {noun} {name} {obstacle.cause}", obstacle.fix
+            raise NotInstalled(*parts, stack=name) if isinstance(obstacle, NotInstalled) else Refusal(*parts)
         try:
             return pkgutil.resolve_name(plugin.load)
         except (Exception, SystemExit) as error:
             cause = f"the {noun} {name} from {entry.distribution} failed to load: {type(error).__name__}: {error}"
-            raise NotInstalled(code, cause, plugin.install or f"reinstall {entry.distribution}") from error
+            raise NotInstalled(code, cause, plugin.install or f"reinstall {entry.distribution}", stack=name) from error
 
     def storage(self, scheme: str, url: str) -> "api.Storage":
         return cast("api.Storage", self.load("storage", scheme)(url))

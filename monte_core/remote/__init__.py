@@ -1,4 +1,4 @@
 """The same launch on a box: shipping monte and the checkout, following the job, and bringing results home.
 
-The laptop talks to `agent`, whose module path is fixed because running watchdogs know it.
+`agent`, `job`, `box_context` and `installer` run on the box. The laptop reaches them by `link`, in `protocol`'s terms.
 """

@@ -24,7 +24,7 @@ class Checkout:
         return _git(self.top, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
 
     def pack(self, into: IO[bytes]) -> None:
-        """Tracked files as they are checked out: unlike `git archive`, with submodules and LFS content."""
+        """Archive the tracked files as they are checked out: unlike `git archive`, with submodules and LFS content."""
         with tarfile.open(fileobj=into, mode="w:gz", compresslevel=1) as archive:
             for name in self.files():
                 # A sparse checkout lists files that it does not hold.

@@ -1,29 +1,26 @@
 """`monte box`: starting, adding, inspecting and ending boxes."""
 
-import math
+import contextlib
 import re
 import shlex
 import shutil
-import time
 from collections.abc import Sequence
-from typing import cast
 
 import attrs
 
 from monte_core import views
-from monte_core.api import Json, Refusal
+from monte_core.api import CloudProvider, Json, Refusal
 from monte_core.boxes import cloud
-from monte_core.boxes.connection import Connection, Unreachable, openssh
+from monte_core.boxes.connection import openssh
 from monte_core.boxes.records import Box, BoxRecord, Rental, Seen, Setup, choose_box, known_boxes, open_boxes, read_box
 from monte_core.context import Context
 from monte_core.ledger.encoding import new_id, now
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
-from monte_core.remote.collection import catch_up, collect
-from monte_core.remote.link import connected, linked, provider_keys, search_path
-from monte_core.remote.preparation import check_stacks, prepare, unarmed_because
+from monte_core.remote.fetching import fetch_or_warn, fetch_results
+from monte_core.remote.link import Link
+from monte_core.remote.preparation import check_stacks, prepare, require_watchdog
 
-SSH_PATIENCE = 600.0
 _IDLE_MINUTES = 30.0
 _LIFETIME_HOURS = 12.0
 
@@ -50,9 +47,7 @@ def up(context: Context, request: BoxRequest, *, yes: bool) -> views.BoxStatus:
     _check(context, request)
     cloud.refresh(context)
     boxes = open_boxes(context)
-    found = [
-        box for box in boxes if (request.name in (box.name, box.record.tag) if request.name else box.record.rental)
-    ]
+    found = open_boxes(context, request.name) if request.name else [box for box in boxes if box.record.rental]
     try:
         if found:
             box = choose_box(context, found[0].record.tag if len(found) == 1 else request.name, "E_BOX")
@@ -69,10 +64,8 @@ def up(context: Context, request: BoxRequest, *, yes: bool) -> views.BoxStatus:
             raise Refusal("E_BOX", f"box {box.name} {what}", "run the same command again")
         return _make_ready(context, box)
     except KeyboardInterrupt:
-        for box in (box for box in open_boxes(context) if box.record.rental):
-            context.console.warn(
-                f"box {box.name} may be billing (monte box up {box.name}, or monte box down {box.name})"
-            )
+        for name in (box.name for box in open_boxes(context) if box.record.rental):
+            context.console.warn(f"box {name} may be billing (monte box up {name}, or monte box down {name})")
         raise
 
 
@@ -87,8 +80,7 @@ def _rent(context: Context, request: BoxRequest, name: str, *, yes: bool) -> Box
         f"it ends itself after {idle:g} idle minutes, and after {lifetime:g} hours (${offer.price * lifetime:.2f}) "
         f"whatever it is doing; for that it keeps your {provider_name} key in a file that only root can read"
     )
-    if not yes:
-        context.console.confirm("launch?")
+    context.confirm("launch?", yes=yes)
     rental = Rental(type=offer.name, region=region, price=offer.price, idle_minutes=idle, max_hours=lifetime)
     record = _record(request, name, provider_name, f"~{provider.user}", rental)
     with cloud.recorded(context, record) as box:
@@ -100,19 +92,13 @@ def add(context: Context, request: BoxRequest) -> views.BoxStatus:
     """Adopt a machine that the user has. monte never ends it."""
     _check(context, request)
     host = re.sub(r"[^A-Za-z0-9._-]+", "-", request.options.get("host", "").rpartition("@")[2]).strip("-._")
-    record = _record(
-        request,
-        request.name or host[:64] or "box",
-        request.provider or context.registry.for_role("box", "own"),
-        "~",
-        None,
-    )
+    provider_name = request.provider or context.registry.for_role("box", "own")
+    record = _record(request, request.name or host[:64] or "box", provider_name, "~", None)
     provider = cloud.provider_of(context, record)
-    if hasattr(provider, "launch"):
+    if isinstance(provider, CloudProvider):
         raise Refusal("E_BOX", f"monte never adopts a foreign {record.provider} instance", "add it by its SSH address")
     provider.machines()
-    same = [box for box in open_boxes(context) if (box.name, box.record.options) == (record.name, record.options)]
-    if same:
+    if same := [box for box in open_boxes(context, record.name) if box.record.options == record.options]:
         _require_same(box := same[0], request)
     else:
         with cloud.recorded(context, record) as box:
@@ -121,7 +107,7 @@ def add(context: Context, request: BoxRequest) -> views.BoxStatus:
     try:
         return _make_ready(context, box)
     except Refusal:
-        # Never reached, so a mistyped host leaves nothing behind.
+        # A host that was never reached may be mistyped, so it leaves nothing behind.
         if not (box.home / "host_key").exists():
             shutil.rmtree(box.home)
         raise
@@ -131,27 +117,18 @@ def _record(request: BoxRequest, name: str, provider: str, home: str, rental: Re
     tag, parent = new_id(), (request.folder or "monte-box").removeprefix("~/").rstrip("/")
     folder = f"{parent}/{tag}" if (request.folder or "").startswith("/") else f"{home}/{parent}/{tag}"
     return BoxRecord(
-        tag=tag,
-        name=name,
-        provider=provider,
-        options=dict(request.options),
-        launched=now(),
-        folder=folder,
-        rental=rental,
+        tag=tag, name=name, provider=provider, options=request.options, launched=now(), folder=folder, rental=rental
     )
 
 
 def _check(context: Context, request: BoxRequest) -> None:
     refuse_credentials(request)
     if request.name is not None and not EXPERIMENT_NAME.fullmatch(request.name):
-        raise Refusal(
-            "E_REFUSAL", f"{request.name!r} cannot name a box", "use up to 64 letters, digits, '.', '_' and '-'"
-        )
-    for flag, value, most in (
-        ("--idle-minutes", request.idle_minutes, 10**6),
-        ("--max-hours", request.max_hours, 8760),
-    ):
-        if value is not None and not (math.isfinite(value) and 0 < value <= most):
+        fix = "use up to 64 letters, digits, '.', '_' and '-'"
+        raise Refusal("E_REFUSAL", f"{request.name!r} cannot name a box", fix)
+    limits = ("--idle-minutes", request.idle_minutes, 10**6), ("--max-hours", request.max_hours, 8760)
+    for flag, value, most in limits:
+        if value is not None and not 0 < value <= most:
             raise Refusal("E_REFUSAL", f"{flag} cannot be {value:g}", f"give a number above 0, up to {most}")
     # The value is not repeated, because NAME=SECRET ends here.
     if not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in request.pass_env):
@@ -165,107 +142,87 @@ def _refuse_keys(keys: Sequence[str], request: BoxRequest) -> None:
 
 
 def _require_same(box: Box, request: BoxRequest) -> None:
-    """What was fixed at the launch cannot change, and a rerun must never start a second machine."""
-    fixed = {"provider": box.record.provider, "options": box.record.options}
-    fixed |= attrs.asdict(box.record.rental) if box.record.rental else {}
-    asked = {
-        field: getattr(request, field)
-        for field in ("provider", "options", *attrs.fields_dict(Rental))
-        if field != "price"
-    }
-    differing = [field for field, value in asked.items() if value and value != fixed.get(field)]
-    if request.folder and not box.record.folder.endswith(
-        f"{request.folder.removeprefix('~').rstrip('/')}/{box.record.tag}"
-    ):
+    """Refuse a request that differs from what was fixed at the launch. A rerun must never start a second machine."""
+    fixed = attrs.asdict(box.record) | (attrs.asdict(box.record.rental) if box.record.rental else {})
+    fields = ("provider", "options", "type", "region", "idle_minutes", "max_hours")
+    differing = [field for field in fields if (value := getattr(request, field)) and value != fixed.get(field)]
+    parent = box.record.folder.removesuffix(f"/{box.record.tag}")
+    if request.folder and not parent.endswith(request.folder.removeprefix("~").rstrip("/")):
         differing.append("folder")
     if differing:
-        what = differing[0].replace("_", " ")
         fix = f"monte box down {box.name}, or give the new box another name"
-        raise Refusal("E_BOX", f"box {box.name} exists, and its {what} cannot change", fix)
+        raise Refusal("E_BOX", f"box {box.name} exists, and its {differing[0].replace('_', ' ')} cannot change", fix)
 
 
 def _note_setup(context: Context, box: Box, request: BoxRequest) -> None:
-    _refuse_keys(provider_keys(context, box), request)
-    before = box.setup
-    stacks, pass_env = (
-        dict.fromkeys([*before.stacks, *request.stacks]),
-        dict.fromkeys([*before.pass_env, *request.pass_env]),
-    )
-    python = before.python if request.python is None else request.python or None
-    box.note(Setup(python=python, stacks=tuple(stacks), pass_env=tuple(pass_env)))
+    _refuse_keys(cloud.key_variables(context, box), request)
+    stacks = tuple(dict.fromkeys([*box.setup.stacks, *request.stacks]))
+    pass_env = tuple(dict.fromkeys([*box.setup.pass_env, *request.pass_env]))
+    python = box.setup.python if request.python is None else request.python or None
+    box.note(Setup(python=python, stacks=stacks, pass_env=pass_env))
     if request.stacks and (installed := box.installed):
         # Naming a stack again installs it again, as a newer plugin may need.
         box.note(attrs.evolve(installed, stacks=tuple(one for one in installed.stacks if one not in request.stacks)))
 
 
 def _make_ready(context: Context, box: Box) -> views.BoxStatus:
-    deadline = time.monotonic() + SSH_PATIENCE
-    while True:
-        try:
-            with connected(context, box, "E_BOX") as connection:
-                _require_watchdog(context, box, connection)
-                prepare(context, box, connection, verify=True)
-            return _described(context, read_box(box.home))
-        except Refusal as refusal:
-            box, installed = read_box(box.home), box.installed
-            if not isinstance(refusal, Unreachable):
-                # A stack that cannot be installed must not block every later command.
-                box.note(attrs.evolve(box.setup, stacks=installed.stacks if installed else ()))
-            if not box.record.rental or box.state == "ended":
-                raise
-            # A new machine's SSH server comes up, and learns the key, some time after the provider calls it active.
-            if not isinstance(refusal, Unreachable) or time.monotonic() > deadline:
-                fix = f"{refusal.fix}; it is billing until monte box down {box.name}"
-                raise Refusal(refusal.code, refusal.cause, fix) from refusal
-            time.sleep(cloud.POLL)
-
-
-def _require_watchdog(context: Context, box: Box, connection: Connection) -> None:
-    if box.record.rental and (why := unarmed_because(box, connection)):
-        cause = f"the watchdog of box {box.name} {why}"
-        if box.installed:
-            raise Refusal("E_BOX", cause, f"monte box ssh {box.name} -- sudo journalctl -u monte-watchdog")
-        cloud.terminate(context, box)
-        raise Refusal("E_BOX", f"{cause}, so the box was ended", "use an image that has cloud-init and systemd")
+    try:
+        with Link(context, box, "E_BOX") as link:
+            while True:
+                # A new machine's SSH server comes up, and learns the key, a while after the provider calls it active.
+                with link.reconnecting() if box.record.rental else contextlib.nullcontext():
+                    require_watchdog(link)
+                    prepare(link, verify=True)
+                    break
+    except Refusal as refusal:
+        if not isinstance(refusal, cloud.Unreachable):
+            # A stack that cannot be installed must not block every later command.
+            box.note(attrs.evolve(box.setup, stacks=box.installed.stacks if box.installed else ()))
+        if not box.record.rental or read_box(box.home).state == "ended":
+            raise
+        fix = f"{refusal.fix}; it is billing until monte box down {box.name}"
+        raise Refusal(refusal.code, refusal.cause, fix) from refusal
+    return _status_of(context, read_box(box.home))
 
 
 def status(context: Context, name: str | None, *, ended: bool) -> list[views.BoxStatus]:
-    """A box that has ended is shown until its lifetime would be over, so that its cost is seen."""
-    found = cloud.refresh(context)
-    boxes = [box for box in known_boxes(context) if name in (None, box.name, box.record.tag)]
-    if name and not boxes:
-        choose_box(context, name, "E_BOX")
-    rows: list[views.BoxStatus] = []
+    """Describe each box. One that has ended is shown until its lifetime would be over, so that its cost is seen."""
+    asked = cloud.refresh(context)
+    boxes = known_boxes(context, name) or ([choose_box(context, name, "E_BOX")] if name else [])
     for box in boxes:
         if box.state == "ended" and box.pending():
-            catch_up(context, box, everything=False)
-        if isinstance(refusal := found.get(box.record.tag), Refusal) and box.state != "ended":
-            rows.append({**_described(context, box, ask=False), "problem": f"{refusal.cause} ({refusal.fix})"})
-        elif ended or name or box.record.tag in found:
-            rows.append(_described(context, box))
-    return rows
+            fetch_or_warn(context, box, weights=False)
+    shown = (box for box in boxes if ended or name or box.record.tag in asked)
+    return [_status_of(context, box, None if box.state == "ended" else asked.get(box.record.tag)) for box in shown]
 
 
-def _described(context: Context, box: Box, *, ask: bool = True) -> views.BoxStatus:
-    report: Json = dict.fromkeys(("jobs", "runs", "only_there", "idle_seconds", "watchdog"))
-    problem = None
-    if ask and box.state in ("active", "unhealthy", "foreign"):
+def _status_of(context: Context, box: Box, problem: Refusal | None = None) -> views.BoxStatus:
+    report = None
+    if not problem and box.state in ("active", "unhealthy", "foreign"):
         try:
             cloud.refuse_foreign(box)
-            with linked(context, box, "E_BOX") as link:
-                report = collect(link, everything=False)
+            with Link(context, box, "E_BOX") as link:
+                report = fetch_results(link, weights=False)
         except Refusal as refusal:
-            problem = f"{refusal.cause} ({refusal.fix})"
-    return cast(views.BoxStatus, {**box.as_json(), **report, "stacks": list(box.setup.stacks), "problem": problem})
+            problem = refusal
+    return {
+        **box.as_json(),
+        "jobs": report["jobs"] if report else None,
+        "runs": report["runs"] if report else None,
+        "only_there": report["only_there"] if report else None,
+        "idle_seconds": report["idle_seconds"] if report else None,
+        "watchdog": report["watchdog"] if report else None,
+        "stacks": list(box.setup.stacks),
+        "problem": f"{problem.cause} ({problem.fix})" if problem else None,
+    }
 
 
 def down(context: Context, name: str | None, *, force: bool) -> views.Box:
-    known = [box for box in known_boxes(context) if name in (None, box.name, box.record.tag)]
-    if not any(box.state != "ended" for box in known):
+    if not open_boxes(context, name):
         # One that seemed to have ended may have turned up since.
         cloud.refresh(context)
-        if known and all(read_box(box.home).state == "ended" for box in known):
-            return read_box(known[-1].home).as_json()
+        if (known := known_boxes(context, name)) and not open_boxes(context, name):
+            return known[-1].as_json()
     box = choose_box(context, name, "E_BOX")
     if box.record.rental:
         box = cloud.look(context, box)[0]
@@ -278,38 +235,36 @@ def down(context: Context, name: str | None, *, force: bool) -> views.Box:
     else:
         box = box.note(Seen(state="ended", since=now()))
         context.console.say(f"the machine is left running, with monte's files in {box.record.folder}")
-    catch_up(context, box, everything=False)
+    fetch_or_warn(context, box, weights=False)
     return box.as_json()
 
 
 def _require_nothing_only_there(context: Context, box: Box) -> None:
     force = f"monte box down {box.name} --force"
     try:
-        with linked(context, box, "E_BOX") as link:
-            report = collect(link, everything=True)
+        with Link(context, box, "E_BOX") as link:
+            report = fetch_results(link, weights=True)
     except Refusal as refusal:
         cause = f"cannot tell whether anything exists only on box {box.name}: {refusal.cause}"
         raise Refusal("E_BOX", cause, f"{refusal.fix}; or {force}") from refusal
-    if report["runs"] or report["jobs"]:
-        fix = f"monte stop {report['runs'][0]}" if report["runs"] else "wait a moment"
-        raise Refusal(
-            "E_BOX", f"box {box.name} is running {(report['runs'] or report['jobs'])[0]}", f"{fix}; or {force}"
-        )
+    if running := report["runs"] or report["jobs"]:
+        fix = f"monte stop {running[0]}" if report["runs"] else "wait a moment"
+        raise Refusal("E_BOX", f"box {box.name} is running {running[0]}", f"{fix}; or {force}")
     if report["only_there"]:
         cause = f"the work of {', '.join(report['only_there'])} exists only on box {box.name}"
         raise Refusal("E_BOX", cause, f"launch it again there to finish it, or restore the Vault; or {force}")
 
 
 def ssh_command(context: Context, words: Sequence[str]) -> list[str]:
-    """An OpenSSH command line for a shell, or for `words`, with the box's monte on the path."""
-    named = bool(words) and any(words[0] in (box.name, box.record.tag) for box in known_boxes(context))
+    """Return an OpenSSH command line for a shell, or for `words`, with the box's monte on the path."""
+    named = bool(words) and known_boxes(context, words[0])
     box, words = choose_box(context, words[0] if named else None, "E_BOX"), words[1:] if named else words
     # This pins the key if nothing has yet, and refuses a changed one in monte's own words.
-    with connected(context, box, "E_BOX") as connection:
-        argv = openssh(connection.address, box.home / "host_key")
+    with Link(context, box, "E_BOX") as link:
+        argv = openssh(link.connection.address, box.home / "host_key")
     settings = ""
     if installed := box.installed:
-        path, root = ":".join(search_path(installed)), f"{installed.folder}/data"
+        path, root = ":".join(installed.search_path), f"{installed.folder}/data"
         settings = f'export PATH={shlex.quote(path)}:"$PATH" MONTE_LOCAL={shlex.quote(root)} MONTE_BOX={box.name}; '
     script = settings + ('exec "$@"' if words else 'exec "$SHELL" -l')
     return [argv[0], *([] if words else ["-t"]), *argv[1:], shlex.join(["sh", "-c", script, "sh", *words])]

@@ -37,10 +37,10 @@ def _run(*argv: object, stdin: Any = subprocess.DEVNULL) -> str:
     return done.stdout.decode()
 
 
-def _runtime(folder: Path, order: dict[str, Any]) -> Path:
-    """uv supplies the Python as well, since the usual cloud image has one that is too old."""
+def _runtime(folder: Path, spec: dict[str, Any]) -> Path:
+    """Install the dependencies, and return their Python. uv supplies it, since a cloud image's is often too old."""
     python, done = folder / "runtime/bin/python", folder / "runtime/installed.json"
-    wanted = json.dumps([order["pinned"], order["required"]])
+    wanted = json.dumps([spec["pinned"], spec["required"]])
     if done.exists() and done.read_text() == wanted:
         return python
     uv = shutil.which("uv", path=f"{folder}/uv/bin:{Path.home()}/.local/bin:{os.environ['PATH']}")
@@ -49,9 +49,9 @@ def _runtime(folder: Path, order: dict[str, Any]) -> Path:
         uv = str(folder / "uv/bin/uv")
     if not done.exists():
         shutil.rmtree(folder / "runtime", ignore_errors=True)
-        _run(uv, "venv", "--quiet", "--no-project", "--python", order["version"], folder / "runtime")
+        _run(uv, "venv", "--quiet", "--no-project", "--python", spec["version"], folder / "runtime")
     # In two steps the laptop's versions are kept, unless a stack needs others.
-    for requirements in (order["pinned"], order["required"]):
+    for requirements in (spec["pinned"], spec["required"]):
         with tempfile.TemporaryFile() as listing:
             listing.write("\n".join(requirements).encode())
             listing.seek(0)
@@ -60,19 +60,20 @@ def _runtime(folder: Path, order: dict[str, Any]) -> Path:
     return python
 
 
-def install(order: dict[str, Any], archive: Any) -> dict[str, Any]:
-    folder = Path(order["folder"]).expanduser()
+def install(spec: dict[str, Any], archive: Any) -> dict[str, Any]:
+    folder = Path(spec["folder"]).expanduser()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (folder / "work.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        python = Path(order["python"]).expanduser() if order["python"] else _runtime(folder, order)
+        python = Path(spec["python"]).expanduser() if spec["python"] else _runtime(folder, spec)
         found: dict[str, Any] = json.loads(_run(python, "-c", _DESCRIBE).splitlines()[-1])
         if found["python"] < [3, 11]:
             sys.exit(f"{python} is older than Python 3.11")
-        if order["abi"] not in (None, found["abi"]):
-            sys.exit(f"a plugin has files compiled for {order['abi']}, and this box needs {found['abi']}")
-        release = folder / "releases" / order["release"]
-        if not (release / "whole").exists():
+        if spec["abi"] not in (None, found["abi"]):
+            sys.exit(f"a plugin has files compiled for {spec['abi']}, and this box needs {found['abi']}")
+        release = folder / "releases" / spec["release"]
+        finished = release / "whole"
+        if not finished.exists():
             shutil.rmtree(release, ignore_errors=True)
             _run(python, "-m", "venv", "--without-pip", release)
             packages = next(release.glob("lib/*/site-packages"))
@@ -81,7 +82,7 @@ def install(order: dict[str, Any], archive: Any) -> dict[str, Any]:
             (packages / "borrowed.pth").write_text(borrowed)
             (release / "bin/monte").write_text('#!/bin/sh\nexec "${0%/*}/python" -P -m monte_core "$@"\n')
             (release / "bin/monte").chmod(0o755)
-            (release / "whole").touch()
+            finished.touch()
         os.utime(lock.fileno())
     return {"folder": str(folder), "release": str(release), "versions": found["versions"], "scripts": found["scripts"]}
 

@@ -4,175 +4,126 @@ import contextlib
 import io
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import attrs
 
-from monte_core.api import Code, Json, Refusal
-from monte_core.boxes.cloud import address_of, look, provider_of
-from monte_core.boxes.connection import Connection, Unreachable
+from monte_core.api import Code, Refusal
+from monte_core.boxes import cloud
 from monte_core.boxes.records import Box, Installed
 from monte_core.boxes.watchdog import AGENT
 from monte_core.context import Context
 from monte_core.remote import wire
-from monte_core.remote.events import Replay, unwrap
+from monte_core.remote.protocol import VERSION, Handshake, Reply, Requests, replaying, unwrap
 from monte_core.vault.objects import scheme_of
 
-_AWS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "DEFAULT_REGION", "EC2_METADATA_DISABLED")
-_VARIABLES = {
-    "s3": tuple(f"AWS_{name}" for name in (*_AWS, "ENDPOINT_URL", "ENDPOINT_URL_S3")),
-    "gs": ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "STORAGE_EMULATOR_HOST"),
-    "wandb": ("WANDB_API_KEY", "WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_MODE", "WANDB_PROJECT"),
-    "mlflow": tuple(f"MLFLOW_TRACKING_{name}" for name in ("URI", "TOKEN", "USERNAME", "PASSWORD")),
-}
-"""What a run is given when it uses a storage scheme or a tracker."""
-_NAMES_A_FILE = {"GOOGLE_APPLICATION_CREDENTIALS"}
-_RECONNECTS = 45
+if TYPE_CHECKING:
+    from monte_core.boxes.connection import Connection, Pipe
+
+P = ParamSpec("P")
+R = TypeVar("R")
+RECONNECTS = 45
+"""About ten minutes. They are counted in tries, since the clock runs on while a laptop sleeps."""
 _MOST_DROPS = 100
 
 
-def is_carried(context: Context) -> bool:
-    return scheme_of(context.vault.url) == "file"
+class Link(contextlib.ExitStack):
+    """The way to one box's agent. It connects on first use, and passes on `variables` and those of the Vault."""
 
+    def __init__(self, context: Context, box: Box, code: Code = "E_REMOTE", variables: Iterable[str] = ()) -> None:
+        super().__init__()
+        self.context, self.box, self.code = context, box, code
+        scheme = scheme_of(context.vault.url)
+        storage = [entry.plugin for entry in context.registry.of_kind("storage") if entry.plugin.name == scheme]
+        self.carries = any(plugin.local for plugin in storage)
+        credentials = (name for plugin in storage if not plugin.local for name in (*plugin.env, *plugin.env_files))
+        self._variables = {*variables, *credentials, *box.setup.pass_env}
+        self._reader: io.BufferedReader[Pipe] | None = None
+        self._drops = self._failures = 0
 
-@contextlib.contextmanager
-def connected(context: Context, box: Box, code: Code) -> Iterator[Connection]:
-    box, machine = look(context, box)
-    try:
-        address = address_of(context, box, machine)
-    except Refusal as refusal:
-        raise Refusal(code, refusal.cause, refusal.fix) from None
-    with contextlib.closing(Connection(box.name, address, box.home / "host_key", code)) as connection:
-        yield connection
+    @cached_property
+    def connection(self) -> "Connection":
+        return self.enter_context(cloud.connect(self.context, self.box, self.code))
 
+    @cached_property
+    def spool(self) -> Path:
+        return self.enter_context(wire.spool_in(self.box.home))
 
-class Link:
-    def __init__(self, context: Context, box: Box, connection: Connection, installed: Installed, spool: Path) -> None:
-        self.context, self.box, self.spool, self._connection = context, box, spool, connection
-        self._replay = Replay(context.console)
-        self._pipe = connection.start([f"{installed.release}/bin/python", "-P", "-m", AGENT, installed.folder])
-        self._reader = io.BufferedReader(self._pipe, 1 << 20)
+    def start_agent(self, installed: Installed | None = None) -> "io.BufferedReader[Pipe]":
+        """Start the agent of `installed`, or else the one on record, which may be an older release's."""
+        if not (installed := installed or self.box.installed):
+            raise Refusal(self.code, f"box {self.box.name} is not prepared", f"monte box up {self.box.name}")
+        with self.connection.network():
+            pipe = self.connection.start([f"{installed.release}/bin/python", "-P", "-m", AGENT, installed.folder])
+        with self._watched(self.enter_context(pipe)):
+            wire.send(pipe, self._handshake(installed))
+        self._reader = io.BufferedReader(pipe, 1 << 20)
+        return self._reader
 
-    def call(self, request: str, files: Sequence[Path] = (), /, **arguments: Any) -> Any:
-        return self.fetch(request, files, **arguments)[0]
-
-    def fetch(self, request: str, files: Sequence[Path] = (), /, **arguments: Any) -> tuple[Any, list[Path]]:
-        """The answer, and the files that came with it."""
-        self.send({"request": request, "arguments": arguments}, files)
-        with self._watched():
-            while "outcome" not in (received := wire.receive(self._reader, self.spool))[0]:
-                self._replay(received[0].get("event", {}))
-        return unwrap(received[0]["outcome"]), received[1]
-
-    def send(self, message: Json, files: Sequence[Path] = ()) -> None:
-        with self._watched():
-            wire.send(self._pipe, message, files)
+    def call(self, request: Callable[Concatenate[Requests, P], R], /, *_: P.args, **keywords: P.kwargs) -> R:
+        """Send one of the `Requests`, show the box's events meanwhile, and return the answer."""
+        reader = self._reader or self.start_agent()
+        arguments: dict[str, Any] = dict(keywords)
+        files = arguments.pop("files", ())
+        with self._watched(reader.raw), replaying(self.context.console) as replay:
+            wire.send(reader.raw, {"request": request.__name__, "arguments": arguments}, files)
+            while True:
+                message, files = wire.receive(reader, self.spool)
+                if (version := message.get("version", 1)) != VERSION:
+                    cause = f"the monte on box {self.box.name} speaks protocol {version}, and this one only {VERSION}"
+                    fix = f"upgrade monte here, or put this one on the box: monte box up {self.box.name}"
+                    raise Refusal(self.code, cause, fix)
+                if "outcome" in message:
+                    reply: Reply[R] = message["outcome"] | ({"result": files} if files else {})
+                    return unwrap(reply)
+                replay(message.get("event", {}))
 
     @contextlib.contextmanager
-    def _watched(self) -> Iterator[None]:
-        with self._connection.network():
+    def _watched(self, pipe: "Pipe") -> Iterator[None]:
+        """Tell an agent that crashed from a connection that dropped."""
+        with self.connection.network():
             try:
                 yield
             except (EOFError, ConnectionError):
-                channel = self._pipe.channel
-                if channel.status_event.wait(2) and channel.exit_status > 0:
-                    cause = f"monte does not work on box {self.box.name}: {self._pipe.errors()[-300:]}"
-                    raise Refusal(self._connection.code, cause, f"monte box up {self.box.name}") from None
+                if pipe.channel.status_event.wait(2) and pipe.channel.exit_status > 0:
+                    cause = f"monte does not work on box {self.box.name}: {pipe.errors()[-300:]}"
+                    raise Refusal(self.code, cause, f"monte box up {self.box.name}") from None
                 raise
-
-    def close(self) -> None:
-        self._replay.close()
-        self._pipe.close()
-
-
-@contextlib.contextmanager
-def talking(
-    context: Context, box: Box, connection: Connection, installed: Installed, variables: Iterable[str] = ()
-) -> Iterator[Link]:
-    greeting = _greeting(context, box, installed, variables)
-    with wire.spool_in(box.home) as spool:
-        with connection.network():
-            link = Link(context, box, connection, installed, spool)
-        with contextlib.closing(link):
-            link.send(greeting)
-            yield link
-
-
-@contextlib.contextmanager
-def linked(context: Context, box: Box, code: Code, variables: Iterable[str] = ()) -> Iterator[Link]:
-    if not (installed := box.installed):
-        raise Refusal(code, f"box {box.name} is not prepared", f"monte box up {box.name}")
-    with connected(context, box, code) as connection, talking(context, box, connection, installed, variables) as link:
-        yield link
-
-
-def attempts(
-    context: Context, box: Box, variables: Iterable[str] = (), first: Link | None = None
-) -> Iterator[contextlib.AbstractContextManager[Link]]:
-    """`for attempt in attempts(...): with attempt as link: ...` repeats the block until no connection drops in it."""
-    done = False
 
     @contextlib.contextmanager
-    def attempt(link: Link | None, *, again: bool) -> Iterator[Link]:
-        nonlocal done
-        with contextlib.ExitStack() as exits:
-            link = link or _patiently(lambda: exits.enter_context(linked(context, box, "E_REMOTE", variables)), again)
-            try:
-                yield link
-                done = True
-            except Unreachable as refusal:
-                context.console.warn(f"{refusal.cause}; connecting again")
-
-    yield attempt(first, again=False)
-    for _ in range(_MOST_DROPS):
-        if done:
-            return
-        yield attempt(None, again=True)
-    if not done:
-        raise Refusal("E_REMOTE", f"the connection to box {box.name} keeps dropping", "monte box status")
-
-
-def _patiently(connect: Callable[[], Link], again: bool) -> Link:
-    # Counted in tries and not by the clock, which runs on while a laptop sleeps.
-    for tried in range(_RECONNECTS if again else 0):
+    def reconnecting(self) -> Iterator[None]:
+        """End the block quietly when the network fails, so that the loop around it tries again on a new connection."""
         try:
-            return connect()
-        except Refusal as refusal:
-            # The provider is asked for the address, and is out of reach too when the laptop's network is down.
-            if not isinstance(refusal, Unreachable) and refusal.code != "E_BOX":
+            yield
+        except cloud.Unreachable as refusal:
+            self.close()
+            self._reader = None
+            vars(self).pop("spool", None)
+            if vars(self).pop("connection", None):
+                self.context.console.warn(f"{refusal.cause}; connecting again")
+                self._drops, self._failures = self._drops + 1, 0
+            elif self._failures < RECONNECTS:
+                time.sleep(min(0.2 * 2**self._failures, 15))
+                self._failures += 1
+            else:
                 raise
-        time.sleep(min(0.2 * 2**tried, 15))
-    return connect()
+            if self._drops > _MOST_DROPS:
+                cause = f"the connection to box {self.box.name} keeps dropping"
+                raise Refusal(self.code, cause, "monte box status") from refusal
 
-
-def tracker_variables(trackers: Iterable[str]) -> list[str]:
-    return [name for tracker in trackers for name in _VARIABLES.get(tracker, ())]
-
-
-def provider_keys(context: Context, box: Box) -> tuple[str, ...]:
-    return tuple(getattr(provider_of(context, box.record), "key_variables", ()))
-
-
-def search_path(installed: Installed) -> list[str]:
-    return [f"{installed.release}/bin", installed.scripts, f"{installed.folder}/uv/bin"]
-
-
-def _greeting(context: Context, box: Box, installed: Installed, variables: Iterable[str]) -> Json:
-    names = {*variables, *box.setup.pass_env, *_VARIABLES.get(scheme_of(context.vault.url), ())}
-    keys = {os.environ.get(name, "").strip() for name in provider_keys(context, box)} - {""}
-    given = {name: value for name in names if (value := os.environ.get(name)) and not any(key in value for key in keys)}
-    files = {name: Path(given.pop(name)) for name in _NAMES_A_FILE & given.keys()}
-    settings = {
-        f"MONTE_{name.upper()}": ",".join(value) if isinstance(value, tuple) else str(value)
-        for name, value in attrs.asdict(context.settings, recurse=False).items()
-        if value not in (None, ())
-    }
-    return {
-        "name": box.name,
-        "env": given | settings,
-        "files": {name: path.read_text() for name, path in files.items() if os.path.isfile(path)},  # noqa: PTH113
-        "path": search_path(installed),
-        "carried": is_carried(context),
-    }
+    def _handshake(self, installed: Installed) -> Handshake:
+        given = {name: value for name in self._variables if (value := os.environ.get(name))}
+        name_files = {name for entry in self.context.registry.of_kind() for name in entry.plugin.env_files}
+        paths = {name: given.pop(name) for name in name_files & given.keys()}
+        files = {name: Path(path).read_text() for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+        # No run gets the provider's key, under whatever name and whoever asks for it.
+        keys = {os.environ.get(name, "").strip() for name in cloud.key_variables(self.context, self.box)} - {""}
+        given, files = ({k: v for k, v in one.items() if not any(key in v for key in keys)} for one in (given, files))
+        for name, value in attrs.asdict(self.context.settings, recurse=False).items():
+            if value not in (None, ()):
+                given[f"MONTE_{name.upper()}"] = ",".join(value) if isinstance(value, tuple) else str(value)
+        path = installed.search_path
+        return Handshake(version=VERSION, name=self.box.name, env=given, files=files, path=path, carried=self.carries)

@@ -70,7 +70,7 @@ def _plugins() -> list[Distribution]:
 
 
 def _closure(extras: Iterable[str]) -> tuple[list[Distribution], list[str]]:
-    """The plugins, with those of their dependencies that came from no index; and the other dependencies."""
+    """Return the distributions to copy, which are the plugins and what came from no index, and the other needs."""
     plugins = {canonicalize_name(plugin.name): plugin for plugin in _plugins()}
     waiting = [(plugin, extra) for plugin in plugins.values() for extra in ("", *extras)]
     seen: dict[tuple[str, str], Distribution] = {}
@@ -97,7 +97,7 @@ def _installed(name: str) -> Distribution | None:
 
 
 def _is_private(distribution: Distribution) -> bool:
-    """Installed from a folder, a file or git. conda leaves the same mark on packages that are on the index."""
+    """Say whether it was installed from a folder, a file or git. conda leaves the same mark on public packages."""
     from_conda = (distribution.read_text("INSTALLER") or "").strip() == "conda"
     return distribution.read_text("direct_url.json") is not None and not from_conda
 
@@ -118,7 +118,7 @@ def _files(distribution: Distribution) -> Iterator[tuple[str, Path]]:
 
 
 def _editable_sources(distribution: Distribution, listed: dict[str, Path]) -> Iterator[tuple[str, Path]]:
-    """An editable install lists only a pointer, so its modules are found as Python would find them."""
+    """Find an editable install's modules as Python would, since it lists only a pointer to them."""
     names = set((distribution.read_text("top_level.txt") or "").split())
     names |= {point.module.partition(".")[0] for point in distribution.entry_points}
     names.add(canonicalize_name(distribution.name).replace("-", "_"))

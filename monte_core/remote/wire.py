@@ -4,6 +4,7 @@ Names, paths and secrets travel here, so that no shell reads them and no process
 """
 
 import contextlib
+import io
 import json
 import os
 import secrets
@@ -11,30 +12,16 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Any
 
 import psutil
-
-from monte_core.api import Json
 
 _MARK = b"\x00monte "
 """Tells a message from whatever a login script prints."""
 _BLOCK = 1 << 20
 
 
-class Reader(Protocol):
-    def readline(self) -> bytes: ...
-
-    def read(self, size: int, /) -> bytes: ...
-
-
-class Writer(Protocol):
-    def write(self, data: bytes, /) -> int: ...
-
-    def flush(self) -> None: ...
-
-
-def send(stream: Writer, message: Json, files: Sequence[Path] = ()) -> None:
+def send(stream: IO[bytes] | io.RawIOBase, message: object, files: Sequence[Path] = ()) -> None:
     sizes = [file.stat().st_size for file in files]
     stream.write(_MARK + json.dumps([message, sizes]).encode() + b"\n")
     for file, size in zip(files, sizes, strict=True):
@@ -43,8 +30,8 @@ def send(stream: Writer, message: Json, files: Sequence[Path] = ()) -> None:
     stream.flush()
 
 
-def receive(stream: Reader, spool: Path) -> tuple[Json, list[Path]]:
-    """The files arrive in `spool`. A stream that ends, even within a file, raises `EOFError`."""
+def receive(stream: IO[bytes], spool: Path) -> tuple[Any, list[Path]]:
+    """Read a message, and its files into `spool`. A stream that ends, even within a file, raises `EOFError`."""
     while _MARK not in (line := stream.readline()) or not line.endswith(b"\n"):
         if not line:
             raise EOFError("it closed")
@@ -59,7 +46,7 @@ def receive(stream: Reader, spool: Path) -> tuple[Json, list[Path]]:
 
 @contextlib.contextmanager
 def spool_in(parent: Path) -> Iterator[Path]:
-    """A folder for files in transit. They can be gigabytes, so those of a killed process are cleared away."""
+    """Yield a folder for files in transit. They can be gigabytes, so those of a killed process are cleared away."""
     for old in parent.glob("spool-*"):
         if not psutil.pid_exists(int(old.name.split("-")[1])):
             shutil.rmtree(old, ignore_errors=True)
@@ -67,7 +54,7 @@ def spool_in(parent: Path) -> Iterator[Path]:
         yield Path(spool)
 
 
-def _copy(source: Reader, target: Writer, size: int) -> None:
+def _copy(source: IO[bytes], target: IO[bytes] | io.RawIOBase, size: int) -> None:
     while size:
         block = source.read(min(size, _BLOCK))
         if not block:

@@ -20,6 +20,8 @@ def write_usage(vault: Vault, usage: Usage) -> None:
 def write_ticket(vault: Vault, ticket: Ticket, name: str) -> None:
     """Spend the claim, or refuse if another machine has. The Vault decides, so it is written first."""
     key, data = keys.ticket(ticket), encode(ticket)
+    if vault.before_ticket:
+        vault.before_ticket(key, data)
     if not vault.create(key, data):
         raise Refusal("E_REFUSAL", f"another machine has just taken the one claim of {name}", f"monte sync {name}")
     write_once(vault.ledger.root / key, data)

@@ -67,10 +67,19 @@ def absent(prefix: str, files: Files, stored: dict[str, int]) -> list[str]:
 
 
 class Vault:
-    def __init__(self, url: str, open_storage: Callable[[str], Storage], ledger: Ledger, console: Console) -> None:
+    def __init__(
+        self,
+        url: str,
+        open_storage: Callable[[str], Storage],
+        ledger: Ledger,
+        console: Console,
+        before_ticket: Callable[[str, bytes], None] | None = None,
+    ) -> None:
         self.url = url.rstrip("/")
         self.ledger = ledger
         self.console = console
+        self.before_ticket = before_ticket
+        """Given when this is only a box's copy: it has the real Vault decide, and brings the winner here."""
         self._open_storage = open_storage
 
     @cached_property

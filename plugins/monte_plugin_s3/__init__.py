@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from monte_core.api import Plugin, hookimpl
 
+_CREDENTIALS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "EC2_METADATA_DISABLED")
+_ADDRESS = ("REGION", "DEFAULT_REGION", "ENDPOINT_URL", "ENDPOINT_URL_S3")
+
 
 @hookimpl
 def monte_storage_backends() -> Iterator[Plugin]:
@@ -14,4 +17,5 @@ def monte_storage_backends() -> Iterator[Plugin]:
         load=f"{__name__}.storage:S3",
         requires=("s3fs",),
         install="pip install s3fs",
+        env=tuple(f"AWS_{name}" for name in (*_CREDENTIALS, *_ADDRESS)),
     )

@@ -14,6 +14,7 @@ def monte_trackers() -> Iterator[Plugin]:
         load=f"{__name__}.wandb_tracker:WandbTracker",
         requires=("wandb",),
         install="pip install 'monte[wandb]'",
+        env=("WANDB_API_KEY", "WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_MODE", "WANDB_PROJECT"),
     )
     yield Plugin(
         name="mlflow",
@@ -21,4 +22,5 @@ def monte_trackers() -> Iterator[Plugin]:
         load=f"{__name__}.mlflow_tracker:MlflowTracker",
         requires=("mlflow",),
         install="pip install 'monte[mlflow]'",
+        env=("MLFLOW_TRACKING_URI", "MLFLOW_TRACKING_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"),
     )

@@ -1,5 +1,6 @@
 """`monte box` against the stand-in for Lambda. Where no machine is needed, its SSH port is a closed one."""
 
+import contextlib
 import subprocess
 import sys
 import threading
@@ -7,12 +8,13 @@ from datetime import timedelta
 
 import pytest
 
-from monte_core.api import Console
+from monte_core.api import Console, NoCapacity, Refusal
 from monte_core.boxes import cloud as renting
 from monte_core.boxes.records import Seen, known_boxes
 from monte_core.context import Context
-from monte_core.remote import fleet
-from monte_plugin_lambda import client
+from monte_core.ledger.locks import hold
+from monte_core.remote import link
+from monte_plugin_lambda import client, provider
 from support.lambda_cloud import error
 
 LAUNCH, TERMINATE = "instance-operations/launch", "instance-operations/terminate"
@@ -21,7 +23,7 @@ UP = ["box", "up", "--yes", "--set", "port=1"]
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(fleet, "SSH_PATIENCE", 0)
+    monkeypatch.setattr(link, "RECONNECTS", 0)
 
 
 def launched(monte, *flags):
@@ -74,6 +76,30 @@ def test_no_capacity_lists_what_is_available(monte, cloud, flags):
     assert (cloud.instances, monte.json("box", "status")) == ({}, [])
 
 
+@pytest.mark.parametrize("gone", [NoCapacity("sold out"), Refusal("E_BOX", "sold out", "monte box types")])
+def test_a_provider_of_either_release_can_say_that_capacity_is_gone(monte, cloud, monkeypatch, gone):
+    def launch(self, order):
+        raise gone
+
+    monkeypatch.setattr(provider.LambdaCloud, "launch", launch)
+    assert monte.refusal(*UP)["fix"] == "monte box up --type gpu_1x_a10 --region us-east-1"
+
+
+@pytest.mark.parametrize("step", ["recorded", "launch"])
+def test_nothing_is_rented_without_the_lock_on_the_boxes(monte, cloud, monkeypatch, step):
+    monkeypatch.setattr(renting, "LOCK_TIMEOUT", 0.05)
+    with contextlib.ExitStack() as another_command:
+
+        def overtaken(*args, proceed=getattr(renting, step)):  # noqa: B008
+            another_command.enter_context(hold(monte.root / "boxes/lock"))
+            return proceed(*args)
+
+        monkeypatch.setattr(renting, step, overtaken)
+        assert monte.refusal(*UP)["code"] == "E_IN_USE"
+    assert cloud.instances == {}
+    assert monte.json("box", "status") == []
+
+
 @pytest.mark.parametrize(
     "reply",
     ["silence", None, error(429, "global/rate-limited"), error(503, "provider/internal-unavailable"), (502, "<html>")],
@@ -120,7 +146,7 @@ def test_killing_up_at_any_request_leaves_nothing_billing_unseen(monte, cloud, m
     code = f"""
 from monte_core import cli
 from monte_core.boxes import cloud
-from monte_plugin_lambda import client
+from monte_plugin_lambda import client, provider
 client.REQUEST_GAP = client.LAUNCH_GAP = cloud.POLL = 0
 cli.run({UP!r})
 """

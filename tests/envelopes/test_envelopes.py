@@ -190,7 +190,7 @@ def test_twenty_threads_cannot_reserve_more_than_the_ceiling(ready, monte, monke
 
     monkeypatch.setattr(envelopes, "require_room", dawdle)
     record_box(monte, 1)
-    monkeypatch.setattr("monte_core.remote.dispatch.launch_on_box", hold)
+    monkeypatch.setattr("monte_core.remote.run.launch_on_box", hold)
     with ThreadPoolExecutor(20) as pool:
         assert sorted(pool.map(reserve, range(20))) == ["E_ENVELOPE"] * 13 + ["reserved"] * 7
     assert used(monte) == (0, 0)

@@ -11,7 +11,7 @@ import pytest
 
 from monte_core import Workspace
 from monte_core.api import Console, EvalRequest, Refusal
-from monte_core.remote import collection
+from monte_core.remote import carrying, fetching
 from monte_core.testing import Monte
 from monte_plugin_basics.folder import Folder
 from support.lab import wait_for
@@ -51,8 +51,8 @@ def test_a_loop_and_its_claim_with_a_folder_vault_promote_after_the_box_is_gone(
 
 
 def test_a_dropped_connection_and_a_killed_laptop_lose_nothing(own, monte, remote, monkeypatch):
-    monkeypatch.setattr(collection, "_BATCH_FILES", 2)
-    monkeypatch.setattr(collection, "_IN_PASSING", 0)
+    monkeypatch.setattr(carrying, "_BATCH_FILES", 2)
+    monkeypatch.setattr(fetching, "_SMALL_WEIGHTS", 0)
     own.init().eval()
     first = own.train()
     remote.add()

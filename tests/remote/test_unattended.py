@@ -9,9 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+import monte_plugin_s3
 from monte_core.ledger.locks import hold
 from monte_core.remote import preparation
 from monte_core.remote.link import Link
+from monte_core.remote.protocol import Requests
 from support.lab import Lab, wait_for
 from support.lambda_cloud import JUPYTER_TOKEN, KEY
 from support.minio import PASSWORD
@@ -60,7 +62,7 @@ def test_close_the_lid_and_find_the_results_in_the_vault_and_the_box_gone(
     own = Lab(monte, tmp_path, own=True).init()
     with kept_busy(rented, remote):
         with monkeypatch.context() as patch:
-            patch.setattr("monte_core.remote.link._VARIABLES", {})
+            patch.setattr(monte_plugin_s3, "_CREDENTIALS", ["EC2_METADATA_DISABLED"])
             refusal = monte.refusal("eval", "x", "--remote", "--yes")
             assert (refusal["exit"], "cannot serve" in refusal["cause"]) == (16, True)
         own.order(trainer="wait")
@@ -107,7 +109,7 @@ def test_a_box_whose_run_died_while_starting_ends_itself(rented, remote, own, mo
 
     def die(link, request, *files, **arguments):
         result = call(link, request, *files, **arguments)
-        if request == "submit":
+        if request is Requests.submit:
             for process in remote.processes():
                 if "monte_core.remote.job" in process.cmdline():
                     os.killpg(process.pid, signal.SIGKILL)
@@ -134,6 +136,24 @@ def test_a_run_that_was_lost_with_its_box_is_called_lost(rented, remote, own, mo
     assert not rented.billing
     assert f"{run} will never finish" in monte.ok("status", "x").stderr
     assert monte.refusal("stop", run)["exit"] == 10
+
+
+def test_up_waits_for_an_ssh_server_that_comes_up_late(rented, remote, monte):
+    with contextlib.ExitStack() as booting:
+        booting.enter_context(remote.sshd.switched_off())
+        looks = []
+
+        def listing(handle):
+            # Each try to log in begins by asking the provider for the address.
+            looks.extend(id for id, instance in rented.instances.items() if instance["status"] == "active")
+            if len(looks) == 4:
+                booting.close()
+            return handle()
+
+        rented.hooks["instances"] = listing
+        assert monte.json(*remote.up_args())["problem"] is None
+    monte.ok("box", "down")
+    assert not rented.billing
 
 
 def test_a_box_that_boots_without_its_watchdog_is_ended(rented, remote, monte, monkeypatch):

@@ -3,6 +3,7 @@ import hashlib
 import inspect
 import io
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from monte_core.api import Refusal
 from monte_core.boxes import watchdog
 from monte_core.remote import installer, wire
-from monte_core.remote.objects import check_output, in_order
+from monte_core.remote.carrying import check_output, in_order
 from monte_plugin_lambda import client
 
 
@@ -43,9 +44,10 @@ def test_a_run_travels_files_first_and_outcome_last():
 )
 def test_a_damaged_or_strange_object_never_enters_the_vault(tmp_path, key):
     (file := tmp_path / "object").write_bytes(b'{"format": 1}')
-    check_output(f"records/E/files/{hashlib.sha256(file.read_bytes()).hexdigest()}", file, "it")
+    experiment = SimpleNamespace(id="E")
+    check_output(experiment, f"records/E/files/{hashlib.sha256(file.read_bytes()).hexdigest()}", file, "it")
     with pytest.raises(Refusal) as raised:
-        check_output(key, file, "it")
+        check_output(experiment, key, file, "it")
     assert raised.value.exit == 11
 
 

@@ -16,6 +16,8 @@ def install(tmp_path, monkeypatch):
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module.replace('_', '-')}\nVersion: 1\n")
         (info / "entry_points.txt").write_text(f"[monte]\n{module} = {module}\n")
         (site / f"{module}.py").write_text(source)
+        files = [f"{module}.py", f"{info.name}/METADATA", f"{info.name}/entry_points.txt"]
+        (info / "RECORD").write_text("".join(f"{name},,\n" for name in files))
         modules.append(module)
         monkeypatch.syspath_prepend(site)
         monkeypatch.setenv("PYTHONPATH", str(site))

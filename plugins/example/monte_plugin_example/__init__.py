@@ -12,4 +12,6 @@ def monte_graders() -> Iterator[Plugin]:
 
 @hookimpl
 def monte_storage_backends() -> Iterator[Plugin]:
-    yield Plugin(name="sqlite", summary="A whole Vault in one SQLite file", load=f"{__name__}.sqlite:Sqlite")
+    yield Plugin(
+        name="sqlite", summary="A whole Vault in one SQLite file", load=f"{__name__}.sqlite:Sqlite", local=True
+    )
