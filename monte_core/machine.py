@@ -50,9 +50,7 @@ def doctor(context: Context) -> views.Doctor:
     checks = [
         _check("python", platform.python_version()),
         _check(
-            "data root",
-            f"{context.root}, {free:.0f} GB free",
-            None if usable else "set MONTE_LOCAL to a writable disk",
+            "data root", f"{context.root}, {free:.0f} GB free", None if usable else "set MONTE_LOCAL to a writable disk"
         ),
         _check_vault(context),
         _check("gpu", "no NVIDIA driver, so real runs use the CPU" if gpus is None else described or "none visible"),

@@ -37,8 +37,8 @@ def quickstart(
     mock = _check_request(context, request)
     rows = guess_columns(path, rows)
     pin = pin_for_file(context, grader, path, rows)
-    roles = context.registry.declared("grader", pin.name).roles
-    total, rows = _survey(context, path, rows, pin, roles)
+    purposes = context.registry.declared("grader", pin.name).purposes
+    total, rows = _survey(context, path, rows, pin, purposes)
     kind, examples = read_examples(path, rows)
     for _ in examples:
         pass  # A fault must be reported at its row in the user's file, not in a split.
@@ -46,7 +46,7 @@ def quickstart(
 
     folder = context.root / "splits" / name
     dev, test = dev or min(200, max(1, total * 15 // 100)), test or min(400, max(1, total // 4))
-    stratify, seed = "answer" if "classes" in roles else None, request.measure.seed
+    stratify, seed = "answer" if "classes" in purposes else None, request.measure.seed
     steps: list[views.QuickstartStep] = []
 
     def note(result: views.Split | views.Source | views.NewExperiment, *words: str, **flags: Any) -> None:
@@ -98,7 +98,7 @@ def _check_request(context: Context, request: InitRequest) -> bool:
     return context.registry.is_mock("serving", serving.name if serving else None)
 
 
-def _survey(context: Context, path: Path, rows: Rows, pin: GraderPin, roles: Sequence[str]) -> tuple[int, Rows]:
+def _survey(context: Context, path: Path, rows: Rows, pin: GraderPin, purposes: Sequence[str]) -> tuple[int, Rows]:
     """Count the rows, and list the labels in a system prompt if they have none."""
     total, instructed = 0, bool(rows.system)
     answers: set[str | None] = set()
@@ -107,13 +107,13 @@ def _survey(context: Context, path: Path, rows: Rows, pin: GraderPin, roles: Seq
         instructed = instructed or task.messages[0]["role"] in ("system", "developer")
         if len(answers) <= 100:
             answers.add(task.answer)
-    listing = context.registry.with_role("grader", "labels")
-    if "default" in roles and listing and not instructed and len(answers) <= min(100, total // 10):
+    listing = context.registry.with_purpose("grader", "labels")
+    if "default" in purposes and listing and not instructed and len(answers) <= min(100, total // 10):
         context.console.warn(
             f"the {len(answers)} answers look like labels, which the base model is never told; "
             f"--grader {listing[0]} would list them for it, and so give a fairer baseline"
         )
-    if "labels" not in roles or instructed:
+    if "labels" not in purposes or instructed:
         return total, rows
     labels = pin.options["labels"]
     listed = ("\n" if any("," in label for label in labels) else ", ").join(labels)

@@ -397,34 +397,25 @@ class Workspace:
         """Approve launches in advance. By default that covers the four algorithms and each source's newest version."""
         from monte_core.envelopes.approval import Asked, create_envelope
 
-        asked = Asked(
-            hours=hours,
-            runs=runs,
-            steps=steps,
-            spend=spend,
-            recipes=recipes,
-            sources=sources,
-            allow_set=allow_set,
-            allow_own_data=allow_own_data,
-        )
+        asked = Asked(hours, runs, steps, spend, recipes, sources, allow_set, allow_own_data)
         return create_envelope(self._open(experiment), asked, yes=yes)
 
     def list_envelopes(self) -> list[views.EnvelopeSummary]:
         """List this data root's envelopes, oldest first, closed ones included."""
-        from monte_core.envelopes.review import list_envelopes
+        from monte_core.envelopes.approval import list_envelopes
 
         return list_envelopes(self._context)
 
     def show_envelope(self, experiment: str) -> views.Envelope:
         """Describe an experiment's newest envelope, open or closed, with its runs and what it refused."""
-        from monte_core.envelopes.review import show_envelope
+        from monte_core.envelopes.approval import show_envelope
 
         self._fetch_results(experiment)
         return show_envelope(self._context, experiment)
 
     def close_envelope(self, experiment: str) -> views.Envelope:
         """Close an experiment's envelope. A launch in progress keeps its reservation and its deadline."""
-        from monte_core.envelopes.review import close_envelope
+        from monte_core.envelopes.approval import close_envelope
 
         close_envelope(self._context, experiment)
         return self.show_envelope(experiment)

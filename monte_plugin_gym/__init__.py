@@ -13,7 +13,7 @@ def monte_environment_formats() -> Iterator[Plugin]:
         name="gym",
         summary="NeMo Gym benchmarks and resources servers",
         load="monte_plugin_gym.format:Gym",
-        roles=("names",),
+        purposes=("names",),
     )
 
 

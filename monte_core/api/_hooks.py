@@ -44,8 +44,8 @@ class Plugin:
     """The storage is on this machine, so monte carries its objects to a box and back."""
     mock: bool = False
     """The serving stack or trainer is a simulation, so an experiment that names it needs no real model."""
-    roles: tuple[str, ...] = ()
-    """The jobs that it does when the user names no plugin. docs/plugins.md lists them."""
+    purposes: tuple[str, ...] = ()
+    """What the core may use it for, such as being the default grader. docs/plugins.md lists them."""
 
 
 class Hooks(Protocol):

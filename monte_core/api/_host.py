@@ -30,12 +30,7 @@ class Host(Protocol):
     def warn(self, text: str) -> None: ...
 
     def spawn(
-        self,
-        argv: Sequence[str],
-        *,
-        env: Mapping[str, str] | None = None,
-        cwd: Path | None = None,
-        pipes: bool = False,
+        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: Path | None = None, pipes: bool = False
     ) -> AbstractContextManager["Popen[bytes]"]:
         """Start a process in its own group, with `env` added to monte's own and its output in the log.
 

@@ -46,10 +46,9 @@ def _describe_source(
 def create_environment(context: Context, name: str, format_name: str | None) -> views.NewEnvironment:
     """Write a format's template into the current folder."""
     if not re.fullmatch(r"[a-z0-9_]+", name):
-        raise Refusal(
-            "E_REFUSAL", f"{name!r} cannot name an environment's folder", "use lowercase letters, digits and _"
-        )
-    format_name = format_name or context.registry.for_role("format", "names")
+        cause = f"{name!r} cannot name an environment's folder"
+        raise Refusal("E_REFUSAL", cause, "use lowercase letters, digits and _")
+    format_name = format_name or context.registry.for_purpose("format", "names")
     if not isinstance(plugin := context.registry.format(format_name), CanCreate):
         others = [other for other in context.registry.names("format") if other != format_name]
         raise Refusal("E_REFUSAL", f"the format {format_name} has no template", f"use --format {' or '.join(others)}")
@@ -70,7 +69,7 @@ def add_environment(
     """Freeze a file, or a source that a format knows by name, as the next version of an environment."""
     check_name(name)
     source = _describe_source(context, origin, kind, grader, rows, own_format=format_name is not None)
-    format_name = format_name or context.registry.for_role("format", "names" if source.tasks is None else "files")
+    format_name = format_name or context.registry.for_purpose("format", "names" if source.tasks is None else "files")
     file, plugin = grader_file(grader), context.registry.format(format_name)
     with temporary_host(context) as host, scratch_folder(context.root / "environments" / name) as folder:
         if file:

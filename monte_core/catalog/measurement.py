@@ -179,9 +179,8 @@ def _rival(context: Context, name: str, given: Mapping[str, str], mock: bool) ->
             raise Refusal("E_REFUSAL", "key_env takes the name of a variable, not a key", "give key_env=MY_KEY")
         return Rival(name=name, system=system, url=options.url, hosted_model=options.model, key_env=options.key_env)
     if options.key_env or not (options.model or system):
-        raise Refusal(
-            "E_REFUSAL", f"the rival {name} names nothing to score", "give model=, system= or url= and model="
-        )
+        cause = f"the rival {name} names nothing to score"
+        raise Refusal("E_REFUSAL", cause, "give model=, system= or url= and model=")
     return Rival(
         name=name, system=system, model=pin_model(context, options.model, mock=mock) if options.model else None
     )

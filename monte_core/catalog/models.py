@@ -21,9 +21,8 @@ def pin_model(context: Context, name: str, *, mock: bool = False) -> ModelPin:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if context.root.is_relative_to(folder.resolve()):
-            raise Refusal(
-                "E_REFUSAL", f"the model folder {name} holds monte's data root", "name the model's own folder"
-            )
+            cause = f"the model folder {name} holds monte's data root"
+            raise Refusal("E_REFUSAL", cause, "name the model's own folder")
         if not (files := hash_folder(folder.resolve(), context.ledger.index)):
             raise Refusal("E_REFUSAL", f"the model folder {name} is empty", "name a folder that holds a model")
         return ModelPin(source=str(folder.resolve()), files=files, size=total_size(files))
@@ -46,9 +45,8 @@ def _pin_hub_model(name: str) -> ModelPin:
             size = sum(file.stat().st_size for file in snapshot.glob("*.safetensors"))
             return ModelPin(source=repo, revision=snapshot.name, size=size)
         cause = f"{name} is not a folder here, and the hub did not give such a model: {type(error).__name__}"
-        raise Refusal(
-            "E_NOT_FOUND", cause, "check the name and the connection; a gated model needs HF_TOKEN"
-        ) from error
+        fix = "check the name and the connection; a gated model needs HF_TOKEN"
+        raise Refusal("E_NOT_FOUND", cause, fix) from error
     size = sum(file.size or 0 for file in info.siblings or () if file.rfilename.endswith(".safetensors"))
     return ModelPin(source=repo, revision=info.sha, size=size)
 
@@ -76,9 +74,8 @@ def model_folder(context: Context, experiment: Experiment, model: ModelPin) -> P
             fetch_model(context.vault, experiment, model)
         except FileNotFoundError as error:
             fix = f"restore it, or run monte push {experiment.name} on a machine that has it"
-            raise Refusal(
-                "E_PREFLIGHT", f"the model folder {model.source} is gone, and not in the Vault", fix
-            ) from error
+            cause = f"the model folder {model.source} is gone, and not in the Vault"
+            raise Refusal("E_PREFLIGHT", cause, fix) from error
     require_unchanged(context, model)
     return local_folder(context, model) or Path(model.source)
 
@@ -118,8 +115,7 @@ def _download(context: Context, model: ModelPin, *, weights: bool) -> Path:
             folder = snapshot([*_SMALL_FILES, "pytorch_model*.bin"])
     except Exception as error:
         cause = f"no snapshot of {model.label} could be fetched: {type(error).__name__}"
-        raise Refusal(
-            "E_SERVING", cause, "check the connection and free space; a gated model needs HF_TOKEN"
-        ) from error
+        fix = "check the connection and free space; a gated model needs HF_TOKEN"
+        raise Refusal("E_SERVING", cause, fix) from error
     context.ledger.index.put(key, [str(path) for path in (folder, *folder.iterdir())])
     return folder

@@ -59,9 +59,8 @@ def _from_os(error: OSError) -> Refusal:
     cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Refusal("E_PREFLIGHT", cause, "free some space and run it again")
-    return Refusal(
-        "E_NOT_FOUND" if error.errno == errno.ENOENT else "E_REFUSAL", cause, "check the path and its permissions"
-    )
+    fix = "check the path and its permissions"
+    return Refusal("E_NOT_FOUND" if error.errno == errno.ENOENT else "E_REFUSAL", cause, fix)
 
 
 def _fail(argv: list[str], error: Json) -> int:

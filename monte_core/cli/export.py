@@ -46,10 +46,7 @@ def _write(rows: Iterable[Json], form: str, file: TextIO) -> int:
 def export(
     workspace: Workspace,
     terminal: Terminal,
-    name: Annotated[
-        str,
-        argument("EXP[/RUN]", "The experiment, or one run of it.", autocompletion=experiment_names),
-    ],
+    name: Annotated[str, argument("EXP[/RUN]", "The experiment, or one run of it.", autocompletion=experiment_names)],
     table: Annotated[
         Literal["runs", "tasks", "metrics"],
         typer.Option(help="Runs with their scores, every answer with its reward, or training metrics."),

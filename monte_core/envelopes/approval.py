@@ -1,9 +1,10 @@
-"""From `monte envelope create`'s flags to terms, with every recipe and source pinned."""
+"""What a person does with envelopes: creating one, with every recipe and source pinned; showing it; closing it."""
 
 import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 import attrs
@@ -13,7 +14,7 @@ from monte_core.api import AGENT_PREFIX, GraderPin, Refusal
 from monte_core.catalog import sources
 from monte_core.context import Context
 from monte_core.envelopes.rules import ApprovedRecipe, ApprovedSource, Envelope
-from monte_core.envelopes.stored import StoredEnvelope, envelopes_of, exclusively, open_envelope
+from monte_core.envelopes.stored import StoredEnvelope, all_envelopes, envelopes_of, exclusively, open_envelope
 from monte_core.evidence.history import History
 from monte_core.ledger.encoding import new_id, now, stored_form, write_record
 from monte_core.ledger.manifests import Ref, local_refs, read_manifest
@@ -25,8 +26,7 @@ from monte_core.training.recipes import ALGORITHMS, load_recipe
 _MOST = {"hours": 8760, "spend": 10**9, "runs": 10**9, "steps": 10**12}
 
 
-@attrs.frozen(kw_only=True)
-class Asked:
+class Asked(NamedTuple):
     hours: float
     runs: int | None
     steps: int | None
@@ -194,3 +194,23 @@ def _sources_here(opened: OpenExperiment, asked: Asked) -> list[ApprovedSource]:
         except Refusal as refusal:
             context.console.warn(f"leaving out {ref}: {refusal.cause}")
     return approved
+
+
+def list_envelopes(context: Context) -> list[views.EnvelopeSummary]:
+    wanted = views.EnvelopeSummary.__annotations__
+    found = (envelope.view() for envelope in all_envelopes(context))
+    return [cast(views.EnvelopeSummary, {key: value for key, value in view.items() if key in wanted}) for view in found]
+
+
+def show_envelope(context: Context, experiment: str) -> views.Envelope:
+    if not (found := envelopes_of(context, context.ledger.experiment(experiment).id)):
+        fix = f"monte envelope create {experiment} --hours 8"
+        raise Refusal("E_NOT_FOUND", f"{experiment} has no envelope on this data root", fix)
+    view, opened = found[-1].view(), OpenExperiment(context, experiment)
+    return {**view, "runs": [{**opened.view(opened.history.by_id[run["id"]]), **run} for run in view["runs"]]}
+
+
+def close_envelope(context: Context, experiment: str) -> None:
+    with exclusively(context, context.ledger.experiment(experiment).id):
+        if envelope := open_envelope(context, experiment):
+            envelope.close()

@@ -71,7 +71,7 @@ def _training(envelope: StoredEnvelope, history: History, request: TrainRequest)
     _require_settable(terms, list(chosen))
     if request.launcher.options or request.launcher.name not in (
         None,
-        *context.registry.with_role("launcher", "direct"),
+        *context.registry.with_purpose("launcher", "direct"),
     ):
         _require_allowed(terms, request, _chosen("launcher", request.launcher))
     _require_priced_launcher(context, terms, request.launcher)

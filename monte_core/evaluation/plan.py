@@ -12,15 +12,7 @@ from monte_core.evaluation.claim import is_claim, plan_claim
 from monte_core.evaluation.setup import EvalSetup, observe
 from monte_core.evidence import gates, naming, sampling
 from monte_core.evidence.history import Checkpoint, History
-from monte_core.evidence.records import (
-    RIVAL,
-    TARGET,
-    EvalPlan,
-    Exam,
-    Experiment,
-    PlannedExam,
-    Rival,
-)
+from monte_core.evidence.records import RIVAL, TARGET, EvalPlan, Exam, Experiment, PlannedExam, Rival
 from monte_core.results.open_experiment import OpenExperiment
 
 SMOKE_TASKS = 8
@@ -71,9 +63,8 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
     if request.failures_as_wrong and checkpoint is None:
         raise Refusal("E_REFUSAL", "a baseline must be complete", "drop --failures-as-wrong")
     if not setup.info.tools and (needy := [one.name for one in planned if setup.environments[one.name].needs_tools]):
-        raise Refusal(
-            "E_REFUSAL", f"{needy[0]} uses tools, and {setup.serving.name} as set up has none", "see monte plugins"
-        )
+        cause = f"{needy[0]} uses tools, and {setup.serving.name} as set up has none"
+        raise Refusal("E_REFUSAL", cause, "see monte plugins")
     plan = EvalPlan(
         experiment=experiment.name,
         experiment_hash=history.experiment_hash,
@@ -135,9 +126,8 @@ def _check_frozen(context: Context, history: History, request: EvalRequest) -> N
     for field, given, value in fields:
         if given is not None and given != value:
             cause = f"{field} is frozen as {value} in {experiment.name}, and cannot become {given}"
-            raise Refusal(
-                "E_FROZEN_FIELD", cause, "drop the flag, or start a new experiment with monte experiment init"
-            )
+            fix = "drop the flag, or start a new experiment with monte experiment init"
+            raise Refusal("E_FROZEN_FIELD", cause, fix)
 
 
 def _is_frozen_model(context: Context, history: History, name: str) -> bool:
@@ -155,9 +145,8 @@ def _plan_ordinary(
     experiment, name = history.experiment, history.experiment.name
     unscored = history.unscored(cohort)
     if request.rebaseline and not unscored:
-        raise Refusal(
-            "E_REFUSAL", "this cohort has its baseline, and a sealed exam is not scored twice", "drop --rebaseline"
-        )
+        cause = "this cohort has its baseline, and a sealed exam is not scored twice"
+        raise Refusal("E_REFUSAL", cause, "drop --rebaseline")
     if not request.rebaseline and not request.smoke:
         gates.require_comparable(history, cohort)
     checkpoint = named
@@ -167,9 +156,8 @@ def _plan_ordinary(
     exams = asked or (unscored if unscored and checkpoint is None and not request.smoke else visible)
     for exam in exams:
         if exam.role == "sealed" and checkpoint:
-            raise Refusal(
-                "E_REFUSAL", f"{exam.name} is sealed, and nothing claims implicitly", f"monte eval {name} --claim"
-            )
+            cause = f"{exam.name} is sealed, and nothing claims implicitly"
+            raise Refusal("E_REFUSAL", cause, f"monte eval {name} --claim")
         if exam.role == "sealed" and exam not in unscored:
             cause = f"{exam.name} is sealed, and has its one baseline in this cohort"
             raise Refusal("E_REFUSAL", cause, f"after training, monte eval {name} --claim")

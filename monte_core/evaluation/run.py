@@ -110,9 +110,8 @@ class Evaluation:
         exam = self._experiment.exam(one.exam.name)
         result = summarise(self._folder.path, one.rollouts.path, exam, one.subject, self._plan.repeats)
         if result.tasks != one.exam.tasks:
-            raise Refusal(
-                "E_VERIFICATION", f"{result.path} holds {result.tasks} of {one.exam.tasks} tasks", "launch again"
-            )
+            cause = f"{result.path} holds {result.tasks} of {one.exam.tasks} tasks"
+            raise Refusal("E_VERIFICATION", cause, "launch again")
         baseline = self._history.first(self._plan.cohort, None, exam.name)
         if self._plan.checkpoint and one.subject == TARGET and baseline and baseline.result.answers == result.answers:
             self._host.warn(

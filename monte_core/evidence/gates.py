@@ -70,9 +70,8 @@ def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool
         raise Refusal("E_REFUSAL", f"another machine holds the claim's ticket for {name}", f"resume there{last_resort}")
     if not same:
         changed = "; ".join(cohort_differences(ticket.cohort, cohort))
-        raise Refusal(
-            "E_NOT_COMPARABLE", f"this setup differs from the ticket's in {changed}", f"restore it{last_resort}"
-        )
+        cause = f"this setup differs from the ticket's in {changed}"
+        raise Refusal("E_NOT_COMPARABLE", cause, f"restore it{last_resort}")
     return ticket.attempt
 
 
@@ -94,9 +93,8 @@ def promotable(scoreboard: Scoreboard) -> Run:
     if history.claim is None or delta is None:
         raise Refusal("E_REFUSAL", f"{name} has no claim to promote on", f"monte eval {name} --claim")
     if delta.method == "unpaired":
-        raise Refusal(
-            "E_REFUSAL", "the claim is unpaired, because its per-task files are missing", f"monte sync {name}"
-        )
+        cause = "the claim is unpaired, because its per-task files are missing"
+        raise Refusal("E_REFUSAL", cause, f"monte sync {name}")
     if not delta.improved:
         cause = f"{name} is an honest null: the claim's interval does not lie above zero"
         raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")

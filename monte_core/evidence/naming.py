@@ -33,9 +33,8 @@ def find_run(history: History, name: str) -> Run:
         raise Refusal("E_REFUSAL", f"{experiment}/{name} names several runs: {ids}", f"name one, as {matches[0].name}")
     if not matches:
         known = [alias(run) or run.id for run in history.runs]
-        raise Refusal(
-            "E_NOT_FOUND", f"{experiment} has no run {name}", f"{nearest(name, known)}; monte status {experiment}"
-        )
+        fix = f"{nearest(name, known)}; monte status {experiment}"
+        raise Refusal("E_NOT_FOUND", f"{experiment} has no run {name}", fix)
     return matches[0]
 
 

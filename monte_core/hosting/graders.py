@@ -28,9 +28,11 @@ def grader_file(choice: Choice) -> Path | None:
 def pin_grader(context: Context, choice: Choice, answers: Callable[[], list[str]]) -> GraderPin:
     """Freeze a grader's name, options and code. `answers` reads the file's references, for a grader that fits."""
     file, registry = grader_file(choice), context.registry
-    if choice.name in registry.with_role("grader", "python"):
+    if choice.name in registry.with_purpose("grader", "python"):
         raise Refusal("E_REFUSAL", f"the {choice.name} grader is named by its path", "use --grader FILE.py")
-    name = registry.for_role("grader", "python") if file else choice.name or registry.for_role("grader", "default")
+    name = (
+        registry.for_purpose("grader", "python") if file else choice.name or registry.for_purpose("grader", "default")
+    )
     refuse_credentials(choice.options)
     grader = context.registry.grader(name, dict(choice.options))
     if isinstance(grader, CanFit):
@@ -43,7 +45,7 @@ def pinned_grader(context: Context, pin: GraderPin) -> Grader | CanStart:
     """Build the grader that a pin names, and refuse if its code has changed."""
     grader = context.registry.grader(pin.name, pin.options)
     # A grader file is frozen in the environment, and checked with the rest of it.
-    if pin.name not in context.registry.with_role("grader", "python") and _revision(grader) != pin.info.revision:
+    if pin.name not in context.registry.with_purpose("grader", "python") and _revision(grader) != pin.info.revision:
         cause = f"the code of the grader {pin.name} has changed: it was {pin.info.revision}, and is {_revision(grader)}"
         raise Refusal("E_PREFLIGHT", cause, "install the version of its plugin that the environment was added with")
     return grader

@@ -11,19 +11,7 @@ from concurrent.futures import Future
 
 import attrs
 
-from monte_core.api import (
-    Answer,
-    EnvInfo,
-    Environment,
-    Grade,
-    Grader,
-    Grading,
-    Host,
-    Policy,
-    Refusal,
-    Session,
-    Task,
-)
+from monte_core.api import Answer, EnvInfo, Environment, Grade, Grader, Grading, Host, Policy, Refusal, Session, Task
 from monte_core.context import Context
 from monte_core.hosting.concurrency import each, run_async
 from monte_core.hosting.log import explain

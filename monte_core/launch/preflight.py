@@ -59,7 +59,7 @@ def _check_graders(opened: OpenExperiment, host: Host) -> None:
     context = opened.context
     for name, manifest in opened.exams.items():
         exam, env = opened.experiment.exam(name), manifest.environment(context.root)
-        if env.format in context.registry.with_role("format", "files"):
+        if env.format in context.registry.with_purpose("format", "files"):
             pinned_grader(context, env.grader)
         if exam.role == "sealed" or not exam.grader.info.deterministic:
             continue

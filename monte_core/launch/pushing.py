@@ -28,9 +28,8 @@ def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views
     for checkpoint in checkpoints:
         if not weights.is_stored(experiment, checkpoint.files, stored):
             if not is_here(context, checkpoint):
-                raise Refusal(
-                    "E_NOT_FOUND", f"{checkpoint.name} is not on this machine", "push it from the one that has it"
-                )
+                cause = f"{checkpoint.name} is not on this machine"
+                raise Refusal("E_NOT_FOUND", cause, "push it from the one that has it")
             sent += weights.push(
                 context.vault, experiment, context.ledger.checkpoint_folder(checkpoint), checkpoint.files, link=True
             )

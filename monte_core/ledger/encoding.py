@@ -58,9 +58,8 @@ def canonical(value: Any) -> bytes:
     try:
         return rfc8785.dumps(value)
     except (rfc8785.CanonicalizationError, UnicodeError) as error:
-        raise Refusal(
-            "E_REFUSAL", f"a value cannot be recorded: {error}", "give plain text or a finite number"
-        ) from error
+        cause = f"a value cannot be recorded: {error}"
+        raise Refusal("E_REFUSAL", cause, "give plain text or a finite number") from error
 
 
 def stored_form(value: object) -> Any:

@@ -108,9 +108,8 @@ def verify(folder: Path) -> views.Verification:
     try:
         evidence = json.loads((folder / EVIDENCE).read_bytes())
         if evidence["format"] > FORMAT:
-            raise Refusal(
-                "E_VERIFICATION", f"{EVIDENCE} has format {evidence['format']}, from a newer monte", "upgrade monte"
-            )
+            cause = f"{EVIDENCE} has format {evidence['format']}, from a newer monte"
+            raise Refusal("E_VERIFICATION", cause, "upgrade monte")
         problems = [*_file_problems(folder, evidence), *_evidence_problems(evidence)]
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         problems = [f"{EVIDENCE} is missing or is not evidence"]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from monte_core import views
 
 Kind = Literal["storage", "box", "serving", "trainer", "grader", "format", "launcher", "tracker", "command"]
-Role = Literal["files", "names", "default", "python", "classes", "labels", "own", "direct"]
+Purpose = Literal["files", "names", "default", "python", "classes", "labels", "own", "direct"]
 _HOOKS: dict[Kind, tuple[str, str]] = {
     "storage": ("monte_storage_backends", "storage scheme"),
     "box": ("monte_box_providers", "box provider"),
@@ -152,13 +152,13 @@ class Registry:
     def is_mock(self, kind: Kind, name: str | None) -> bool:
         return any(entry.plugin.mock and entry.plugin.name == name for entry in self.of_kind(kind))
 
-    def with_role(self, kind: Kind, role: Role) -> list[str]:
-        return [entry.plugin.name for entry in self.of_kind(kind) if role in entry.plugin.roles]
+    def with_purpose(self, kind: Kind, purpose: Purpose) -> list[str]:
+        return [entry.plugin.name for entry in self.of_kind(kind) if purpose in entry.plugin.purposes]
 
-    def for_role(self, kind: Kind, role: Role) -> str:
+    def for_purpose(self, kind: Kind, purpose: Purpose) -> str:
         """Name the one plugin that does a job. A second claimant is refused, so that none takes over unnoticed."""
-        if len(names := self.with_role(kind, role)) != 1:
-            cause = f"one {_HOOKS[kind][1]} must have the role {role}, and these do: {', '.join(names) or 'none'}"
+        if len(names := self.with_purpose(kind, purpose)) != 1:
+            cause = f"one {_HOOKS[kind][1]} must have the purpose {purpose}, and these do: {', '.join(names) or 'none'}"
             raise Refusal("E_REFUSAL" if names else "E_NOT_FOUND", cause, "name the one to use; see monte plugins")
         return names[0]
 

@@ -66,9 +66,8 @@ def refuse_credentials(value: object) -> None:
 
     text = str(value)
     if URL_WITH_PASSWORD.search(text):
-        raise Refusal(
-            "E_REFUSAL", "a URL holds a password, which would be recorded", "put it in an environment variable"
-        )
+        cause = "a URL holds a password, which would be recorded"
+        raise Refusal("E_REFUSAL", cause, "put it in an environment variable")
     for name, secret in secret_values().items():
         if secret in text:
             cause = f"an option holds the value of {name}, which would be recorded"

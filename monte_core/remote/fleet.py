@@ -92,7 +92,7 @@ def add(context: Context, request: BoxRequest) -> views.BoxStatus:
     """Adopt a machine that the user has. monte never ends it."""
     _check(context, request)
     host = re.sub(r"[^A-Za-z0-9._-]+", "-", request.options.get("host", "").rpartition("@")[2]).strip("-._")
-    provider_name = request.provider or context.registry.for_role("box", "own")
+    provider_name = request.provider or context.registry.for_purpose("box", "own")
     record = _record(request, request.name or host[:64] or "box", provider_name, "~", None)
     provider = cloud.provider_of(context, record)
     if isinstance(provider, CloudProvider):

@@ -20,10 +20,9 @@ def diff_runs(opened: OpenExperiment, after: Run, before_name: str | None, rival
     history, before = opened.history, None
     if before_name:
         experiment, name = split_run_name(before_name)
-        before = find_run(
-            history if experiment == opened.name else OpenExperiment(opened.context, experiment).history, name
-        )
-        if experiment != opened.name:
+        owner = opened if experiment == opened.name else OpenExperiment(opened.context, experiment)
+        before = find_run(owner.history, name)
+        if owner is not opened:
             raise Refusal("E_REFUSAL", "the two runs belong to different experiments", "name two of one experiment")
     plans = [_plan(run) for run in (before or after, after)]
     if plans[0].cohort != plans[1].cohort:

@@ -41,9 +41,8 @@ class ResultReader:
             if not path.exists() and not self._vault_has_failed:
                 self._vault_has_failed = not restore_file(self._context.vault, self._history.experiment, run, name)
             if path.exists() and hash_folder(folder, self._context.ledger.index, [name])[name] != file:
-                raise Refusal(
-                    "E_CORRUPT_STATE", f"{path} fails its hash", "delete it, then monte sync to fetch it again"
-                )
+                fix = "delete it, then monte sync to fetch it again"
+                raise Refusal("E_CORRUPT_STATE", f"{path} fails its hash", fix)
             self._checked[path] = path.exists()
         return path if self._checked[path] else None
 

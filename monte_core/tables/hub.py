@@ -57,9 +57,8 @@ def _hub_files(repo: str) -> tuple[list[str], Fetch]:
             return call(repo, *args, repo_type="dataset", **options)
         except Exception as error:
             cause = f"{repo} is not a folder, and the hub did not give it: {type(error).__name__}"
-            raise Refusal(
-                "E_NOT_FOUND", cause, "check the name and the network; a private one needs HF_TOKEN"
-            ) from error
+            fix = "check the name and the network; a private one needs HF_TOKEN"
+            raise Refusal("E_NOT_FOUND", cause, fix) from error
 
     info = ask(hub.repo_info, timeout=20)
     names = [file.rfilename for file in info.siblings or ()]

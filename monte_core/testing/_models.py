@@ -73,7 +73,7 @@ class TrainerSuite(PluginSuite):
         rows = write_rows(
             _host.scratch() / "rows.jsonl", ({"id": chat[1]["content"], "messages": chat} for chat in chats)
         )
-        direct = Registry().for_role("launcher", "direct")
+        direct = Registry().for_purpose("launcher", "direct")
         parent, weights, inputs = None, [], {model: hash_folder(model, None)}
         for start in (0, 2):
             job = Job(

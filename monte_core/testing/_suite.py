@@ -36,7 +36,7 @@ class PluginSuite:
     def _host(self, _context: Context, tmp_path: Path) -> Iterator[Host]:
         before = _descendants()
         yield RunHost(
-            _context, tmp_path / "work", Log(None), PluginSpec(name=_context.registry.for_role("launcher", "direct"))
+            _context, tmp_path / "work", Log(None), PluginSpec(name=_context.registry.for_purpose("launcher", "direct"))
         )
         assert not _descendants() - before, "the plugin left a process running"
 

@@ -46,9 +46,8 @@ def create(vault: Vault, draft: Experiment) -> Experiment:
 
 
 def already_exists(name: str) -> Refusal:
-    return Refusal(
-        "E_EXPERIMENT_EXISTS", f"an experiment named {name} exists", f"choose another name, or monte status {name}"
-    )
+    fix = f"choose another name, or monte status {name}"
+    return Refusal("E_EXPERIMENT_EXISTS", f"an experiment named {name} exists", fix)
 
 
 def fetch(vault: Vault, name: str, deleted: set[str]) -> None:

@@ -16,7 +16,10 @@ def monte_storage_backends() -> Iterator[Plugin]:
 @hookimpl
 def monte_environment_formats() -> Iterator[Plugin]:
     yield Plugin(
-        name="plain", summary="One reply to each row of a file", load=f"{__name__}.plain:PlainFormat", roles=("files",)
+        name="plain",
+        summary="One reply to each row of a file",
+        load=f"{__name__}.plain:PlainFormat",
+        purposes=("files",),
     )
 
 
@@ -41,7 +44,7 @@ def monte_launchers() -> Iterator[Plugin]:
         summary="A process on this machine",
         load=f"{__name__}.process:ProcessLauncher",
         preference=lambda: 1,
-        roles=("direct",),
+        purposes=("direct",),
     )
 
 
@@ -53,13 +56,13 @@ def monte_box_providers() -> Iterator[Plugin]:
         load=f"{__name__}.ssh:SshMachine",
         requires=("paramiko",),
         install="pip install 'monte[box]'",
-        roles=("own",),
+        purposes=("own",),
     )
 
 
 @hookimpl
 def monte_graders() -> Iterator[Plugin]:
-    roles = {"exact": ("default",), "label": ("classes", "labels"), "choice": ("classes",), "file": ("python",)}
+    purposes = {"exact": ("default",), "label": ("classes", "labels"), "choice": ("classes",), "file": ("python",)}
     for name, summary, load in (
         ("exact", "The reply is the answer, ignoring case and outer spaces", "text:Exact"),
         ("contains", "The reply contains the answer, ignoring case", "text:Contains"),
@@ -70,4 +73,4 @@ def monte_graders() -> Iterator[Plugin]:
         ("judge", "A model behind an OpenAI-compatible endpoint decides", "judge:Judge"),
         ("file", "Your own grade(task, answer), given as --grader FILE.py", "file:FileGrader"),
     ):
-        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}", roles=roles.get(name, ()))
+        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}", purposes=purposes.get(name, ()))

@@ -81,9 +81,8 @@ class CommandStack:
             try:
                 server = exits.enter_context(host.spawn(argv))
             except (FileNotFoundError, PermissionError) as error:
-                raise Refusal(
-                    "E_SERVING", f"{argv[0]} cannot be run: {error.strerror}", "correct the command"
-                ) from error
+                cause = f"{argv[0]} cannot be run: {error.strerror}"
+                raise Refusal("E_SERVING", cause, "correct the command") from error
             async with child_chat(server, port, requested, host, startup=self.startup_timeout) as chat:
                 yield chat
 
@@ -94,9 +93,8 @@ class CommandTrainer:
     def resolve(self, recipe: Recipe, source: SourceInfo | None) -> Json:
         if source is not None:
             if not recipe.settings.get("command"):
-                raise Refusal(
-                    "E_REFUSAL", "the command trainer needs a command", "add --set command='my-trainer {job}'"
-                )
+                fix = "add --set command='my-trainer {job}'"
+                raise Refusal("E_REFUSAL", "the command trainer needs a command", fix)
             _fill(recipe.settings["command"])
         return {"command": None, **recipe.settings}
 

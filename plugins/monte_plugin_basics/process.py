@@ -26,9 +26,8 @@ class ProcessLauncher:
         program = command.argv[0]
         located = str((command.cwd or Path.cwd()) / program) if "/" in program else program
         if not shutil.which(located, path=command.env.get("PATH")):
-            raise Refusal(
-                "E_VERIFICATION", f"the trainer's program {program} cannot be run", "install it, or correct its path"
-            )
+            cause = f"the trainer's program {program} cannot be run"
+            raise Refusal("E_VERIFICATION", cause, "install it, or correct its path")
         return {"tag": secrets.token_hex(12), "folder": str(folder)}
 
     def start(self, command: Command, handle: Json) -> None:

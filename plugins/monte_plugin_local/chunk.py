@@ -153,9 +153,8 @@ class _StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
 
     def check_outcome(self) -> None:
         if self._step != self._job.end_step:
-            raise Refusal(
-                "E_VERIFICATION", f"training ended at step {self._step}, not {self._job.end_step}", "launch again"
-            )
+            cause = f"training ended at step {self._step}, not {self._job.end_step}"
+            raise Refusal("E_VERIFICATION", cause, "launch again")
         if not self._learned and self._job.algorithm == "grpo":
             cause = "the chunk learned from nothing: in every group, all the replies got the same reward"
             fix = "train more steps at once, raise group_size or temperature, or teach the format with sft first"

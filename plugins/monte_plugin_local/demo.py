@@ -84,15 +84,15 @@ def _script(name: str, model: str, promoted: Path) -> dict[str, list[list[str]]]
             ["env", "add", "--eval", test, "--as", "demo-test", *system, *grader],
         ],
         "Fix what is measured: the model, a visible exam to steer by, a sealed one to claim on, and the sampling.": [
-            ["experiment", "init", name, "--model", model, *exams, "--max-tokens", "4", "--serving", "local"],
+            ["experiment", "init", name, "--model", model, *exams, "--max-tokens", "4", "--serving", "local"]
         ],
         "Score the base model. Its sealed score stays hidden until the claim.": [["eval", name, "--yes"]],
         "Train two chunks of ten steps, and compare each checkpoint with the baseline on the visible exam.": [
-            ["loop", name, "--cycles", "2", "--steps", "10", *recipe, "--yes"],
+            ["loop", name, "--cycles", "2", "--steps", "10", *recipe, "--yes"]
         ],
         "Spend the experiment's one claim on the best checkpoint.": [["eval", name, "--claim", "--yes"]],
         "Copy out the bytes that were evaluated, with their evidence. A claim that showed no gain is refused here.": [
-            ["promote", name, "--confirm", name, "--dest", str(promoted)],
+            ["promote", name, "--confirm", name, "--dest", str(promoted)]
         ],
         "The record stays in the data root.": [["status", name]],
     }

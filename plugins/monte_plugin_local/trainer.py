@@ -8,18 +8,7 @@ from pathlib import Path
 import attrs
 import cattrs.preconf.json
 
-from monte_core.api import (
-    Chunk,
-    Command,
-    Host,
-    Job,
-    Json,
-    Recipe,
-    Refusal,
-    SourceInfo,
-    TokenizerFolder,
-    TrainerInfo,
-)
+from monte_core.api import Chunk, Command, Host, Job, Json, Recipe, Refusal, SourceInfo, TokenizerFolder, TrainerInfo
 from monte_plugin_local.devices import find_device
 from monte_plugin_local.preview import preview_rows
 from monte_plugin_local.settings import DistillSettings, Settings, read_settings

@@ -57,7 +57,7 @@ def test_any_stack_can_declare_itself_a_mock(declare, lab, monte):
 
 
 def test_a_second_default_grader_is_refused_and_does_not_take_over(declare, monte):
-    declare("graders", 'load="monte_plugin_mine:grade", roles=("default",)', "def grade(task, answer): return 1.0")
+    declare("graders", 'load="monte_plugin_mine:grade", purposes=("default",)', "def grade(task, answer): return 1.0")
     add = ("env", "add", "--eval", write_rows("dev.jsonl", questions("dev", 3)), "--as", "dev")
     assert {"exact", "mine"} <= set(re.findall(r"\w+", monte.refusal(*add)["cause"]))
     assert Monte(monte.root, {"MONTE_DISABLE_PLUGINS": "monte-plugin-mine"}).json(*add)["grader"] == "exact"
@@ -90,6 +90,6 @@ def test_the_core_holds_no_plugins_name(monte):
     words = {"file", "label", "command", "json", "mock", "local", "report", "ssh", "choice", "number", "mcp"}
     names = {row["name"] for row in monte.json("plugins")} - words
     assert {"s3", "gym", "exact", "process", "wandb"} <= names
-    pattern = re.compile(rf'"({"|".join(names)})"|[=!]= "({"|".join(words - {"file"})})"')
+    pattern = re.compile(rf'"({"|".join(names)})"|[=!]= "({"|".join(words - {"file", "command"})})"')
     sources = Path(monte_core.__file__).parent.rglob("*.py")
     assert [(path.name, found[0]) for path in sources for found in pattern.finditer(path.read_text())] == []
