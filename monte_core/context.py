@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from monte_core.api import Console, Storage
-from monte_core.ledger.files import stamp
 from monte_core.ledger.index import Index
-from monte_core.registry.settings import Settings, environment_settings, load_settings
+from monte_core.registry.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from monte_core.ledger.store import Ledger
@@ -24,14 +23,6 @@ class Context:
         self.console = console
         self.index = Index(root)
         self._before_ticket = before_ticket
-        self._settings_stamp = self._stamp()
-
-    def _stamp(self) -> object:
-        return stamp(self.root / "config.toml"), environment_settings()
-
-    def is_stale(self) -> bool:
-        """Say whether the settings have changed since this was made."""
-        return self._stamp() != self._settings_stamp
 
     @cached_property
     def ledger(self) -> "Ledger":

@@ -47,11 +47,10 @@ def doctor(context: Context) -> views.Doctor:
     free, gpus = shutil.disk_usage(existing).free / 1e9, visible_gpus()
     usable = existing.is_dir() and os.access(existing, os.W_OK) and free > context.settings.min_free_gb
     described = ", ".join(f"{gpu.name} ({gpu.occupied_by or 'free'})" for gpu in gpus or ())
+    root_fix = None if usable else "set MONTE_LOCAL to a writable disk"
     checks = [
         _check("python", platform.python_version()),
-        _check(
-            "data root", f"{context.root}, {free:.0f} GB free", None if usable else "set MONTE_LOCAL to a writable disk"
-        ),
+        _check("data root", f"{context.root}, {free:.0f} GB free", root_fix),
         _check_vault(context),
         _check("gpu", "no NVIDIA driver, so real runs use the CPU" if gpus is None else described or "none visible"),
     ]

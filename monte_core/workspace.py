@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from monte_core import api
 from monte_core.context import Context
-from monte_core.registry.settings import data_root
+from monte_core.ledger.files import stamp
+from monte_core.registry.settings import data_root, environment_settings
 
 if TYPE_CHECKING:
     from monte_core import views
@@ -32,13 +33,13 @@ class Workspace:
 
     def __init__(self, root: str | os.PathLike[str] | None = None, console: api.Console | None = None) -> None:
         """Open `root`, or else `MONTE_LOCAL` or `~/monte-data`. Nothing is read or written yet."""
-        self._current = Context(data_root(root), console or api.Console())
+        self._current, self._settings = Context(data_root(root), console or api.Console()), object()
 
     @property
     def _context(self) -> Context:
         """The context, made anew once a setting has changed, since a workspace may live for days."""
-        if self._current.is_stale():
-            self._current = Context(self._current.root, self._current.console)
+        if (settings := (stamp(self.root / "config.toml"), environment_settings())) != self._settings:
+            self._current, self._settings = Context(self.root, self._current.console), settings
         return self._current
 
     @property
@@ -128,7 +129,7 @@ class Workspace:
 
     def check_environment(self, name: str) -> views.EnvironmentCheck:
         """Try an environment's grader on each task's own reference and on a blank answer."""
-        from monte_core.catalog.checking import check_environment
+        from monte_core.catalog.inventory import check_environment
 
         return check_environment(self._context, name)
 
@@ -246,9 +247,7 @@ class Workspace:
         """List the training algorithms, each with the kind of source that it takes."""
         from monte_core.training.recipes import ALGORITHMS
 
-        return [
-            {"name": name, "source": source, "summary": summary} for name, (_, source, summary) in ALGORITHMS.items()
-        ]
+        return [{"name": name, "source": source, "summary": does} for name, (_, source, does) in ALGORITHMS.items()]
 
     def show_recipe(self, name: str, *, trainer: str | None = None) -> views.Recipe:
         """Resolve an algorithm or a recipe file into every setting, with its default."""

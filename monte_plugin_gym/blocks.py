@@ -48,9 +48,8 @@ class Server:
 
     @property
     def urls(self) -> list[str]:
-        return [
-            text for key, text in self.texts if key.endswith(("base_url", "api_base", "endpoint")) and "://" in text
-        ]
+        endings = ("base_url", "api_base", "endpoint")
+        return [text for key, text in self.texts if key.endswith(endings) and "://" in text]
 
     @property
     def names_closed_model(self) -> bool:

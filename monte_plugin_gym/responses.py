@@ -20,9 +20,8 @@ def from_answer(answer: Answer, row: Json) -> Json:
         return answer.transcript
     output: list[Json] = []
     if answer.thinking:
-        output.append(
-            {"id": "rs_0", "type": "reasoning", "summary": [{"type": "summary_text", "text": answer.thinking}]}
-        )
+        summary = [{"type": "summary_text", "text": answer.thinking}]
+        output.append({"id": "rs_0", "type": "reasoning", "summary": summary})
     if answer.text or not answer.thinking:
         content = [{"type": "output_text", "text": answer.text, "annotations": []}]
         output.append(

@@ -42,9 +42,8 @@ class Runtime:
     def find(cls, host: Host) -> "Runtime":
         runtime = cls(host.stack_folder("gym"))
         if not runtime.complete:
-            raise NotInstalled(
-                "E_REFUSAL", f"NeMo Gym {GYM_VERSION} is not installed here", "monte stack install gym", stack="gym"
-            )
+            cause = f"NeMo Gym {GYM_VERSION} is not installed here"
+            raise NotInstalled("E_REFUSAL", cause, "monte stack install gym", stack="gym")
         return runtime
 
     @property

@@ -92,9 +92,8 @@ class GymSession:
         number = next(self._numbers)
         row = responses.seeded(task.fields["gym"], seed, str(number))
         with self.servers.expecting_no_model_failure(str(number)):
-            result, _ = await self._post(
-                self.layout.entry, "/run", {**row, "_ng_task_index": number, "_ng_rollout_index": 0}
-            )
+            body = {**row, "_ng_task_index": number, "_ng_rollout_index": 0}
+            result, _ = await self._post(self.layout.entry, "/run", body)
         grade = _grade(result)
         return Rollout(answer=responses.to_answer(result["response"]), grade=grade)
 
@@ -109,9 +108,8 @@ class GymSession:
         self, server: str, path: str, body: Json, cookies: SimpleCookie | None = None
     ) -> tuple[Json, SimpleCookie]:
         try:
-            async with self.http.post(
-                f"http://127.0.0.1:{self.ports[server]}{path}", json=body, cookies=cookies
-            ) as reply:
+            url = f"http://127.0.0.1:{self.ports[server]}{path}"
+            async with self.http.post(url, json=body, cookies=cookies) as reply:
                 content = await reply.read()
         except aiohttp.ClientError:
             await self.servers.check_alive()

@@ -79,10 +79,8 @@ class FsspecStorage(abc.ABC):
         if size > _LARGE and self.size(key) is not None:
             return False
         with self._transfer_slot(size, progress) as callback:
-            options = {**self.upload_options(size), "callback": callback}
-            return self._write(
-                lambda system: system._put_file(str(file), self._path(key), mode="create", **options), long=True
-            )
+            options = {**self.upload_options(size), "callback": callback, "mode": "create"}
+            return self._write(lambda system: system._put_file(str(file), self._path(key), **options), long=True)
 
     def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None:
         size = self.size(key)

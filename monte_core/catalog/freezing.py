@@ -82,9 +82,8 @@ def add_environment(
         count = _write_rows(folder / "tasks.jsonl", map(Task.as_row, tasks), source.name, sort=source.tasks is not None)
         if file:
             # Started once, so that a broken grader is never frozen.
-            grade_all(
-                context, Environment(name=name, format=format_name, folder=folder, grader=frozen.grader), host, []
-            )
+            env = Environment(name=name, format=format_name, folder=folder, grader=frozen.grader)
+            grade_all(context, env, host, [])
         draft = Manifest(
             name=name,
             version=0,

@@ -141,20 +141,17 @@ def _require_one_grader(experiment: Experiment) -> None:
     if grader_identity(dev.grader) != grader_identity(test.grader):
         how = f"{dev.grader.name} and {test.grader.name}"
         if dev.grader.name == test.grader.name:
-            how = (
-                f"{dev.grader.name} with different {'options' if dev.grader.options != test.grader.options else 'code'}"
-            )
+            what = "options" if dev.grader.options != test.grader.options else "code"
+            how = f"{dev.grader.name} with different {what}"
         cause = f"{dev.name} and {test.name} have different graders: {how}"
         raise Refusal("E_REFUSAL", cause, "add both with the same --grader and --grader-set")
 
 
 def _usage(context: Context, experiment: Experiment) -> Usage:
     def keys(*roles: Role) -> str:
-        manifests = (
-            sources.intact(context, Ref.exam(exam.name), "E_PREFLIGHT") for exam in experiment.with_role(*roles)
-        )
-        tasks = (task for manifest in manifests for task in sources.frozen_tasks(context, manifest))
-        return " ".join(sorted({prompt_key(task.messages) for task in tasks}))
+        refs = (Ref.exam(exam.name) for exam in experiment.with_role(*roles))
+        exams = (sources.frozen_tasks(context, sources.intact(context, ref, "E_PREFLIGHT")) for ref in refs)
+        return " ".join(sorted({prompt_key(task.messages) for tasks in exams for task in tasks}))
 
     return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))
 
@@ -181,9 +178,8 @@ def _rival(context: Context, name: str, given: Mapping[str, str], mock: bool) ->
     if options.key_env or not (options.model or system):
         cause = f"the rival {name} names nothing to score"
         raise Refusal("E_REFUSAL", cause, "give model=, system= or url= and model=")
-    return Rival(
-        name=name, system=system, model=pin_model(context, options.model, mock=mock) if options.model else None
-    )
+    model = pin_model(context, options.model, mock=mock) if options.model else None
+    return Rival(name=name, system=system, model=model)
 
 
 def read_system(path: str | Path) -> str:

@@ -53,9 +53,8 @@ def _pin_hub_model(name: str) -> ModelPin:
 
 def local_folder(context: Context, model: ModelPin) -> Path | None:
     """Return where a folder model is on this machine, if it is."""
-    return next(
-        (path for path in (fetched_model_folder(context.vault, model), Path(model.source)) if path.is_dir()), None
-    )
+    places = (fetched_model_folder(context.vault, model), Path(model.source))
+    return next((path for path in places if path.is_dir()), None)
 
 
 def require_unchanged(context: Context, model: ModelPin) -> None:

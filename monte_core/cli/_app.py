@@ -113,9 +113,8 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-app = typer.Typer(
-    cls=_Root, rich_markup_mode=None, no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]}
-)
+_HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
+app = typer.Typer(cls=_Root, rich_markup_mode=None, no_args_is_help=True, context_settings=_HELP_FLAGS)
 
 
 @app.callback(epilog="Example: monte demo")

@@ -117,9 +117,8 @@ def add(
     """Use a machine that you already have, and install this monte on it. monte never shuts it down."""
     if host is None and provider is None:
         raise typer.BadParameter("give a HOST, or another --provider")
-    given = {
-        key: str(value) for key, value in [("host", host), ("config", ssh_config and ssh_config.absolute())] if value
-    }
+    address = [("host", host), ("config", ssh_config and ssh_config.absolute())]
+    given = {key: str(value) for key, value in address if value}
     return workspace.box_add(assignments(options, "--set") | given, name, provider=provider, **setup)
 
 

@@ -65,9 +65,8 @@ def _own_data(own: views.OwnData) -> str:
 
 def _lines(envelope: views.Envelope) -> Iterator[str]:
     yield f"envelope for {envelope['experiment']}: {envelope['state']}"
-    own = [_own_data(one) for one in envelope["own_data"]] or [
-        "allowed" if envelope["allow_own_data"] else "not allowed"
-    ]
+    permission = "allowed" if envelope["allow_own_data"] else "not allowed"
+    own = [_own_data(one) for one in envelope["own_data"]] or [permission]
     rows = [
         ("window", f"{_local_time(envelope['created'])} to {_local_time(envelope['ends'])}"),
         *((unit, _used(envelope, unit)) for unit in _UNITS),

@@ -33,9 +33,8 @@ def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
         what = {key: one_line(text, 60) for key in ("model", "url", "hosted_model", "system") if (text := rival[key])}
         required = " (must beat)" if rival["name"] in experiment["must_beat"] else ""
         rows.append(("rival", f"{rival['name']}{required}  {pairs(what)}"))
-    rows.append(
-        ("sampling", pairs({**experiment["sampling"], "repeats": experiment["repeats"], "seed": experiment["seed"]}))
-    )
+    sampling = {**experiment["sampling"], "repeats": experiment["repeats"], "seed": experiment["seed"]}
+    rows.append(("sampling", pairs(sampling)))
     if serving := experiment["serving"]:
         rows.append(("serving", f"{serving['name']}  {pairs(serving['options'])}"))
     if experiment["allow_other_grader"]:
@@ -62,9 +61,8 @@ def _rivals(items: list[str]) -> dict[str, dict[str, str]]:
     for item in items:
         name, _, options = item.partition(":")
         if not options or "=" in name or name in rivals:
-            raise typer.BadParameter(
-                "give each as a new NAME:K=V[,K=V], such as live:model=./prod", param_hint="--rival"
-            )
+            advice = "give each as a new NAME:K=V[,K=V], such as live:model=./prod"
+            raise typer.BadParameter(advice, param_hint="--rival")
         rivals[name] = assignments(re.split(r",(?=\w+=)", options), "--rival")
     return rivals
 

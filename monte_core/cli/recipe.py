@@ -12,9 +12,8 @@ app = group("List and show training recipes.", "monte recipe show sft")
 
 
 def _list_lines(recipes: list[views.RecipeSummary]) -> list[str]:
-    return table(
-        [("NAME", "WHAT IT DOES", "SOURCE"), *((one["name"], one["summary"], one["source"]) for one in recipes)]
-    )
+    rows = ((one["name"], one["summary"], one["source"]) for one in recipes)
+    return table([("NAME", "WHAT IT DOES", "SOURCE"), *rows])
 
 
 @command(app, "list", render=_list_lines, example="monte recipe list")

@@ -62,9 +62,8 @@ def _show_lines(source: views.Source) -> list[str]:
         (_unit(source), f"{source[_unit(source)]:,}  {hashed('rows_hash')}"),
     ]
     if "grader" in source:
-        rows.append(
-            ("grader", f"{source['grader']}  {hashed('grader_hash')}  {one_line(pairs(source['grader_options']))}")
-        )
+        options = one_line(pairs(source["grader_options"]))
+        rows.append(("grader", f"{source['grader']}  {hashed('grader_hash')}  {options}"))
         rows += [(key, source[key]) for key in ("format", "domain") if source.get(key)]
         rows.append(("pinned by", ", ".join(source["pinned_by"]) or "nothing"))
     return [f"{title:<12}{text}".rstrip() for title, text in [*rows, ("path", source["path"] or "only in the Vault")]]
@@ -165,9 +164,8 @@ def add_dataset(
     rows: RowFlags,
 ) -> views.Source:
     """Freeze training rows as a new version, and push it to the Vault."""
-    return workspace.add_dataset(
-        name, _one_of({"--from-file": from_file, "--from-hf": from_hf}), hub=bool(from_hf), rows=rows
-    )
+    source = _one_of({"--from-file": from_file, "--from-hf": from_hf})
+    return workspace.add_dataset(name, source, hub=bool(from_hf), rows=rows)
 
 
 @command(datasets, "list", render=_list_lines, example="monte dataset list")

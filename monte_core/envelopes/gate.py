@@ -55,9 +55,8 @@ def _admit(envelope: StoredEnvelope, request: LaunchRequest, held: contextlib.Ex
         raise terms.refusal("that box has no price that the spend ceiling could count")
     if held and not tag and threading.current_thread() is not threading.main_thread():
         raise terms.refusal("only a run in the main thread can be stopped in time", "launch from the main thread")
-    reservation = Reservation(
-        id=request.reservation or "", need=need_of(history, request), agent=request.agent, box=tag
-    )
+    need = need_of(history, request)
+    reservation = Reservation(id=request.reservation or "", need=need, agent=request.agent, box=tag)
     with exclusively(context, terms.experiment_id):
         if envelope.closed:
             raise terms.refusal("the envelope was closed a moment ago", "launch again")

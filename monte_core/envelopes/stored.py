@@ -178,9 +178,8 @@ def refuse_under_envelope(context: Context, experiment: str, what: str) -> None:
 
 def refuse_deleting(context: Context, source: str) -> None:
     for name, envelope in open_envelopes(context).items():
-        if source in [one.name for one in envelope.sources] + [
-            one.name for one in context.ledger.experiment(name).exams
-        ]:
+        exams = context.ledger.experiment(name).exams
+        if source in [one.name for one in envelope.sources] + [one.name for one in exams]:
             refuse_under_envelope(context, name, f"the deletion of {source}")
 
 

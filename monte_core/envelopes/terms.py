@@ -79,9 +79,8 @@ def _training(envelope: StoredEnvelope, history: History, request: TrainRequest)
     drop_overlap = request.drop_overlap or request.agent
     # The approved content travels in the request, so the recipe's file is not read again.
     request = attrs.evolve(request, recipe=recipe.algorithm, trainer=request.trainer or recipe.trainer)
-    return attrs.evolve(
-        request, settings={**recipe.settings, **request.settings}, source=source, drop_overlap=drop_overlap
-    )
+    settings = {**recipe.settings, **request.settings}
+    return attrs.evolve(request, settings=settings, source=source, drop_overlap=drop_overlap)
 
 
 def _recipe(terms: Envelope, name: str) -> ApprovedRecipe:
@@ -113,9 +112,8 @@ def _source(envelope: StoredEnvelope, request: TrainRequest) -> str:
 
 def _is_new_dataset(envelope: StoredEnvelope, ref: Ref) -> bool:
     """Say whether `dataset add` made this since the envelope began, which at the command line is own data."""
-    return ref.shelf == "datasets" and (
-        sources.installed(envelope.context, ref, "E_PREFLIGHT").created >= envelope.terms.created
-    )
+    context, began = envelope.context, envelope.terms.created
+    return ref.shelf == "datasets" and sources.installed(context, ref, "E_PREFLIGHT").created >= began
 
 
 def _repeats_baseline(history: History, choice: Choice) -> bool:

@@ -167,9 +167,8 @@ def _plan_ordinary(
             gates.require_no_ticket(history, "baselines")
     rivals = () if checkpoint else experiment.rival_subjects
     planned = [PlannedExam.of(exam, TARGET, *(rivals if exam in unscored else ())) for exam in exams]
-    return checkpoint, [
-        attrs.evolve(one, tasks=min(one.tasks, SMOKE_TASKS)) if request.smoke else one for one in planned
-    ]
+    smoke = [attrs.evolve(one, tasks=min(one.tasks, SMOKE_TASKS)) for one in planned]
+    return checkpoint, smoke if request.smoke else planned
 
 
 def answering_rivals(experiment: Experiment, planned: Iterable[PlannedExam]) -> list[Rival]:

@@ -115,9 +115,8 @@ class RolloutSet:
                 self._deadly.add(suspect)
                 self.failures[suspect] = refusal
                 raise
-        await each(
-            (slot for slot in self.missing() if slot not in self._deadly), attempt, min(limits.concurrency, self.total)
-        )
+        slots = (slot for slot in self.missing() if slot not in self._deadly)
+        await each(slots, attempt, min(limits.concurrency, self.total))
 
     async def _roll(self, slot: Slot, environment: OpenEnvironment, limits: Limits) -> tuple[Answer, Grade]:
         task = self._tasks[slot[0]]

@@ -63,9 +63,8 @@ class Evaluation:
         tasks = list(itertools.islice(frozen_tasks(self._context, self._opened.exams[exam.name]), exam.tasks))
         for subject in exam.subjects:
             name = result_name(self._experiment, exam.name, subject)
-            rollouts = files.enter_context(
-                contextlib.closing(RolloutSet(self._folder, name, tasks, self._plan.repeats))
-            )
+            rollouts = RolloutSet(self._folder, name, tasks, self._plan.repeats)
+            files.enter_context(contextlib.closing(rollouts))
             self._assignments.append(one := Assignment(exam=exam, subject=subject, rollouts=rollouts))
             interrupted = list(self._interrupted(exam.name))
             for part, folder in itertools.product((RunFolder.RESULTS, RunFolder.UNGRADED), interrupted):
@@ -114,9 +113,8 @@ class Evaluation:
             raise Refusal("E_VERIFICATION", cause, "launch again")
         baseline = self._history.first(self._plan.cohort, None, exam.name)
         if self._plan.checkpoint and one.subject == TARGET and baseline and baseline.result.answers == result.answers:
-            self._host.warn(
-                f"every answer on {exam.name} is identical to the baseline's: is the checkpoint being served?"
-            )
+            warning = f"every answer on {exam.name} is identical to the baseline's: is the checkpoint being served?"
+            self._host.warn(warning)
         return result
 
 

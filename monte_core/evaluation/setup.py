@@ -32,9 +32,7 @@ def observe(opened: OpenExperiment, choice: Choice, host: Host, *, claiming: boo
     context = opened.context
     serving = _serving(context, opened.history, choice, claiming=claiming)
     stack = context.registry.serving(serving.name, serving.options)
-    environments = {
-        name: describe(context, exam.environment(context.root), host) for name, exam in opened.exams.items()
-    }
+    environments = {name: describe(context, one.environment(context.root), host) for name, one in opened.exams.items()}
     return EvalSetup(serving=serving, stack=stack, info=stack.describe(host), environments=environments)
 
 

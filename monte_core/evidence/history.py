@@ -8,25 +8,10 @@ from typing import Literal, NamedTuple
 import attrs
 
 from monte_core.api import Json
-from monte_core.evidence.records import (
-    BASE,
-    TARGET,
-    Ending,
-    EvalPlan,
-    Exam,
-    Experiment,
-    Files,
-    Outcome,
-    Plan,
-    PluginSpec,
-    Result,
-    Started,
-    Ticket,
-    TrainPlan,
-    hash_files,
-)
+from monte_core.evidence import records
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, Exam, Experiment, Files, Plan, Result, TrainPlan
 
-Status = Ending | Literal["running"]
+Status = records.Ending | Literal["running"]
 STATE = "state/"
 
 
@@ -45,8 +30,8 @@ def cohort_differences(one: Json, other: Json) -> list[str]:
 @attrs.frozen(kw_only=True)
 class Run:
     plan: Plan
-    started: Started
-    outcome: Outcome | None
+    started: records.Started
+    outcome: records.Outcome | None
     status: Status
 
     @property
@@ -96,7 +81,7 @@ class Checkpoint:
 
     @property
     def weights(self) -> str:
-        return hash_files(self.servable)
+        return records.hash_files(self.servable)
 
 
 class RunResult(NamedTuple):
@@ -110,7 +95,7 @@ class History:
     experiment_hash: str
     runs: tuple[Run, ...]
     """Oldest first."""
-    tickets: tuple[Ticket, ...] = ()
+    tickets: tuple[records.Ticket, ...] = ()
     lost: frozenset[str] = frozenset()
 
     @cached_property
@@ -217,7 +202,7 @@ class History:
         return next(reversed(of_checkpoints or self.baselines), None)
 
     @property
-    def default_serving(self) -> PluginSpec | None:
+    def default_serving(self) -> records.PluginSpec | None:
         return self.baselines[-1].serving if self.baselines else self.experiment.serving
 
     @cached_property
@@ -238,6 +223,5 @@ class History:
         """Whether this is a mock experiment, or None until a run settles it."""
         if not self.experiment.model.files and not self.experiment.model.revision:
             return True
-        return next(
-            (run.plan.mock for run in self.runs if run.status in ("succeeded", "running") and not run.plan.smoke), None
-        )
+        plans = (run.plan for run in self.runs if run.status in ("succeeded", "running"))
+        return next((plan.mock for plan in plans if not plan.smoke), None)

@@ -30,9 +30,7 @@ def pin_grader(context: Context, choice: Choice, answers: Callable[[], list[str]
     file, registry = grader_file(choice), context.registry
     if choice.name in registry.with_purpose("grader", "python"):
         raise Refusal("E_REFUSAL", f"the {choice.name} grader is named by its path", "use --grader FILE.py")
-    name = (
-        registry.for_purpose("grader", "python") if file else choice.name or registry.for_purpose("grader", "default")
-    )
+    name = (not file and choice.name) or registry.for_purpose("grader", "python" if file else "default")
     refuse_credentials(choice.options)
     grader = context.registry.grader(name, dict(choice.options))
     if isinstance(grader, CanFit):

@@ -69,9 +69,8 @@ async def open_environment(
     context: Context, env: Environment, host: Host, policy: Policy | None = None
 ) -> AsyncIterator[OpenEnvironment]:
     async with context.registry.format(env.format).open(env, policy, host) as session:
-        yield OpenEnvironment(
-            env=env, session=session, deadline=context.settings.grade_timeout or env.grader.info.deadline
-        )
+        deadline = context.settings.grade_timeout or env.grader.info.deadline
+        yield OpenEnvironment(env=env, session=session, deadline=deadline)
 
 
 def grade_all(

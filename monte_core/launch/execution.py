@@ -82,11 +82,9 @@ def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, sync_e
     outcome = Outcome(id=run.id, config_hash=run.started.config_hash, status="succeeded", time="")
 
     def record(outcome: Outcome) -> None:
-        warnings = (*prepared.warnings, *host.warnings)
+        warnings, seconds = (*prepared.warnings, *host.warnings), time.monotonic() - began
         log.write(f"{now()} {outcome.status}\n")
-        write_record(
-            folder.outcome, attrs.evolve(outcome, time=now(), seconds=time.monotonic() - began, warnings=warnings)
-        )
+        write_record(folder.outcome, attrs.evolve(outcome, time=now(), seconds=seconds, warnings=warnings))
 
     try:
         log.write(f"{run.started.time} {run.plan.kind} {run.name} started\n")

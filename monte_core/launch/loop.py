@@ -53,17 +53,16 @@ def plan_loop(pipeline: "Pipeline", request: LoopRequest) -> PreparedLoop:
     shared = _fields(LaunchRequest, request)
     base = pipeline.prepare(EvalRequest(**shared, step=0, serving=request.serving, concurrency=request.concurrency))
     assert isinstance(base, PreparedEval) and isinstance(chunk, PreparedChunk)
+    serving = base.plan.serving
     if base.plan.mock != chunk.plan.mock:
-        cause = (
-            f"an experiment is all mock or all real, and this mixes {base.plan.serving.name} and {chunk.plan.trainer}"
-        )
+        cause = f"an experiment is all mock or all real, and this mixes {serving.name} and {chunk.plan.trainer}"
         raise Refusal("E_REFUSAL", cause, "give both --serving mock and --trainer mock, or neither")
     plan = LoopPlan(
         experiment=request.experiment,
         cycles=1 if request.smoke else request.cycles,
         baseline=base.plan if request.smoke or pipeline.opened.history.unscored(base.plan.cohort) else None,
         train=chunk.plan,
-        serving=base.plan.serving,
+        serving=serving,
         cohort=base.plan.cohort,
         sends_tasks_to=base.plan.sends_tasks_to,
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import Literal, overload
 
 from monte_core import views
 from monte_core.api import EvalRequest, Host, LaunchRequest, LoopRequest, Refusal, TrainRequest
@@ -28,10 +27,6 @@ from monte_core.training.plan import plan_train
 Launched = views.Preview | views.Run | LoopRuns
 
 
-@overload
-def launch(context: Context, request: LaunchRequest, *, dry: Literal[True], yes: bool) -> views.Preview: ...
-@overload
-def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> Launched: ...
 def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> Launched:
     """Launch an eval, a chunk or a loop on this machine, or with `dry` return its plan."""
     require_here(context, request.experiment)

@@ -30,9 +30,8 @@ def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views
             if not is_here(context, checkpoint):
                 cause = f"{checkpoint.name} is not on this machine"
                 raise Refusal("E_NOT_FOUND", cause, "push it from the one that has it")
-            sent += weights.push(
-                context.vault, experiment, context.ledger.checkpoint_folder(checkpoint), checkpoint.files, link=True
-            )
+            kept = context.ledger.checkpoint_folder(checkpoint)
+            sent += weights.push(context.vault, experiment, kept, checkpoint.files, link=True)
     models = []
     for model in folder_models(opened.history):
         if folder := local_folder(context, model):

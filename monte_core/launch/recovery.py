@@ -66,9 +66,7 @@ def stop(context: Context, run: Run) -> None:
     if run.status == "running" and run.started.machine != context.ledger.machine:
         raise Refusal("E_REFUSAL", f"{run.name} belongs to another machine", f"run monte stop {run.name} there")
     if run.status == "running" and run.started.in_thread:
-        cause = (
-            f"{run.name} runs in a thread of process {run.started.pid}, and stopping it would end that whole program"
-        )
+        cause = f"{run.name} runs in a thread of process {run.started.pid}, and a stop would end that program"
         raise Refusal("E_REFUSAL", cause, "wait for it, or end that program; a run in the main thread can be stopped")
     if run.status == "running":
         lock = context.ledger.run_folder(run).lock

@@ -63,9 +63,8 @@ def remember(folder: Path, files: Files, index: Index) -> None:
 
 def differences(folder: Path, expected: Files, index: Index | None, *, ignore: str | None = None) -> list[Change]:
     """List how a folder departs from its pinned files. Paths that start with `ignore` are not looked at."""
-    found = hash_folder(
-        folder, index, [path for path in files_under(folder) if not (ignore and path.startswith(ignore))]
-    )
+    paths = [path for path in files_under(folder) if not (ignore and path.startswith(ignore))]
+    found = hash_folder(folder, index, paths)
     return changes_between(expected, found)
 
 

@@ -17,6 +17,7 @@ from monte_core.ledger.files import stamp
 
 # marshal reads a long status several times faster than JSON does, and is tied to Python's version.
 _GENERATION = f"1:{sys.implementation.cache_tag}"
+_SCHEMA = "CREATE TABLE IF NOT EXISTS cache (key TEXT PRIMARY KEY, value, checksum)"
 
 
 class Index:
@@ -49,9 +50,7 @@ class Index:
         try:
             with contextlib.suppress(peewee.PeeweeException):
                 if self._database.connect(reuse_if_open=True):
-                    self._database.execute_sql(
-                        "CREATE TABLE IF NOT EXISTS cache (key TEXT PRIMARY KEY, value, checksum)"
-                    )
+                    self._database.execute_sql(_SCHEMA)
             yield
         except (peewee.PeeweeException, sqlite3.Error, UnicodeError) as error:
             self._database.close()

@@ -131,9 +131,8 @@ def verify(folder: Path) -> views.Verification:
 
 
 def _file_problems(folder: Path, evidence: Json) -> list[str]:
-    expected = {promoted_path(path): file["hash"] for path, file in evidence["files"].items()} | {
-        CARD: evidence["card"]
-    }
+    weights = {promoted_path(path): file["hash"] for path, file in evidence["files"].items()}
+    expected = weights | {CARD: evidence["card"]}
     found = {path: file.hash for path, file in hash_folder(folder, None).items() if path != EVIDENCE}
     return list(map(str, changes_between(expected, found)))
 

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from monte_core import views
 from monte_core.api import Json, NotInstalled, Refusal
@@ -112,7 +112,8 @@ class Agent(protocol.Requests):
             fix = f"export the Vault's credentials here; for an unusual variable, {up} --pass-env NAME"
             raise self._cannot_serve(refusal, fix)
         try:
-            return pipeline.launch(self._box, job.enter_checkout(self._folder, order), dry=True, yes=True)
+            request = job.enter_checkout(self._folder, order)
+            return cast(views.Preview, pipeline.launch(self._box, request, dry=True, yes=True))
         except Refusal as error:
             if isinstance(refusal := with_class(error), NotInstalled) or refusal.code == "E_SERVING":
                 raise self._cannot_serve(refusal, f"{up} --stack NAME, or on the box: {refusal.fix}") from error

@@ -40,9 +40,8 @@ def diff_runs(opened: OpenExperiment, after: Run, before_name: str | None, rival
     if not shown:
         cause = "the exams that they share are blind until the claim" if pairs else "the two evals share no exam"
         raise Refusal("E_REFUSAL", cause, f"monte status {history.experiment.name}")
-    diff = views.Diff(
-        experiment=opened.name, before=shown[0][0].run.id, after=after.id, rival=rival, exams=[], won=[], lost=[]
-    )
+    first = shown[0][0].run.id
+    diff = views.Diff(experiment=opened.name, before=first, after=after.id, rival=rival, exams=[], won=[], lost=[])
     for pair in shown:
         _add_exam(diff, opened, *pair)
     return diff

@@ -5,7 +5,7 @@ import math
 from monte_core import views
 from monte_core.api import Host, Json, Refusal
 from monte_core.catalog import sources
-from monte_core.catalog.checking import require_regradable
+from monte_core.catalog.inventory import require_regradable
 from monte_core.context import Context
 from monte_core.evidence.history import Run, RunResult
 from monte_core.evidence.records import TARGET

@@ -1,5 +1,6 @@
 """Runs and experiments as the JSON that commands print. Every sealed score is withheld here or not at all."""
 
+import shlex
 from typing import cast
 
 import attrs
@@ -11,10 +12,10 @@ from monte_core.context import Context
 from monte_core.evidence.history import Checkpoint, History, Run
 from monte_core.evidence.naming import alias
 from monte_core.evidence.records import RIVAL, TARGET, Experiment, Result, total_size
-from monte_core.evidence.scoreboard import Candidate, Scoreboard
+from monte_core.evidence.scoreboard import Candidate, Scoreboard, proves_gain
 from monte_core.evidence.statistics import Delta, detectable_effect, guard_verdict
 from monte_core.ledger.encoding import as_json
-from monte_core.results.next_command import next_command
+from monte_core.ledger.store import Ledger
 
 
 def delta_view(delta: Delta) -> views.Delta:
@@ -108,9 +109,8 @@ def announce_experiment(context: Context, experiment: Experiment) -> views.NewEx
     """Warn of whatever limits a new experiment, and return its view."""
     warnings, reuse = cautions(experiment), context.ledger.sealed_reuse(experiment.id)
     if reuse.other_claims or reuse.visible_uses:
-        warnings.append(
-            f"its sealed prompts have had {reuse.other_claims} other claims and {reuse.visible_uses} visible uses"
-        )
+        counts = f"{reuse.other_claims} other claims and {reuse.visible_uses} visible uses"
+        warnings.append(f"its sealed prompts have had {counts}")
     for warning in warnings:
         context.console.warn(warning)
     return {**experiment_view(experiment), "warnings": warnings, "next": f"monte eval {experiment.name}"}
@@ -125,7 +125,7 @@ def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
     baselines = [first for exam in experiment.exams if cohort and (first := history.first(cohort, None, exam.name))]
     ticket, reuse = next(reversed(history.tickets), None), context.ledger.sealed_reuse(experiment.id)
     promotions = [promotion.dest for promotion in context.ledger.promotions(experiment.name)]
-    command = next_command(scoreboard, candidates, selected, promotions, context.ledger)
+    command = _next_command(scoreboard, candidates, selected, promotions, context.ledger)
     return {
         "experiment": experiment.name,
         "model": experiment.model.label,
@@ -180,9 +180,7 @@ def _claim_view(scoreboard: Scoreboard) -> views.Claim | None:
 def _checkpoint_views(context: Context, history: History) -> list[views.Checkpoint]:
     recipes = {name: _recipe(one) for name, one in history.checkpoints.items() if one.run.admissible}
     first = next(iter(recipes.values()), {})
-    differing = sorted(
-        {key for recipe in recipes.values() for key in recipe | first if recipe.get(key) != first.get(key)}
-    )
+    differing = sorted({key for one in recipes.values() for key in one | first if one.get(key) != first.get(key)})
     return [
         {
             "name": name,
@@ -202,3 +200,40 @@ def _checkpoint_views(context: Context, history: History) -> list[views.Checkpoi
 def _recipe(checkpoint: Checkpoint) -> Json:
     plan = checkpoint.plan
     return {**plan.settings, "recipe": plan.algorithm, "source": plan.source, "trainer": plan.trainer}
+
+
+def _next_command(
+    scoreboard: Scoreboard,
+    candidates: list[Candidate],
+    selected: Checkpoint | None,
+    promotions: list[str],
+    ledger: Ledger,
+) -> str:
+    history = scoreboard.history
+    scored = {one.checkpoint.name: one for one in candidates if None not in one.guards.values()}
+    promising = selected is not None and selected.name in scored and scored[selected.name].delta.improved
+    unscored = [tip for tip in history.tips if tip.name not in scored]
+    # Launched here, it would meet another cohort than the last run did.
+    on_box = any(run.started.box and run.started.machine != ledger.machine for run in history.runs[-1:])
+    name, remote = history.experiment.name, " --remote" if on_box else ""
+    if delta := scoreboard.claim_delta:
+        if promotions and "://" not in promotions[-1]:
+            return f"monte verify {shlex.quote(promotions[-1])}"
+        if proves_gain(delta) and not scoreboard.unbeaten and not history.mock and not promotions:
+            return f"monte promote {name} --confirm {name} --dest {name}-model"
+        return f"monte sync {name}" if delta.method == "unpaired" else f"monte report {name}"
+    if running := [run for run in history.runs if run.status == "running"]:
+        return f"monte logs {running[-1].name} --follow"
+    if history.tickets:
+        return f"monte eval {name} --claim{remote}"
+    if not history.has_baseline:
+        return f"monte eval {name}{remote}"
+    if unscored:
+        return f"monte eval {name} --checkpoint {unscored[-1].name}{remote}"
+    if promising:
+        return f"monte eval {name} --claim{remote}"
+    if not history.tips:
+        return f"monte loop {name} --cycles 2 --steps 10 --recipe sft --source SOURCE --from-base{remote}"
+    tip = history.tips[-1]
+    flags = f"--steps {tip.plan.step - tip.plan.start_step} --recipe {tip.plan.algorithm} --source {tip.plan.source}"
+    return f"monte loop {name} --cycles 1 {flags} --parent {tip.name}{remote}"

@@ -91,9 +91,8 @@ class Fsck:
                 if run.outcome.checkpoint and weights.exists():
                     # Training state is fetched only when it is needed.
                     pinned, with_state = run.outcome.checkpoint, (weights / STATE).exists()
-                    self._check_folder(
-                        weights, {path: pinned[path] for path in pinned if with_state or not path.startswith(STATE)}
-                    )
+                    expected = {path: pinned[path] for path in pinned if with_state or not path.startswith(STATE)}
+                    self._check_folder(weights, expected)
 
     def _check_vault(self) -> None:
         vault = self._context.vault
@@ -108,9 +107,8 @@ class Fsck:
                 decode(vault.read(key), kind, vault.where(key))
         for ref in sorted(sources.listed_refs(vault, None)):
             with self._checking():
-                self._require_stored(
-                    str(ref), keys.source_files(ref.name), sources.stored_manifest(vault, ref).files, stored
-                )
+                files = sources.stored_manifest(vault, ref).files
+                self._require_stored(str(ref), keys.source_files(ref.name), files, stored)
         for key in vault.storage.list(keys.CLAIMS):
             with self._checking():
                 claims.check(vault.read(key), key, vault.where(key))

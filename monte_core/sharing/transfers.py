@@ -31,9 +31,8 @@ def push(context: Context, experiment: str, checkpoint: str | None) -> views.Pus
     history = opened.history
     if checkpoint:
         return push_weights(opened, [usable(history, find_checkpoint(history, checkpoint))])
-    return push_weights(
-        opened, [one for one in history.checkpoints.values() if one.run.admissible and is_here(context, one)]
-    )
+    here = [one for one in history.checkpoints.values() if one.run.admissible and is_here(context, one)]
+    return push_weights(opened, here)
 
 
 def pull(context: Context, name: str, only: str | None) -> views.Pulled:
@@ -41,11 +40,10 @@ def pull(context: Context, name: str, only: str | None) -> views.Pulled:
         history = open_synced(context, name).history
         experiment, named = history.experiment, find_checkpoint(history, only) if only else None
         stored = weights.listing(context.vault, experiment)
-    held = [
-        one for one in history.checkpoints.values() if weights.is_stored(experiment, one.files, stored, any_size=True)
-    ]
+    known = history.checkpoints.values()
+    held = [one for one in known if weights.is_stored(experiment, one.files, stored, any_size=True)]
     checkpoints = [named] if named else [one for one in held if one.run.admissible]
-    wanted = (one for one in history.checkpoints.values() if one.run.admissible and one.name not in history.lost)
+    wanted = (one for one in known if one.run.admissible and one.name not in history.lost)
     if not named and (elsewhere := [one.name for one in wanted if one not in held and not is_here(context, one)]):
         fix = f"monte push {experiment.name}, on the machine that has it"
         context.console.warn(f"the Vault does not hold all of {', '.join(elsewhere)} ({fix})")

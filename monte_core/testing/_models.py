@@ -70,9 +70,8 @@ class TrainerSuite(PluginSuite):
         chats = (
             [{"role": "user", "content": f"Say {n}."}, {"role": "assistant", "content": str(n)}] for n in range(16)
         )
-        rows = write_rows(
-            _host.scratch() / "rows.jsonl", ({"id": chat[1]["content"], "messages": chat} for chat in chats)
-        )
+        path = _host.scratch() / "rows.jsonl"
+        rows = write_rows(path, ({"id": chat[1]["content"], "messages": chat} for chat in chats))
         direct = Registry().for_purpose("launcher", "direct")
         parent, weights, inputs = None, [], {model: hash_folder(model, None)}
         for start in (0, 2):

@@ -35,9 +35,8 @@ class PluginSuite:
     @pytest.fixture
     def _host(self, _context: Context, tmp_path: Path) -> Iterator[Host]:
         before = _descendants()
-        yield RunHost(
-            _context, tmp_path / "work", Log(None), PluginSpec(name=_context.registry.for_purpose("launcher", "direct"))
-        )
+        launcher = _context.registry.for_purpose("launcher", "direct")
+        yield RunHost(_context, tmp_path / "work", Log(None), PluginSpec(name=launcher))
         assert not _descendants() - before, "the plugin left a process running"
 
 

@@ -1,5 +1,7 @@
 """From `monte train`'s flags to a plan. Refusals come in order: names, start, recipe and source, baseline."""
 
+import functools
+
 import attrs
 
 from monte_core import views
@@ -67,13 +69,11 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         naming.find_checkpoint(history, name) for name in (request.parent, request.weights_from) if name is not None
     ]
     continued = named[0].plan if request.parent else None
-    trainer_name = choose_trainer(
-        context, history, request.trainer, recipe.trainer, continued.trainer if continued else None
-    )
+    inherited = continued.trainer if continued else None
+    trainer_name = choose_trainer(context, history, request.trainer, recipe.trainer, inherited)
     trainer = context.registry.trainer(trainer_name)
-    launcher = PluginSpec(
-        name=request.launcher.name or context.registry.default("launcher"), options=dict(request.launcher.options)
-    )
+    launcher_name = request.launcher.name or context.registry.default("launcher")
+    launcher = PluginSpec(name=launcher_name, options=dict(request.launcher.options))
     launching = context.registry.launcher(launcher.name, launcher.options)
 
     parent = _starting_point(history, request, named)
@@ -109,9 +109,8 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         sampling=experiment.dev.sampling,
         launcher=launching.describe(),
     )
-    facts = (
-        trainer.preview(chunk, lambda: tokenizer_folder(context, experiment)) if isinstance(trainer, CanPreview) else {}
-    )
+    tokenizer = functools.partial(tokenizer_folder, context, experiment)
+    facts = trainer.preview(chunk, tokenizer) if isinstance(trainer, CanPreview) else {}
     warnings = [*overlap_warnings(overlap, experiment), *facts.pop("warnings", ())]
     if gated:
         gates.require_baseline(history)
@@ -196,9 +195,8 @@ def _source_info(context: Context, manifest: Manifest, dropped: int, host: Host)
         raise Refusal("E_REFUSAL", f"every row of {manifest.ref} is in an exam", "name another --source")
     env = manifest.environment(context.root) if manifest.grader else None
     one_turn = describe(context, env, host).one_turn if env else True
-    return SourceInfo(
-        name=str(manifest.ref), kind=manifest.kind, rows=manifest.rows - dropped, environment=env, one_turn=one_turn
-    )
+    rows = manifest.rows - dropped
+    return SourceInfo(name=str(manifest.ref), kind=manifest.kind, rows=rows, environment=env, one_turn=one_turn)
 
 
 def _settings(
@@ -210,9 +208,8 @@ def _settings(
     seed: int,
 ) -> tuple[Json, int]:
     """Return every setting, and the seed: the user's, or else `seed`, which is the parent's or the experiment's."""
-    given = with_portable_types(
-        {**(continued.settings if continued else {}), **(recipe.settings or {}), **request.settings}
-    )
+    inherited = continued.settings if continued else {}
+    given = with_portable_types({**inherited, **(recipe.settings or {}), **request.settings})
     settings = trainer.resolve(Recipe(algorithm=recipe.algorithm, settings=given), source)
     if given.get("seed") is not None:
         seed = given["seed"]

@@ -100,9 +100,8 @@ class Training:
     def _checkpoint(self, name: str | None, *, state: bool) -> Path | None:
         if name is None:
             return None
-        return ensure_checkpoint(
-            self._context.vault, self._history.experiment, self._history.checkpoints[name], state=state
-        )
+        checkpoint = self._history.checkpoints[name]
+        return ensure_checkpoint(self._context.vault, self._history.experiment, checkpoint, state=state)
 
     @contextlib.contextmanager
     def _following_metrics(self) -> Iterator[None]:

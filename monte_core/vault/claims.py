@@ -34,9 +34,8 @@ def local_keys(root: Path) -> set[str]:
 def exchange(vault: Vault) -> tuple[int, int]:
     """Give each side the other's records, and return how many were pushed and pulled."""
     root = vault.ledger.root
-    stored, local = (
-        set(filter(keys.parse_claim, side)) for side in (vault.storage.list(keys.CLAIMS), local_keys(root))
-    )
+    stored = set(filter(keys.parse_claim, vault.storage.list(keys.CLAIMS)))
+    local = set(filter(keys.parse_claim, local_keys(root)))
     for key in sorted(local - stored):
         data = (root / key).read_bytes()
         check(data, key, root / key)

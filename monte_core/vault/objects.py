@@ -19,6 +19,8 @@ from monte_core.vault import keys
 
 T = TypeVar("T")
 R = TypeVar("R")
+Relay = Callable[[str, bytes], None] | None
+
 _SHOWN_FROM = 32 * 2**20
 
 
@@ -68,12 +70,7 @@ def absent(prefix: str, files: Files, stored: dict[str, int]) -> list[str]:
 
 class Vault:
     def __init__(
-        self,
-        url: str,
-        open_storage: Callable[[str], Storage],
-        ledger: Ledger,
-        console: Console,
-        before_ticket: Callable[[str, bytes], None] | None = None,
+        self, url: str, open_storage: Callable[[str], Storage], ledger: Ledger, console: Console, before_ticket: Relay
     ) -> None:
         self.url = url.rstrip("/")
         self.ledger = ledger

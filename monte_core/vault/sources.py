@@ -100,9 +100,8 @@ def sync(vault: Vault, deleted: set[str], pinned: set[Ref]) -> int:
     for ref in local_refs(root):
         if ref.key in deleted:
             if not tombstones.is_deleted(root, ref):
-                vault.console.warn(
-                    f"{ref} is not pushed: the Vault has deleted another {ref}; add it again to share it"
-                )
+                warning = f"{ref} is not pushed: the Vault has deleted another {ref}; add it again to share it"
+                vault.console.warn(warning)
             elif ref not in pinned:
                 remove_folder(root / ref.key)
             continue

@@ -154,9 +154,8 @@ def _fetch_file(vault: Vault, prefix: str, files: Files, folder: Path) -> bool:
 def restore_file(vault: Vault, experiment: Experiment, run: Run, path: str) -> bool:
     """Fetch one of a run's pinned files if the Vault has it. Return False when the Vault cannot be reached."""
     try:
-        _fetch_file(
-            vault, keys.experiment_files(experiment), {path: run_files(run)[path]}, vault.ledger.run_folder(run).path
-        )
+        wanted = {path: run_files(run)[path]}
+        _fetch_file(vault, keys.experiment_files(experiment), wanted, vault.ledger.run_folder(run).path)
     except Refusal as refusal:
         if refusal.code != "E_STORAGE":
             raise

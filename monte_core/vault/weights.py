@@ -38,9 +38,8 @@ def is_stored(experiment: Experiment, files: Files, stored: dict[str, int], *, a
 
 def is_intact(vault: Vault, experiment: Experiment, files: Files) -> bool:
     """Read a stored copy back, since a listing cannot show a flipped bit."""
-    return not vault.damaged_blobs(
-        {keys.blob(keys.experiment_files(experiment), file): file.size for file in files.values()}
-    )
+    sizes = {keys.blob(keys.experiment_files(experiment), file): file.size for file in files.values()}
+    return not vault.damaged_blobs(sizes)
 
 
 def push(vault: Vault, experiment: Experiment, folder: Path, files: Files, *, link: bool) -> int:

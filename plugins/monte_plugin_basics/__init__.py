@@ -8,9 +8,8 @@ from monte_core.api import Plugin, hookimpl
 
 @hookimpl
 def monte_storage_backends() -> Iterator[Plugin]:
-    yield Plugin(
-        name="file", summary="A folder on this machine or a shared disk", load=f"{__name__}.folder:Folder", local=True
-    )
+    summary = "A folder on this machine or a shared disk"
+    yield Plugin(name="file", summary=summary, load=f"{__name__}.folder:Folder", local=True)
 
 
 @hookimpl

@@ -11,20 +11,8 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import (
-    Chat,
-    Command,
-    Host,
-    Job,
-    Json,
-    Recipe,
-    Refusal,
-    SourceInfo,
-    StackInfo,
-    TrainerInfo,
-    child_chat,
-    free_port,
-)
+from monte_core import api
+from monte_core.api import Chat, Command, Host, Job, Json, Recipe, Refusal, SourceInfo, StackInfo, TrainerInfo
 
 
 def _fill(template: object, **values: object) -> list[str]:
@@ -73,7 +61,7 @@ class CommandStack:
 
     @contextlib.asynccontextmanager
     async def serve(self, model: Path, host: Host) -> AsyncIterator[Chat]:
-        port = free_port()
+        port = api.free_port()
         values = {"model": model, "port": port, "name": f"monte-{secrets.token_hex(4)}"}
         argv = _fill(self.command, **values)
         requested = _fill(shlex.quote(self.request_model), **values)[0]
@@ -83,7 +71,7 @@ class CommandStack:
             except (FileNotFoundError, PermissionError) as error:
                 cause = f"{argv[0]} cannot be run: {error.strerror}"
                 raise Refusal("E_SERVING", cause, "correct the command") from error
-            async with child_chat(server, port, requested, host, startup=self.startup_timeout) as chat:
+            async with api.child_chat(server, port, requested, host, startup=self.startup_timeout) as chat:
                 yield chat
 
 

@@ -7,21 +7,8 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import (
-    Answer,
-    EnvInfo,
-    Environment,
-    Frozen,
-    Grade,
-    Grading,
-    Host,
-    Json,
-    Policy,
-    Refusal,
-    Rollout,
-    Source,
-    Task,
-)
+from monte_core import api
+from monte_core.api import Answer, Environment, Grade, Grading, Host, Json, Policy, Refusal, Rollout, Task
 
 _EXAMPLE_FILES = {
     "tasks.csv": """\
@@ -51,14 +38,14 @@ class PlainFormat:
         command = f"monte env add --eval {folder}/tasks.csv --grader {folder}/grader.py --as {name.replace('_', '-')}"
         return {"path": str(folder), "files": list(_EXAMPLE_FILES), "next": command}
 
-    def freeze(self, source: Source, into: Path, host: Host) -> Frozen:
+    def freeze(self, source: api.Source, into: Path, host: Host) -> api.Frozen:
         if source.tasks is None or source.grader is None:
             raise Refusal("E_NOT_FOUND", f"there is no file {source.name}", "check the path")
-        return Frozen(tasks=source.tasks, grader=source.grader)
+        return api.Frozen(tasks=source.tasks, grader=source.grader)
 
-    def describe(self, env: Environment, host: Host) -> EnvInfo:
+    def describe(self, env: Environment, host: Host) -> api.EnvInfo:
         with (env.folder / "tasks.jsonl").open("rb") as tasks:
-            return EnvInfo(needs_tools=any(b'"tools"' in line and json.loads(line).get("tools") for line in tasks))
+            return api.EnvInfo(needs_tools=any(b'"tools"' in line and json.loads(line).get("tools") for line in tasks))
 
     @contextlib.asynccontextmanager
     async def open(self, env: Environment, policy: Policy | None, host: Host) -> AsyncIterator["_Session"]:

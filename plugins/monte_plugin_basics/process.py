@@ -31,14 +31,12 @@ class ProcessLauncher:
         return {"tag": secrets.token_hex(12), "folder": str(folder)}
 
     def start(self, command: Command, handle: Json) -> None:
-        folder = Path(handle["folder"])
+        folder, tag = Path(handle["folder"]), handle["tag"]
         env = {**public_environment(self.pass_env), "PYTHONUNBUFFERED": "1", **command.env}
         if command.per_node:
             env |= {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         argv = ["/bin/sh", "-c", _RUN_AND_RECORD, "monte", str(folder / "status"), *command.argv]
-        self._children[handle["tag"]] = ProcessGroup(handle["tag"]).start(
-            argv, env=env, log=folder / "log.txt", cwd=command.cwd
-        )
+        self._children[tag] = ProcessGroup(tag).start(argv, env=env, log=folder / "log.txt", cwd=command.cwd)
 
     def poll(self, handle: Json) -> int | None:
         status, child = Path(handle["folder"]) / "status", self._children.get(handle["tag"])

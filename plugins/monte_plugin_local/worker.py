@@ -44,9 +44,8 @@ def _become_accelerate(folder: Path, nodes: int, processes: int) -> None:
     config = folder / f"accelerate-{rank}.json"
     layout = {"num_machines": nodes, "num_processes": processes, "machine_rank": rank}
     meeting = {"main_process_ip": address, "main_process_port": port, "rdzv_backend": "static", "same_network": True}
-    config.write_text(
-        json.dumps({"compute_environment": "LOCAL_MACHINE", "distributed_type": "MULTI_GPU", **layout, **meeting})
-    )
+    content = {"compute_environment": "LOCAL_MACHINE", "distributed_type": "MULTI_GPU", **layout, **meeting}
+    config.write_text(json.dumps(content))
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", str(config)]
     os.execv(sys.executable, [*launch, "-m", f"{__package__}.worker", str(folder), _STARTED_BY_ACCELERATE])
 

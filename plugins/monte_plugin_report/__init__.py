@@ -8,6 +8,5 @@ from monte_core.api import Plugin, hookimpl
 
 @hookimpl
 def monte_commands() -> Iterator[Plugin]:
-    yield Plugin(
-        name="report", summary="Write an experiment as one HTML file that works offline", load=f"{__name__}.command:app"
-    )
+    summary = "Write an experiment as one HTML file that works offline"
+    yield Plugin(name="report", summary=summary, load=f"{__name__}.command:app")

@@ -10,19 +10,8 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from monte_core.api import (
-    Answer,
-    CanStart,
-    Chat,
-    Grade,
-    GraderInfo,
-    Host,
-    Json,
-    Task,
-    openai_chat,
-    split_thinking,
-    with_retries,
-)
+from monte_core import api
+from monte_core.api import Answer, CanStart, Chat, Grade, GraderInfo, Host, Json, Task, split_thinking
 from monte_plugin_basics.graders.file import QUEUED_DEADLINE
 
 _AT_ONCE = 8
@@ -74,8 +63,8 @@ class Judge(CanStart):
 
     @contextlib.asynccontextmanager
     async def start(self, folder: Path, host: Host) -> AsyncIterator["_JudgeSession"]:
-        async with openai_chat(self.url, self.model, key_env=self.key_env) as chat:
-            yield _JudgeSession(self, with_retries(chat))
+        async with api.openai_chat(self.url, self.model, key_env=self.key_env) as chat:
+            yield _JudgeSession(self, api.with_retries(chat))
 
 
 @attrs.frozen

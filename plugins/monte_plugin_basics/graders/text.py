@@ -102,9 +102,8 @@ class Choice(CanFit):
 
     def fit(self, answers: list[str]) -> Json:
         if unknown := sorted(answer for answer in answers if not _ONE_LETTER.fullmatch(answer)):
-            raise BadReference(
-                unknown[0], "is not the letter of a choice", "write answers such as B, or use --grader label"
-            )
+            fix = "write answers such as B, or use --grader label"
+            raise BadReference(unknown[0], "is not the letter of a choice", fix)
         return {}
 
     async def grade(self, task: Task, answer: Answer) -> Grade:
