@@ -176,11 +176,7 @@ def connect(context: Context, box: Box, code: Code) -> "Connection":
     require_ssh(code)
     from monte_core.boxes.connection import Connection
 
-    try:
-        box, machine = look(context, box)
-    except Refusal as refusal:
-        # The provider is out of reach too when the laptop's network is down.
-        raise (Unreachable if refusal.code == "E_BOX" else Refusal)(refusal.code, refusal.cause, refusal.fix) from None
+    box, machine = look(context, box)
     refuse_foreign(box, code)
     if not (machine and machine.address) or box.state in ("ending", "ended"):
         raise Refusal(code, f"box {box.name} is {box.state}", f"monte box up {box.name}")

@@ -19,7 +19,7 @@ from monte_core.hosting.log import Log, redact
 from monte_core.ledger.encoding import new_id, read_record, write_record
 from monte_core.ledger.files import names_in
 
-_HANDLES = "handles"
+HANDLES = "handles"
 
 
 @attrs.frozen(kw_only=True)
@@ -34,7 +34,7 @@ class Handle:
 
 def handles_in(work: Path) -> list[Handle]:
     """Read what a run put on record before starting it, from the run's work folder."""
-    return [read_record(work / _HANDLES / name, Handle) for name in names_in(work / _HANDLES)]
+    return [read_record(work / HANDLES / name, Handle) for name in names_in(work / HANDLES)]
 
 
 class RunHost:
@@ -110,7 +110,7 @@ class RunHost:
             yield AsyncGrader(grader)
 
     def _record(self, handle: Handle) -> None:
-        write_record(self._work / _HANDLES / f"{handle.tag}.json", handle)
+        write_record(self._work / HANDLES / f"{handle.tag}.json", handle)
 
 
 @contextlib.contextmanager

@@ -157,6 +157,8 @@ def serve(folder: Path) -> None:
             wire.send(outgoing, {"version": protocol.VERSION, **message}, files)
 
     def work(request: str, arguments: Json) -> Any:
+        if handshake.get("version", 1) != protocol.VERSION:
+            raise Refusal("E_REMOTE", "the laptop speaks another protocol than this box", "monte box up")
         with repeating(lambda: send({}), 10), contextlib.ExitStack() as exits:
             if request in _WORK:
                 # The watchdog sees that the file is open, and later when it was last used.

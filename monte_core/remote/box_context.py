@@ -17,7 +17,7 @@ from monte_core.api import Console, Refusal
 from monte_core.context import Context
 from monte_core.evidence.history import History, Run
 from monte_core.hosting.concurrency import wait_until
-from monte_core.hosting.host import handles_in
+from monte_core.hosting.host import HANDLES
 from monte_core.launch.recovery import record_abandoned
 from monte_core.ledger.files import names_in, write_once
 from monte_core.ledger.locks import try_hold
@@ -90,7 +90,7 @@ class BoxContext(Context):
     def _can_resume_only_here(self, history: History, run: Run) -> bool:
         """Say whether a run left an interrupted claim's answers or a checkpoint to adopt. No Vault gets those."""
         folder = self.ledger.run_folder(run)
-        finished = folder.trained.exists() or bool(handles_in(folder.work))
+        finished = folder.trained.exists() or bool(names_in(folder.work / HANDLES))
         adoptable = run.status == "abandoned" and finished and bool(names_in(folder.checkpoints))
         has_ticket = any(ticket.machine == run.started.machine for ticket in history.tickets[-1:])
         return adoptable or (run.is_claim and has_ticket and history.claim is None)

@@ -1,9 +1,9 @@
 """`monte box`: starting, adding, inspecting and ending boxes."""
 
-import contextlib
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 
 import attrs
@@ -21,6 +21,7 @@ from monte_core.remote.fetching import fetch_or_warn, fetch_results
 from monte_core.remote.link import Link
 from monte_core.remote.preparation import check_stacks, prepare, require_watchdog
 
+SSH_TIMEOUT = 600.0
 _IDLE_MINUTES = 30.0
 _LIFETIME_HOURS = 12.0
 
@@ -166,23 +167,24 @@ def _note_setup(context: Context, box: Box, request: BoxRequest) -> None:
 
 
 def _make_ready(context: Context, box: Box) -> views.BoxStatus:
-    try:
-        with Link(context, box, "E_BOX") as link:
-            while True:
-                # A new machine's SSH server comes up, and learns the key, a while after the provider calls it active.
-                with link.reconnecting() if box.record.rental else contextlib.nullcontext():
-                    require_watchdog(link)
-                    prepare(link, verify=True)
-                    break
-    except Refusal as refusal:
-        if not isinstance(refusal, cloud.Unreachable):
-            # A stack that cannot be installed must not block every later command.
-            box.note(attrs.evolve(box.setup, stacks=box.installed.stacks if box.installed else ()))
-        if not box.record.rental or read_box(box.home).state == "ended":
-            raise
-        fix = f"{refusal.fix}; it is billing until monte box down {box.name}"
-        raise Refusal(refusal.code, refusal.cause, fix) from refusal
-    return _status_of(context, read_box(box.home))
+    deadline = time.monotonic() + SSH_TIMEOUT
+    while True:
+        try:
+            with Link(context, box, "E_BOX") as link:
+                require_watchdog(link)
+                prepare(link, verify=True)
+            return _status_of(context, read_box(box.home))
+        except Refusal as refusal:
+            if not isinstance(refusal, cloud.Unreachable):
+                # A stack that cannot be installed must not block every later command.
+                box.note(attrs.evolve(box.setup, stacks=box.installed.stacks if box.installed else ()))
+            if not box.record.rental or (box := read_box(box.home)).state == "ended":
+                raise
+            # A new machine's SSH server comes up, and learns the key, a while after the provider calls it active.
+            if not isinstance(refusal, cloud.Unreachable) or time.monotonic() > deadline:
+                fix = f"{refusal.fix}; it is billing until monte box down {box.name}"
+                raise Refusal(refusal.code, refusal.cause, fix) from refusal
+            time.sleep(cloud.POLL)
 
 
 def status(context: Context, name: str | None, *, ended: bool) -> list[views.BoxStatus]:

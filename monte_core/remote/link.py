@@ -42,7 +42,7 @@ class Link(contextlib.ExitStack):
         credentials = (name for plugin in storage if not plugin.local for name in (*plugin.env, *plugin.env_files))
         self._variables = {*variables, *credentials, *box.setup.pass_env}
         self._reader: io.BufferedReader[Pipe] | None = None
-        self._drops = self._failures = 0
+        self._answered, self._drops, self._failures = False, 0, 0
 
     @cached_property
     def connection(self) -> "Connection":
@@ -76,6 +76,7 @@ class Link(contextlib.ExitStack):
                     cause = f"the monte on box {self.box.name} speaks protocol {version}, and this one only {VERSION}"
                     fix = f"upgrade monte here, or put this one on the box: monte box up {self.box.name}"
                     raise Refusal(self.code, cause, fix)
+                self._answered = True
                 if "outcome" in message:
                     reply: Reply[R] = message["outcome"] | ({"result": files} if files else {})
                     return unwrap(reply)
@@ -98,11 +99,11 @@ class Link(contextlib.ExitStack):
         """End the block quietly when the network fails, so that the loop around it tries again on a new connection."""
         try:
             yield
-        except cloud.Unreachable as refusal:
-            self.close()
-            self._reader = None
-            vars(self).pop("spool", None)
-            if vars(self).pop("connection", None):
+        except Refusal as refusal:
+            # The provider is asked for the address, and is out of reach too when the laptop's network is down.
+            if not isinstance(refusal, cloud.Unreachable) and (self._answered or refusal.code != "E_BOX"):
+                raise
+            if self._answered:
                 self.context.console.warn(f"{refusal.cause}; connecting again")
                 self._drops, self._failures = self._drops + 1, 0
             elif self._failures < RECONNECTS:
@@ -113,6 +114,10 @@ class Link(contextlib.ExitStack):
             if self._drops > _MOST_DROPS:
                 cause = f"the connection to box {self.box.name} keeps dropping"
                 raise Refusal(self.code, cause, "monte box status") from refusal
+            self.close()
+            self._reader, self._answered = None, False
+            for name in ("connection", "spool"):
+                vars(self).pop(name, None)
 
     def _handshake(self, installed: Installed) -> Handshake:
         given = {name: value for name in self._variables if (value := os.environ.get(name))}

@@ -43,15 +43,17 @@ def prepare(link: Link, *, also: Iterable[str] = (), verify: bool = False) -> No
         return
     found = _install(link, release)
     _require_dependencies(link, release, found.pop("versions"))
-    link.start_agent(installed := Installed(**found, fingerprint="", machine=""))
-    machine = link.call(Requests.machine)
-    # Another data root means that the folder was wiped, stacks and all.
-    kept = before.stacks if before and before.machine == machine else ()
-    installed = attrs.evolve(installed, machine=machine, stacks=kept)
-    for stack in (stack for stack in setup.stacks if stack not in kept):
-        box.note(installed)
-        link.call(Requests.install_stack, name=stack)
-        installed = attrs.evolve(installed, stacks=(*installed.stacks, stack))
+    # An agent of its own, which has none of a run's keys, and is gone before one that must see the stacks starts.
+    with Link(context, box, link.code) as installing:
+        installing.start_agent(installed := Installed(**found, fingerprint="", machine=""))
+        machine = installing.call(Requests.machine)
+        # Another data root means that the folder was wiped, stacks and all.
+        kept = before.stacks if before and before.machine == machine else ()
+        installed = attrs.evolve(installed, machine=machine, stacks=kept)
+        for stack in (stack for stack in setup.stacks if stack not in kept):
+            box.note(installed)
+            installing.call(Requests.install_stack, name=stack)
+            installed = attrs.evolve(installed, stacks=(*installed.stacks, stack))
     box.note(attrs.evolve(installed, fingerprint=fingerprint))
 
 

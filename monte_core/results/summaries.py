@@ -203,11 +203,7 @@ def _recipe(checkpoint: Checkpoint) -> Json:
 
 
 def _next_command(
-    scoreboard: Scoreboard,
-    candidates: list[Candidate],
-    selected: Checkpoint | None,
-    promotions: list[str],
-    ledger: Ledger,
+    scoreboard: Scoreboard, candidates: list[Candidate], selected: Checkpoint | None, dests: list[str], ledger: Ledger
 ) -> str:
     history = scoreboard.history
     scored = {one.checkpoint.name: one for one in candidates if None not in one.guards.values()}
@@ -217,9 +213,9 @@ def _next_command(
     on_box = any(run.started.box and run.started.machine != ledger.machine for run in history.runs[-1:])
     name, remote = history.experiment.name, " --remote" if on_box else ""
     if delta := scoreboard.claim_delta:
-        if promotions and "://" not in promotions[-1]:
-            return f"monte verify {shlex.quote(promotions[-1])}"
-        if proves_gain(delta) and not scoreboard.unbeaten and not history.mock and not promotions:
+        if dests and "://" not in dests[-1]:
+            return f"monte verify {shlex.quote(dests[-1])}"
+        if proves_gain(delta) and not scoreboard.unbeaten and not history.mock and not dests:
             return f"monte promote {name} --confirm {name} --dest {name}-model"
         return f"monte sync {name}" if delta.method == "unpaired" else f"monte report {name}"
     if running := [run for run in history.runs if run.status == "running"]:

@@ -24,7 +24,7 @@ SMOKE_STEPS = 2
 _MOST_STEPS = 10**9
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class PreparedChunk:
     """A plan, with what it takes to check and run it."""
 
@@ -141,15 +141,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         launcher=launcher,
         facts=stored_form(facts),
     )
-    return PreparedChunk(
-        plan=plan,
-        request=request,
-        opened=opened,
-        trainer=trainer,
-        chunk=chunk,
-        manifest=manifest,
-        warnings=tuple(warnings),
-    )
+    return PreparedChunk(plan, request, opened, trainer, chunk, manifest, tuple(warnings))
 
 
 def _starting_point(history: History, request: TrainRequest, named: list[Checkpoint]) -> Checkpoint | None:

@@ -13,7 +13,7 @@ from monte_core.boxes import cloud as renting
 from monte_core.boxes.records import Seen, known_boxes
 from monte_core.context import Context
 from monte_core.ledger.locks import hold
-from monte_core.remote import link
+from monte_core.remote import fleet
 from monte_plugin_lambda import client, provider
 from support.lambda_cloud import error
 
@@ -23,7 +23,7 @@ UP = ["box", "up", "--yes", "--set", "port=1"]
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(link, "RECONNECTS", 0)
+    monkeypatch.setattr(fleet, "SSH_TIMEOUT", 0)
 
 
 def launched(monte, *flags):

@@ -159,7 +159,7 @@ def python_names():
             own = inspect.isfunction(attribute) and attribute.__module__.startswith("monte_core")
             if own and (member == "__init__" or not member.startswith(("_", "test_"))):
                 names[f"{name}.{member}"] = signature(attribute)
-            elif isinstance(attribute, property):
+            elif isinstance(attribute, property) and not member.startswith("_"):
                 names[f"{name}.{member}"] = []
     for name, value in vars(monte_core.views).items():
         if is_typeddict(value) and not name.startswith("_"):

@@ -1,6 +1,5 @@
 from datetime import UTC, datetime, timedelta
 
-import attrs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,6 +58,6 @@ def test_a_spend_ceiling_refuses_a_judge_on_another_host():
     lists = dict.fromkeys(("recipes", "sources", "allow_set"), ())
     asked = Asked(hours=1, runs=None, steps=None, spend=5, allow_own_data=False, **lists)
     _require_price(asked, "dev@1", judge("http://127.0.0.1:8000/v1"))
-    _require_price(attrs.evolve(asked, spend=None), "dev@1", judge("https://judge.invalid/v1"))
+    _require_price(asked._replace(spend=None), "dev@1", judge("https://judge.invalid/v1"))
     with pytest.raises(Refusal, match="no price"):
         _require_price(asked, "dev@1", judge("https://judge.invalid/v1"))

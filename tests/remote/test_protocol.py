@@ -134,3 +134,15 @@ def test_a_box_of_an_unknown_version_is_refused_and_keeps_its_work(lab, monte, r
         assert monte.refusal("box", "down")["fix"].endswith("monte box down gpu --force")
         assert monte.json("box", "down", "--force")["state"] == "ended"
     assert versions == {1}
+
+
+def test_a_box_does_nothing_for_a_laptop_of_an_unknown_version(remote, monte, monkeypatch):
+    remote.add()
+    send = wire.send
+    monkeypatch.setattr(
+        wire,
+        "send",
+        lambda pipe, message, *files: send(pipe, message | ({"version": 2} if "env" in message else {}), *files),
+    )
+    [box] = monte.json("box", "status")
+    assert "another protocol" in box["problem"]

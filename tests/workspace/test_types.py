@@ -231,7 +231,7 @@ def use_a_box(monte, cli):
 
 
 def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, install, cloud, monkeypatch):
-    monkeypatch.setattr("monte_core.remote.fleet.SSH_PATIENCE", 0)
+    monkeypatch.setattr("monte_core.remote.fleet.SSH_TIMEOUT", 0)
     install("monte_plugin_kit", INSTALLABLE)
     # A mock experiment never promotes, so this starts from a root with a real claim.
     shutil.copytree(release.HERE / "release-1/root", "released")
