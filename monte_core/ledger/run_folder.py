@@ -1,8 +1,13 @@
 """What a run's folder holds. The watchdog, which cannot import monte, keeps a copy of the names that it needs."""
 
+from functools import cached_property
 from pathlib import Path
 
 from monte_core.ledger.files import names_in
+
+
+def _entry(name: str) -> "cached_property[Path]":
+    return cached_property(lambda folder: folder.path / name)
 
 
 class RunFolder:
@@ -10,17 +15,17 @@ class RunFolder:
     """In the order in which they are written and copied."""
     LOG, METRICS = "log.txt", "metrics.jsonl"
     RESULTS, UNGRADED, CHECKPOINTS, WORK = "results", "ungraded", "checkpoints", "work"
+    plan, started, outcome = _entry(PLAN), _entry(STARTED), _entry(OUTCOME)
+    log, metrics, checkpoints = _entry(LOG), _entry(METRICS), _entry(CHECKPOINTS)
+    lock = _entry("lock")
+    """Held for as long as the run's process lives."""
+    trained = _entry("trained")
+    """Marks a run whose trainer finished, so that a relaunch can adopt its checkpoint."""
+    work = _entry(WORK)
+    """Scratch space, removed once nothing that the run started is alive."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.id = path, path.name
-        self.plan, self.started, self.outcome = (path / name for name in self.RECORDS)
-        self.log, self.metrics, self.checkpoints = path / self.LOG, path / self.METRICS, path / self.CHECKPOINTS
-        self.lock = path / "lock"
-        """Held for as long as the run's process lives."""
-        self.trained = path / "trained"
-        """Marks a run whose trainer finished, so that a relaunch can adopt its checkpoint."""
-        self.work = path / self.WORK
-        """Scratch space, removed once nothing that the run started is alive."""
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / str(step)

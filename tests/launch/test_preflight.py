@@ -8,6 +8,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from support.lab import Lab, wait_for
@@ -121,6 +122,8 @@ def test_the_prompt_on_a_terminal(lab, monte, typed, code, runs):
     screen = b""
     while b"launch?" not in screen:
         screen += os.read(terminal, 4096)
+    # Python does not notice a signal that comes in the instant before it starts to read.
+    wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
     os.write(terminal, typed) if typed else process.send_signal(signal.SIGINT)
     assert process.wait(60) == code
     assert (b"left" in os.read(terminal, 65536)) == bool(runs)

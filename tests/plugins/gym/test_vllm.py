@@ -81,7 +81,7 @@ class TestConformance(ServingSuite):
         return write(tmp_path / "model/weights", "none").parent
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_lifecycle_on_a_real_server(monte, vllm, tmp_path, monkeypatch):
     vllm(f'exec {sys.executable} {Path(__file__).with_name("vllm_shim.py")} "$@"')
     monkeypatch.setenv("SHIM_RECORD", str(tmp_path / "record.json"))
