@@ -16,7 +16,7 @@ from monte_core.evidence.scoreboard import Scoreboard
 from monte_core.evidence.statistics import TaskScore, paired
 
 LOOPS, CYCLES = 4000, 10
-COHORT, SERVING = {"serving": "simulated"}, r.Selected(name="simulated")
+COHORT, SERVING = {"serving": "simulated"}, r.PluginSpec(name="simulated")
 FILE = r.File(hash="", size=0)
 SCORES = (TaskScore(0.0), TaskScore(1.0))
 
