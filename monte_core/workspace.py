@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from monte_core import views
     from monte_core.evidence.history import Run
     from monte_core.launch.loop import LoopRuns
+    from monte_core.launch.pipeline import Launched
     from monte_core.results.open_experiment import OpenExperiment
 
 _Shelf = Literal["environments", "datasets"]
@@ -212,7 +213,7 @@ class Workspace:
         launched = [run["id"] for run in cast("LoopRuns", result)["runs"]]
         return {**experiment_status(self._context, request.experiment), "launched": launched}
 
-    def _launch(self, request: api.LaunchRequest, *, dry: bool, yes: bool) -> views.Preview | views.Run | LoopRuns:
+    def _launch(self, request: api.LaunchRequest, *, dry: bool, yes: bool) -> Launched:
         """Pass a request through any envelope, then launch it on a box or here."""
         from monte_core.envelopes.gate import admitted
         from monte_core.launch.pipeline import launch

@@ -17,7 +17,7 @@ from monte_core.evidence import sampling
 from monte_core.evidence.records import Exam, Experiment, PluginSpec, Rival, Role, Usage
 from monte_core.evidence.statistics import tasks_for_guard
 from monte_core.ledger.encoding import new_id, now
-from monte_core.ledger.manifests import Ref, grader_identity
+from monte_core.ledger.manifests import grader_identity
 from monte_core.ledger.store import EXPERIMENT_NAME, NAME
 from monte_core.registry.settings import refuse_credentials
 from monte_core.tables.prompts import prompt_key
@@ -149,8 +149,7 @@ def _require_one_grader(experiment: Experiment) -> None:
 
 def _usage(context: Context, experiment: Experiment) -> Usage:
     def keys(*roles: Role) -> str:
-        refs = (Ref.exam(exam.name) for exam in experiment.with_role(*roles))
-        exams = (sources.frozen_tasks(context, sources.intact(context, ref, "E_PREFLIGHT")) for ref in refs)
+        exams = (sources.exam_tasks(context, exam.name, "E_PREFLIGHT") for exam in experiment.with_role(*roles))
         return " ".join(sorted({prompt_key(task.messages) for tasks in exams for task in tasks}))
 
     return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))

@@ -89,6 +89,11 @@ def frozen_tasks(context: Context, manifest: Manifest) -> Iterator[Task]:
     return map(Task.from_row, frozen_rows(context, manifest))
 
 
+def exam_tasks(context: Context, exam: str, drift: Code) -> Iterator[Task]:
+    """Return the tasks of the exam `name@N`, once its files are here and match their manifest."""
+    return frozen_tasks(context, intact(context, Ref.exam(exam), drift))
+
+
 def pinned_exams(context: Context, experiment: Experiment) -> dict[str, Manifest]:
     """Return the manifest of each of an experiment's exams, once each is exactly as it was frozen."""
     manifests = {}

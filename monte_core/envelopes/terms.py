@@ -69,10 +69,8 @@ def _training(envelope: StoredEnvelope, history: History, request: TrainRequest)
         trainer = context.registry.trainer(choose_trainer(context, history, given))
         _require_no_code(terms, chosen, ("teacher", "command", *trainer.info.code_settings))
     _require_settable(terms, list(chosen))
-    if request.launcher.options or request.launcher.name not in (
-        None,
-        *context.registry.with_purpose("launcher", "direct"),
-    ):
+    direct = context.registry.with_purpose("launcher", "direct")
+    if request.launcher.options or request.launcher.name not in (None, *direct):
         _require_allowed(terms, request, _chosen("launcher", request.launcher))
     _require_priced_launcher(context, terms, request.launcher)
     # Refusing an overlap would tell an agent that there is one.

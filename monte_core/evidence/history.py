@@ -112,6 +112,18 @@ class History:
         )
         return {checkpoint.name: checkpoint for checkpoint in written}
 
+    @property
+    def usable(self) -> list[Checkpoint]:
+        """The checkpoints that are admissible and not lost."""
+        return [one for one in self.checkpoints.values() if one.run.admissible and one.name not in self.lost]
+
+    @property
+    def models(self) -> list[records.ModelPin]:
+        """Every model that is pinned: the base model, the rivals and the checkpoints' teachers."""
+        rivals = (rival.model for rival in self.experiment.rivals)
+        teachers = (checkpoint.plan.teacher for checkpoint in self.checkpoints.values())
+        return [model for model in (self.experiment.model, *rivals, *teachers) if model]
+
     def lineage(self, name: str | None) -> Iterator[Checkpoint]:
         """Yield the checkpoint, then its ancestors."""
         while name in self.checkpoints:
@@ -121,11 +133,10 @@ class History:
     @cached_property
     def tips(self) -> list[Checkpoint]:
         """The usable checkpoints from which no usable one descends."""
-        usable = [one for one in self.checkpoints.values() if one.run.admissible and one.name not in self.lost]
         ancestors: set[str] = set()
-        for checkpoint in usable:
+        for checkpoint in self.usable:
             self.mark_lineage(checkpoint.plan.parent, ancestors)
-        return [checkpoint for checkpoint in usable if checkpoint.name not in ancestors]
+        return [checkpoint for checkpoint in self.usable if checkpoint.name not in ancestors]
 
     def mark_lineage(self, name: str | None, marked: set[str]) -> None:
         for checkpoint in self.lineage(name):

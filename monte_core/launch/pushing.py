@@ -12,9 +12,7 @@ from monte_core.vault import weights
 
 def folder_models(history: History) -> list[ModelPin]:
     """List the model folders that an experiment reads. A hub model is none, and a mock experiment reads none."""
-    teachers = (checkpoint.plan.teacher for checkpoint in history.checkpoints.values())
-    models = (history.experiment.model, *(rival.model for rival in history.experiment.rivals), *teachers)
-    return [] if history.mock else list({model.weights: model for model in models if model and model.files}.values())
+    return [] if history.mock else list({model.weights: model for model in history.models if model.files}.values())
 
 
 def is_here(context: Context, checkpoint: Checkpoint) -> bool:

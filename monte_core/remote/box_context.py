@@ -75,8 +75,8 @@ class BoxContext(Context):
         unsaved = {run.id for run in self.unsaved(history)}
         # Whoever holds the lock is uploading the same files.
         with try_hold(self.folder / "saving" / name, timeout) as ours:
-            for one in history.checkpoints.values() if ours else ():
-                if one.run.id in unsaved and one.run.admissible and one.name not in history.lost:
+            for one in history.usable if ours else ():
+                if one.run.id in unsaved:
                     folder = self.ledger.checkpoint_folder(one)
                     weights.push(self.vault, history.experiment, folder, one.files, link=True)
         if not self.carried:

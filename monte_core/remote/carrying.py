@@ -77,8 +77,7 @@ def check_output(experiment: Experiment, key: str, file: Path, where: str) -> No
 def weight_keys(history: History, but: Iterable[Files] = ()) -> set[str]:
     """Return the keys of the checkpoints' files, apart from those in `but` and those that something else pins too."""
     experiment, checkpoints = history.experiment, history.checkpoints.values()
-    models = (experiment.model, *(rival.model for rival in experiment.rivals), *(c.plan.teacher for c in checkpoints))
-    others = [*but, *map(run_files, history.runs), *(model.files for model in models if model)]
+    others = [*but, *map(run_files, history.runs), *(model.files for model in history.models)]
     files = {file for one in checkpoints for file in one.files.values()}.difference(*(one.values() for one in others))
     return {keys.blob(keys.experiment_files(experiment), file) for file in files}
 
@@ -97,8 +96,7 @@ def inputs(vault: Vault, history: History, refs: Iterable[Ref], checkpoints: Ite
 def stored_runs(vault: Vault, history: History) -> list[str]:
     """List the runs of which the Vault holds the outcome, the answers and any weights worth keeping."""
     experiment, stored = history.experiment, vault.storage.list(keys.records(history.experiment.id))
-    checkpoints = (one for one in history.checkpoints.values() if one.run.admissible and one.name not in history.lost)
-    kept = {checkpoint.run.id: checkpoint.files for checkpoint in checkpoints}
+    kept = {checkpoint.run.id: checkpoint.files for checkpoint in history.usable}
     return [
         run.id
         for run in history.runs

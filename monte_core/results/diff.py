@@ -8,7 +8,6 @@ from monte_core.catalog import sources
 from monte_core.evidence.history import History, Run, RunResult, cohort_differences
 from monte_core.evidence.naming import find_run, split_run_name
 from monte_core.evidence.records import RIVAL, TARGET, EvalPlan
-from monte_core.ledger.manifests import Ref
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.reader import ResultReader
 from monte_core.results.result_files import read_lines
@@ -70,7 +69,7 @@ def _add_exam(diff: views.Diff, opened: OpenExperiment, before: RunResult, after
     flipped = {task for task in new if new[task].reward != old[task].reward}
     was, now = (_first_answers(reader, side, flipped) for side in (before, after))
     by_label: dict[str, views.LabelTotals] = {}
-    for task in sources.frozen_tasks(context, sources.intact(context, Ref.exam(exam), "E_REFUSAL")):
+    for task in sources.exam_tasks(context, exam, "E_REFUSAL"):
         label = task.answer or ""
         totals = by_label.setdefault(label, {"label": label, "tasks": 0, "won": 0, "lost": 0})
         totals["tasks"] += 1

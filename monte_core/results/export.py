@@ -9,7 +9,6 @@ from monte_core.catalog import sources
 from monte_core.evidence.history import Run, RunResult
 from monte_core.evidence.naming import alias
 from monte_core.evidence.records import BASE, TARGET
-from monte_core.ledger.manifests import Ref
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.result_files import parse_metrics, read_lines
@@ -63,10 +62,7 @@ def _task_rows(opened: OpenExperiment, runs: Iterable[Run]) -> Iterator[Json]:
         if history.is_blind(exam):
             context.console.warn(f"{exam} is blind until the claim, and is left out")
             continue
-        tasks = {
-            task.id: task
-            for task in sources.frozen_tasks(context, sources.intact(context, Ref.exam(exam), "E_REFUSAL"))
-        }
+        tasks = {task.id: task for task in sources.exam_tasks(context, exam, "E_REFUSAL")}
         for side in sides:
             run, subject = side.run, side.result.subject
             own = subject == TARGET

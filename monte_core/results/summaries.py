@@ -100,8 +100,8 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
         "model": experiment.model.source,
         "model_label": experiment.model.label,
         "weights": experiment.model.weights,
+        "revision": experiment.model.revision,
     }
-    model["revision"] = experiment.model.revision
     return cast(views.Experiment, {**as_json(experiment), **model, "exams": exams, "rivals": rivals})
 
 

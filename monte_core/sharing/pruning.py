@@ -36,9 +36,9 @@ def _prune(opened: OpenExperiment, *, yes: bool) -> views.Pruned:
     only = [one for one in here if one not in copied]
     losing = [one for one in only if one.name not in needed]
     leftovers = _leftovers(context, history)
-    if (losing or leftovers) and not yes:
+    if losing or leftovers:
         names = [one.name for one in losing] + [f"what {folder.parent.name} left unfinished" for folder in leftovers]
-        context.console.confirm(f"delete the only copy of {', '.join(names)}?")
+        context.confirm(f"delete the only copy of {', '.join(names)}?", yes=yes)
     for checkpoint in losing:
         lost = context.ledger.folder(experiment.name) / "lost" / f"{checkpoint.run.id}.json"
         write_record(lost, Lost(checkpoint=checkpoint.name, time=now()))

@@ -43,8 +43,8 @@ def pull(context: Context, name: str, only: str | None) -> views.Pulled:
     known = history.checkpoints.values()
     held = [one for one in known if weights.is_stored(experiment, one.files, stored, any_size=True)]
     checkpoints = [named] if named else [one for one in held if one.run.admissible]
-    wanted = (one for one in known if one.run.admissible and one.name not in history.lost)
-    if not named and (elsewhere := [one.name for one in wanted if one not in held and not is_here(context, one)]):
+    missing = (one.name for one in history.usable if one not in held and not is_here(context, one))
+    if not named and (elsewhere := list(missing)):
         fix = f"monte push {experiment.name}, on the machine that has it"
         context.console.warn(f"the Vault does not hold all of {', '.join(elsewhere)} ({fix})")
     for checkpoint in checkpoints:

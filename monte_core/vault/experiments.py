@@ -72,10 +72,8 @@ def require_same(vault: Vault, experiment: Experiment, *, publish: bool) -> None
 
     Only an explicit sync, with `publish`, fills an empty Vault: to a launch it looks like a disk that is not mounted.
     """
-    key, data = (
-        keys.experiment(experiment.name, experiment.generation),
-        (vault.ledger.folder(experiment.name) / "experiment.json").read_bytes(),
-    )
+    key = keys.experiment(experiment.name, experiment.generation)
+    data = (vault.ledger.folder(experiment.name) / "experiment.json").read_bytes()
     try:
         same = vault.storage.read(key) == data
     except FileNotFoundError as error:

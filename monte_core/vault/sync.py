@@ -94,10 +94,8 @@ class _Exchange:
             (self.stored_runs[record.run] if record.run else self.stored_notes[record.part]).add(record.name)
 
     def run(self, run_id: str) -> tuple[int, int]:
-        folder, prefix = (
-            self.vault.ledger.run_folder_at(self.experiment.name, run_id),
-            keys.run(self.experiment, run_id),
-        )
+        folder = self.vault.ledger.run_folder_at(self.experiment.name, run_id)
+        prefix = keys.run(self.experiment, run_id)
         there = self.stored_runs.get(run_id, set()).intersection(folder.RECORDS)
         # A listing is no snapshot: it may have passed the plan just before the plan and the start were written.
         if folder.STARTED in there and folder.PLAN not in there and self.vault.storage.size(prefix + folder.PLAN):
