@@ -82,13 +82,35 @@ class Exam(_Exam):
     detectable_effect: float
 
 
+class Fit(TypedDict):
+    """How a fair rival was built. It learnt from `rows`, which is a sample when it is less than `usable_rows`."""
+
+    plugin: str
+    source: str
+    source_fingerprint: str
+    rows: int
+    usable_rows: int
+    overlapping_rows: int
+
+
 class Rival(TypedDict):
     name: str
+    title: str
     model: str | None
     system: str | None
     url: str | None
     hosted_model: str | None
     key_env: str | None
+    fit: Fit | None  # None for a rival that the user named.
+
+
+class ListedRival(Rival):
+    must_beat: bool
+    dev_score: float | None
+    left_out: str | None  # Why the serving stack does not score it.
+
+
+ExportedRival = TypedDict("ExportedRival", {"experiment": str, "name": str, "path": str, "files": list[str]})
 
 
 class Experiment(TypedDict):
@@ -106,6 +128,7 @@ class Experiment(TypedDict):
     seed: int
     rivals: list[Rival]
     must_beat: list[str]
+    left_out: dict[str, str]  # Why each of the other fair rivals does not apply to the task.
     allow_other_grader: bool
     serving: PluginChoice | None
 
@@ -119,8 +142,12 @@ QuickstartStep = TypedDict("QuickstartStep", {"command": str, "result": Split | 
 DeletedExperiment = TypedDict("DeletedExperiment", {"deleted": str})
 
 
+Inferred = TypedDict("Inferred", {"flag": str, "value": str, "why": str})
+
+
 class Quickstart(NewExperiment):
     experiment: str
+    choices: list[Inferred]  # What was worked out from the file, and used.
     steps: list[QuickstartStep]  # The split, the three sources, and the init.
 
 
@@ -129,6 +156,7 @@ class Quickstart(NewExperiment):
 File = TypedDict("File", {"hash": str, "size": int})
 Teacher = TypedDict("Teacher", {"source": str, "revision": str | None, "files": dict[str, File], "size": int})
 PlannedClaim = TypedDict("PlannedClaim", {"attempt": int, "other_claims": int, "visible_uses": int})
+NewRivals = TypedDict("NewRivals", {"rivals": list[_Open], "must_beat": list[str], "left_out": dict[str, str]})
 
 
 class PlannedExam(_Exam):
@@ -158,6 +186,8 @@ class EvalPlan(_RunPlan, _Served):
     concurrency: int
     failures_as_wrong: bool
     claim: PlannedClaim | None
+    adds: NotRequired[NewRivals]
+    left_out: NotRequired[dict[str, str]]
 
 
 class TrainPlan(_RunPlan):
@@ -202,9 +232,14 @@ class Delta(TypedDict):
     p_value: float | None
     method: Literal["tango", "t", "unpaired"]
     improved: bool
+    direction: Literal["better", "worse", "unclear"]
     won: int | None
     lost: int | None
     truncated_flips: int | None
+
+
+Strongest = TypedDict("Strongest", {"name": str, "score": float, "delta": Delta})
+"""The rival with the highest score, and a checkpoint's delta against it."""
 
 
 class ExamResult(TypedDict):
@@ -220,9 +255,14 @@ class ExamResult(TypedDict):
     delta: Delta | None
     rivals: dict[str, Delta]
     rival_scores: dict[str, float | None]
+    strongest: Strongest | None
     guard: _Verdict | None
     margin: float | None
     counts: bool  # False for a retry.
+
+
+class Baseline(ExamResult):
+    run: str
 
 
 class RunSummary(_Launch):
@@ -245,6 +285,9 @@ class RunSummary(_Launch):
 
 class Run(RunSummary):
     plan: EvalPlan | TrainPlan
+    conclusion: NotRequired[str]  # Of the claim.
+    baseline: NotRequired[list[Baseline]]  # Of an eval that scored rivals for it: the baseline as it now stands.
+    advice: NotRequired[list[str]]  # Of such an eval too.
 
 
 GradedAnswer = TypedDict("GradedAnswer", {"reward": float, "truncated": bool, "text": str})
@@ -289,6 +332,8 @@ class Verification(TypedDict):
     exam: str
     delta: Delta
     rivals: dict[str, Delta]
+    strongest: Strongest | None
+    conclusion: str
 
 
 # Boxes
@@ -332,10 +377,6 @@ class BoxStatus(Box):
 Ticket = TypedDict("Ticket", {"attempt": int, "checkpoint": str, "time": str})
 
 
-class Baseline(ExamResult):
-    run: str
-
-
 class Checkpoint(TypedDict):
     name: str
     step: int
@@ -348,7 +389,12 @@ class Checkpoint(TypedDict):
     differs: _Open  # The settings that not all checkpoints share.
 
 
-_Compared = TypedDict("_Compared", {"run": str, "checkpoint": str, "delta": Delta, "rivals": dict[str, Delta]})
+class _Compared(TypedDict):
+    run: str
+    checkpoint: str
+    delta: Delta
+    rivals: dict[str, Delta]
+    strongest: Strongest | None
 
 
 class Cycle(_Compared):
@@ -360,6 +406,7 @@ class Cycle(_Compared):
 
 class Claim(_Compared):
     verdict: Literal["improved", "honest-null"]
+    conclusion: str
     unbeaten: list[str]
     restarted: bool
     results: list[ExamResult]
@@ -382,6 +429,7 @@ class Status(TypedDict):
     other_claims: int
     visible_uses: int
     promotions: list[str]
+    advice: list[str]
     next: str
 
 

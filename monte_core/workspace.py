@@ -148,20 +148,32 @@ class Workspace:
         rows: api.Rows | None = None,
         measure: api.Measure | None = None,
         serving: api.Choice | None = None,
+        auto: bool = False,
+        fair: bool = True,
+        rivals: Mapping[str, Mapping[str, str]] | None = None,
+        must_beat: Sequence[str] = (),
+        guards: Mapping[str, float] | None = None,
     ) -> views.Quickstart:
-        """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them."""
-        from monte_core.quickstart import quickstart
+        """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them.
+
+        With `auto`, the columns, the grader and the token limit are worked out from the file, unless they are given.
+        """
+        from monte_core.quickstart.steps import quickstart
 
         request = api.InitRequest(
             name=name,
             model=model,
             visible=[f"{name}-dev"],
             sealed=[f"{name}-test"],
+            guards=guards or {},
+            rivals=rivals or {},
+            must_beat=must_beat,
+            fair=f"{name}-train" if fair else None,
             measure=measure or api.Measure(),
             serving=serving or api.Choice(),
         )
         grader, rows = grader or api.Choice(), rows or api.Rows()
-        return quickstart(self._context, file, request, dev=dev, test=test, grader=grader, rows=rows)
+        return quickstart(self._context, file, request, dev=dev, test=test, grader=grader, rows=rows, auto=auto)
 
     def init(self, request: api.InitRequest) -> views.NewExperiment:
         """Freeze a model, its exams and the sampling as a new experiment."""
@@ -179,7 +191,7 @@ class Workspace:
         from monte_core.results import open_experiment, summaries
 
         open_experiment.require_here(self._context, name)
-        return summaries.experiment_view(self._context.ledger.experiment(name))
+        return summaries.experiment_view(self._context.ledger.with_rivals(name))
 
     def delete_experiment(self, name: str, *, yes: bool = False) -> views.DeletedExperiment:
         """Delete an experiment with its runs and checkpoints, here and in the Vault. A spent claim stays on record."""
@@ -190,6 +202,48 @@ class Workspace:
         self._refuse_under_envelope(name, "a deletion")
         delete_experiment(self._context, name, yes=yes)
         return {"deleted": name}
+
+    # Rivals
+
+    def add_rivals(
+        self,
+        experiment: str,
+        rivals: Mapping[str, Mapping[str, str]] | None = None,
+        *,
+        fair: str | None = None,
+        must_beat: bool = False,
+        concurrency: int | None = None,
+        serving: api.Choice | None = None,
+        remote: bool = False,
+        box: str | None = None,
+        track: Sequence[str] = (),
+        yes: bool = False,
+    ) -> views.Run:
+        """Add your own rivals, as `init` takes them, or the `fair` ones of a source, and score them.
+
+        With `must_beat`, promotion needs all that are added. The run also scores whatever else the baseline lacks.
+        """
+        from monte_core.evaluation.rivals import RivalRequest
+        from monte_core.rivals.adding import frozen_rivals
+
+        how: api.Json = {"concurrency": concurrency, "remote": remote, "box": box, "track": tuple(track)}
+        opened, for_box = self._open(experiment), remote or box is not None
+        with frozen_rivals(opened, rivals or {}, fair, must_beat=must_beat, for_box=for_box) as adds:
+            return self.launch(
+                RivalRequest(experiment=experiment, adds=adds, serving=serving or api.Choice(), **how), yes=yes
+            )
+
+    def list_rivals(self, experiment: str) -> list[views.ListedRival]:
+        """Describe an experiment's rivals, each with its dev score."""
+        from monte_core.rivals.listing import list_rivals
+
+        return list_rivals(self._open(experiment))
+
+    def export_rival(self, experiment: str, name: str, *, dest: str) -> views.ExportedRival:
+        """Save a fair rival to a new folder, with a README on how to use it."""
+        from monte_core.rivals.listing import export_rival
+
+        return export_rival(self._open(experiment), name, dest)
 
     # Launching
 

@@ -53,6 +53,7 @@ class Vllm:
                 **self._flags,
             },
             tools=self.tool_call_parser is not None,
+            choices=True,
             gpus=gpus,
             concurrency=128 * self.data_parallel_size,
             deadline=1200,

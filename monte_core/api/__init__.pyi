@@ -58,6 +58,11 @@ from ._requests import LoopRequest as LoopRequest
 from ._requests import Measure as Measure
 from ._requests import Rows as Rows
 from ._requests import TrainRequest as TrainRequest
+from ._rivals import Answerer as Answerer
+from ._rivals import DoesNotApply as DoesNotApply
+from ._rivals import FairRival as FairRival
+from ._rivals import Fitted as Fitted
+from ._rivals import TrainingRows as TrainingRows
 from ._serving import Busy as Busy
 from ._serving import Chat as Chat
 from ._serving import Policy as Policy

@@ -12,6 +12,9 @@ _log = logging.getLogger("monte")
 class Console:
     """Logs, and approves nothing. Subclass it to show progress or to ask."""
 
+    interactive = False
+    """Someone is there to answer, so `confirm` is also asked what a script is only told."""
+
     def say(self, text: str) -> None:
         _log.info("%s", text)
 

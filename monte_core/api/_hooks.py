@@ -70,6 +70,10 @@ class Hooks(Protocol):
         """Add graders: `load` is a `Grader` class, or a plain `grade(task: dict, answer: str) -> float`."""
 
     @_hookspec
+    def monte_rivals(self) -> Iterable[Plugin]:
+        """Add cheap alternatives to training, which `--fair` builds: `load` is a `FairRival` class without options."""
+
+    @_hookspec
     def monte_environment_formats(self) -> Iterable[Plugin]:
         """Add kinds of environment: `load` is an `EnvironmentFormat` class without options."""
 

@@ -50,6 +50,8 @@ class InitRequest:
     allow_other_grader: bool = False
     measure: Measure = attrs.field(factory=Measure)
     serving: Choice = attrs.field(factory=Choice)
+    fair: str | None = None
+    """A dataset or a training environment to build the fair rivals from."""
 
 
 @attrs.frozen(kw_only=True)

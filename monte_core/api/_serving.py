@@ -42,6 +42,8 @@ class StackInfo:
     concurrency: int = 32
     deadline: float = 120
     """Requests fail once none has been answered for this many seconds."""
+    choices: bool = False
+    """It obeys `"structured_outputs": {"choice": [TEXT, ...]}` in a request: the reply is one of those texts."""
 
 
 class ServingStack(Protocol):

@@ -11,10 +11,10 @@ from monte_core.tables.cells import BadRow
 from monte_core.tables.formats import read_table
 from monte_core.tables.rows import read_answers
 
-_PROMPTS = {"prompt", "messages"}
-_ANSWERS = {"answer", "completion", "chosen", "messages"}
-_LIKE_PROMPTS = {"text", "question", "input", "instruction", "query", "sentence", "message", "problem", "body"}
-_LIKE_ANSWERS = {"category", "label", "intent", "class", "queue", "output", "response", "target", "solution"}
+PROMPTS = {"prompt", "messages"}
+ANSWERS = {"answer", "completion", "chosen", "messages"}
+LIKE_PROMPTS = {"text", "question", "input", "instruction", "query", "sentence", "message", "problem", "body"}
+LIKE_ANSWERS = {"category", "label", "intent", "class", "queue", "output", "response", "target", "solution"}
 
 
 def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> GraderPin:
@@ -35,7 +35,7 @@ def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> Gr
 
 def guess_columns(path: Path, rows: Rows) -> Rows:
     """Name the prompt and answer columns that the user did not, where exactly one column looks the part."""
-    _, cells = next(read_table(path, _PROMPTS | _ANSWERS | _LIKE_PROMPTS | _LIKE_ANSWERS))
+    _, cells = next(read_table(path, PROMPTS | ANSWERS | LIKE_PROMPTS | LIKE_ANSWERS))
 
     def only(usual: set[str], alike: set[str]) -> str | None:
         found = alike & cells.keys()
@@ -43,6 +43,6 @@ def guess_columns(path: Path, rows: Rows) -> Rows:
 
     return attrs.evolve(
         rows,
-        prompt_column=rows.prompt_column or only(_PROMPTS, _LIKE_PROMPTS),
-        answer_column=rows.answer_column or only(_ANSWERS, _LIKE_ANSWERS),
+        prompt_column=rows.prompt_column or only(PROMPTS, LIKE_PROMPTS),
+        answer_column=rows.answer_column or only(ANSWERS, LIKE_ANSWERS),
     )

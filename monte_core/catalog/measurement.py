@@ -1,27 +1,28 @@
 """`experiment init`: freezing what every later number is measured with."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 import attrs
 
-from monte_core.api import Choice, InitRequest, Refusal, nearest, structure_options
+from monte_core.api import Choice, InitRequest, Refusal, nearest
 from monte_core.catalog import sources
 from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
+from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
 from monte_core.context import Context
 from monte_core.evidence import sampling
-from monte_core.evidence.records import Exam, Experiment, PluginSpec, Rival, Role, Usage
+from monte_core.evidence.records import Exam, Experiment, PluginSpec, Role, Usage
 from monte_core.evidence.statistics import tasks_for_guard
+from monte_core.hosting.host import temporary_host
 from monte_core.ledger.encoding import new_id, now
 from monte_core.ledger.manifests import grader_identity
-from monte_core.ledger.store import EXPERIMENT_NAME, NAME
+from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
 from monte_core.tables.prompts import prompt_key
 from monte_core.vault import claims, experiments, tombstones
+from monte_core.vault.rivals import keep_fitted, push_fitted
 
 _MOST_REPEATS = 1024
 
@@ -46,9 +47,6 @@ def create_experiment(context: Context, request: InitRequest) -> Experiment:
     mock = context.registry.is_mock("serving", serving.name if serving else None)
     if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
         raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
-    for name in request.must_beat:
-        if name not in request.rivals:
-            raise Refusal("E_REFUSAL", f"--must-beat {name} is not a --rival", nearest(name, request.rivals))
     draft = Experiment(
         id=new_id(),
         name=request.name,
@@ -59,8 +57,7 @@ def create_experiment(context: Context, request: InitRequest) -> Experiment:
         sampling=shared,
         repeats=repeats,
         seed=measure.seed or 0,
-        rivals=tuple(_rival(context, name, options, mock) for name, options in request.rivals.items()),
-        must_beat=tuple(dict.fromkeys(request.must_beat)),
+        rivals=tuple(own_rival(context, name, options, mock=mock) for name, options in request.rivals.items()),
         allow_other_grader=request.allow_other_grader,
         serving=serving,
     )
@@ -69,10 +66,18 @@ def create_experiment(context: Context, request: InitRequest) -> Experiment:
     if shared_keys := set(usage.sealed.split()) & set(usage.visible.split()):
         cause = f"{len(shared_keys)} prompts are in both a sealed and a visible exam"
         raise Refusal("E_REFUSAL", cause, "make disjoint exams with monte dataset split")
-    experiment = experiments.create(context.vault, draft)
+    with temporary_host(context) as host:
+        built = build_fair(context, draft, request.fair, host) if request.fair else Built()
+        added = new_rivals(draft.rivals, built, request.must_beat)
+        fair = tuple(rival for rival in added.rivals if rival.fit)
+        draft = attrs.evolve(draft, fair_rivals=fair, must_beat=added.must_beat, left_out=added.left_out)
+        # The Vault has the rivals' files before it has the record that pins them.
+        push_fitted(context.vault, draft, built.folders)
+        experiment = experiments.create(context.vault, draft)
+        keep_fitted(context.vault, experiment, built.folders)
     claims.write_usage(context.vault, usage)
     claims.exchange(context.vault)
-    return experiment
+    return experiment.joined_by()
 
 
 def record_usage(context: Context, experiment: Experiment) -> None:
@@ -153,41 +158,6 @@ def _usage(context: Context, experiment: Experiment) -> Usage:
         return " ".join(sorted({prompt_key(task.messages) for tasks in exams for task in tasks}))
 
     return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))
-
-
-@attrs.frozen(kw_only=True)
-class _RivalOptions:
-    model: str | None = None
-    system: str | None = None
-    url: str | None = None
-    key_env: str | None = None
-
-
-def _rival(context: Context, name: str, given: Mapping[str, str], mock: bool) -> Rival:
-    if not NAME.fullmatch(name.lower().replace("_", "-")) or name in ("base", "target"):
-        raise Refusal("E_REFUSAL", f"{name!r} cannot name a rival", "use letters, digits, _ and -")
-    options = structure_options(_RivalOptions, given, f"the rival {name}")
-    system = read_system(options.system) if options.system else None
-    if options.url:
-        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?(/[^?#\s]*)?", options.url) or not options.model:
-            raise Refusal("E_REFUSAL", f"the rival {name} is not a hosted model", "give url=https://HOST/v1,model=NAME")
-        if options.key_env and not options.key_env.isidentifier():
-            raise Refusal("E_REFUSAL", "key_env takes the name of a variable, not a key", "give key_env=MY_KEY")
-        return Rival(name=name, system=system, url=options.url, hosted_model=options.model, key_env=options.key_env)
-    if options.key_env or not (options.model or system):
-        cause = f"the rival {name} names nothing to score"
-        raise Refusal("E_REFUSAL", cause, "give model=, system= or url= and model=")
-    model = pin_model(context, options.model, mock=mock) if options.model else None
-    return Rival(name=name, system=system, model=model)
-
-
-def read_system(path: str | Path) -> str:
-    try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig").strip()
-    except FileNotFoundError as error:
-        raise Refusal("E_NOT_FOUND", f"the system prompt file {path} does not exist", "check the path") from error
-    except UnicodeError as error:
-        raise Refusal("E_REFUSAL", f"{path} is not UTF-8", "save it as UTF-8") from error
 
 
 def reward_width(exam: Exam) -> float:

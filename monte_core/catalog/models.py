@@ -1,6 +1,7 @@
 """Pinning a model to a hub commit or a folder's bytes, and getting that model back. No file is inspected."""
 
 import contextlib
+import json
 import re
 from pathlib import Path
 
@@ -91,6 +92,16 @@ def tokenizer_folder(context: Context, experiment: Experiment) -> Path | None:
         if experiment.model.revision:
             return _download(context, experiment.model, weights=False)
     return None
+
+
+def thinks(context: Context, model: ModelPin) -> bool:
+    """Say whether a model's chat template has it think aloud. Without the template at hand, it does not."""
+    with contextlib.suppress(Refusal, OSError, ValueError):
+        if folder := _download(context, model, weights=False) if model.revision else local_folder(context, model):
+            if (template := folder / "chat_template.jinja").exists():
+                return b"<think>" in template.read_bytes()
+            return "<think>" in str(json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template"))
+    return False
 
 
 def _download(context: Context, model: ModelPin, *, weights: bool) -> Path:

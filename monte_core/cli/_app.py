@@ -22,6 +22,7 @@ COMMANDS = {
     "env": ("sources:environments", "Add and manage environments: tasks with a grader"),
     "dataset": ("sources:datasets", "Add, split and manage training data"),
     "experiment": ("experiment:app", "Freeze a measurement, or list, show and delete experiments"),
+    "rival": ("rival:app", "Add, list and save the alternatives that training is compared with"),
     "eval": ("launch:evaluating", "Score the base model or a checkpoint, or make the claim"),
     "train": ("launch:training", "Train one chunk"),
     "loop": ("launch:looping", "Run the baseline, then cycles of training and scoring"),

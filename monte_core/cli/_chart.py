@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 _WIDTH = 48
 
 
+def strike(cycle: views.Cycle) -> str:
+    return "strike, worse" if cycle["delta"]["direction"] == "worse" else "strike" if cycle["strike"] else ""
+
+
 def delta_chart(cycles: Sequence[views.Cycle], selected: str | None) -> list[str]:
     """One line for each cycle: its interval, its delta (`o`, or `x` for a strike) and zero (`|`)."""
     ends = [0, *(cycle["delta"][key] or 0 for cycle in cycles for key in ("low", "value", "high"))]
@@ -33,6 +37,6 @@ def delta_chart(cycles: Sequence[views.Cycle], selected: str | None) -> list[str
             line[low : high + 1] = "-" * (high + 1 - low)
         line[zero] = "+" if line[zero] == "-" else "|"
         line[zero + offset(delta["value"])] = "x" if cycle["strike"] else "o"
-        note = (" strike" if cycle["strike"] else "") + (" selected" if cycle["checkpoint"] == selected else "")
+        note = f" {strike(cycle)}".rstrip() + (" selected" if cycle["checkpoint"] == selected else "")
         rows.append((f"step {cycle['step']}", "".join(line), f"{delta['value']:+.3f}{note}"))
     return table([*rows, ("", " " * zero + "0", "")], "  ")

@@ -21,6 +21,7 @@ class Terminal(Console):
         self.as_json = as_json
         self.out = sys.stderr if as_json else sys.stdout
         """Where text for people goes."""
+        self.interactive = not as_json and all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
 
     def say(self, text: str) -> None:
         echo(text, sys.stderr)

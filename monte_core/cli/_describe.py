@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from monte_core.cli._text import count, dollars, duration, flips, interval, pairs, table
+from monte_core.cli._text import count, dollars, duration, flips, interval, one_line, pairs, table
 
 if TYPE_CHECKING:
     from monte_core import views
 
 Row = Sequence[object]
+_AGAINST_BASE = {"better": "improved", "worse": "worse", "unclear": "not improved"}
+_AGAINST_RIVAL = {"better": "beats it", "worse": "worse than it", "unclear": "does not beat it"}
+VERDICTS = {"better": "improved", "worse": "worse than the base model", "unclear": "honest null"}
 
 
 def marks(run: views.RunSummary | views.EvalPlan | views.TrainPlan) -> str:
@@ -23,7 +26,7 @@ def plan_lines(preview: views.Preview | views.Run) -> list[str]:
     if plan["kind"] == "loop":
         train = plan["train"]
         title = f"loop {plan['experiment']}: {count(plan['cycles'], 'cycle')}{marks(train)}"
-        baseline = [("baseline", _exam(exam)) for exam in plan["baseline"]["exams"]] if plan["baseline"] else []
+        baseline = _exam_rows("baseline", plan["baseline"]) if plan["baseline"] else ()
         rows = [*baseline, *_train_rows(train), *_serving_rows(plan, _all_destinations(plan))]
     elif plan["kind"] == "eval":
         title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
@@ -36,14 +39,48 @@ def _all_destinations(loop: views.LoopPlan) -> list[str]:
     return sorted({*loop["sends_tasks_to"], *(loop["baseline"]["sends_tasks_to"] if loop["baseline"] else ())})
 
 
-def _exam(exam: views.PlannedExam) -> str:
-    others = "".join(f", with {name.replace(':', ' ')}" for name in exam["subjects"][1:])
-    return f"{exam['name']} ({exam['role']}, {count(exam['tasks'], 'task')}{others})  {pairs(exam['sampling'])}"
+def _exam_rows(heading: str, plan: views.EvalPlan) -> Iterator[Row]:
+    """Yield a plan's exams, and the rivals that it scores, adds and leaves out."""
+    for exam in plan["exams"]:
+        base = ", with base" if "base" in exam["subjects"] else ""
+        yield (
+            heading,
+            f"{exam['name']} ({exam['role']}, {count(exam['tasks'], 'task')}{base})  {pairs(exam['sampling'])}",
+        )
+    subjects = dict.fromkeys(subject for exam in plan["exams"] for subject in exam["subjects"])
+    if rivals := [subject.removeprefix("rival:") for subject in subjects if subject.startswith("rival:")]:
+        yield "rivals", ", ".join(rivals)
+    if adds := plan.get("adds"):
+        required = "; promotion will need to beat each" if adds["must_beat"] else ""
+        yield "adds", f"{', '.join(rival['name'] for rival in adds['rivals'])}, for good{required}"
+        yield from fit_rows(rival["fit"] for rival in adds["rivals"] if "fit" in rival)
+    yield from left_out_rows(plan.get("left_out", {}))
+
+
+def rival_in_words(rival: views.Rival) -> str:
+    given = {key: one_line(text, 60) for key in ("model", "url", "hosted_model", "system") if (text := rival[key])}
+    return rival["title"] if rival["fit"] else pairs(given)
+
+
+def fit_rows(fits: Iterable[views.Fit]) -> Iterator[Row]:
+    """Say once for each source what fair rivals learnt from."""
+    for fit in {fit["source"]: fit for fit in fits}.values():
+        rows = f"{count(fit['usable_rows'], 'row')} of {fit['source']}"
+        if fit["rows"] < fit["usable_rows"]:
+            rows = f"a seeded, stratified sample of {fit['rows']:,} of the {rows}"
+        overlap = f", without {fit['overlapping_rows']:,} that repeat an exam" if fit["overlapping_rows"] else ""
+        yield "built from", rows + overlap
+
+
+def left_out_rows(left_out: Mapping[str, str]) -> Iterator[Row]:
+    for reason in dict.fromkeys(left_out.values()):
+        yield "left out", f"{', '.join(name for name in left_out if left_out[name] == reason)}: {reason}"
 
 
 def _eval_rows(plan: views.EvalPlan) -> Iterator[Row]:
-    yield "target", plan["checkpoint"] or f"the base model, {plan['model']}"
-    yield from (("exam", _exam(exam)) for exam in plan["exams"])
+    if any("target" in exam["subjects"] for exam in plan["exams"]):
+        yield "target", plan["checkpoint"] or f"the base model, {plan['model']}"
+    yield from _exam_rows("exam", plan)
     if plan["repeats"] > 1:
         yield "repeats", plan["repeats"]
     yield from _serving_rows(plan, plan["sends_tasks_to"])
@@ -91,12 +128,14 @@ def _train_rows(plan: views.TrainPlan) -> Iterator[Row]:
 def run_lines(run: views.Run) -> list[str]:
     name = run["alias"] or run["kind"]
     took = f" in {duration(run['seconds'])}" if run["seconds"] is not None else ""
-    rows: list[Row] = [row for result in run["results"] for row in result_rows(result)]
+    rows: list[Row] = [row for result in run["results"] or run.get("baseline", ()) for row in result_rows(result)]
     if run["kind"] == "train" and run["checkpoint"]:
         rows.append(("checkpoint", run["checkpoint"]))
     lines = [f"{name} {run['status']}{took}{marks(run)}", *table(rows, "  ")]
     if run["alias"] == "claim" and (delta := run["results"][0]["delta"]):
-        lines.append(f"  verdict: {'improved' if delta['improved'] else 'honest null'}")
+        lines[1:1] = [f"  {run['conclusion']}"] if "conclusion" in run else []
+        lines.append(f"  verdict: {VERDICTS[delta['direction']]}")
+    lines += [f"  advice: {advice}" for advice in run.get("advice", ())]
     if run["estimated_seconds"] is not None:
         lines.append(f"  estimate: the full run would take about {duration(run['estimated_seconds'])}")
     if run["error"]:
@@ -110,25 +149,29 @@ def result_rows(result: views.ExamResult) -> Iterator[Row]:
     health += [f"{result[key]:,} {key}" for key in ("truncated", "failed") if result[key] or result["score"] is None]
     compared = []
     if delta:
-        verdict = (
-            f"guard: {result['guard']}" if result["guard"] else "improved" if delta["improved"] else "not improved"
-        )
+        verdict = _AGAINST_BASE[delta["direction"]]
+        if result["guard"]:
+            verdict = ("worse, " if delta["direction"] == "worse" else "") + f"guard: {result['guard']}"
         retry = "" if result["counts"] else " (a retry: it does not count)"
         compared = [interval(delta, -(result["margin"] or 0)), verdict + retry, flips(delta)]
     yield result["exam"], result["role"], _score(result["score"]), *(compared or [", ".join(health)])
-    for name, rival in result["rival_scores"].items():
-        if name not in result["rivals"]:
-            yield "", f"rival {name}", _score(rival)
-    for name, against in result["rivals"].items():
-        yield *rival_row(name, against), flips(against)
+    scores = result["rival_scores"]
+    if result["score"] is None:
+        yield from [("", count(len(scores), "rival"), "blind")] if scores else ()
+        return
+    for name in sorted(scores, key=lambda name: -(scores[name] or 0)):
+        if against := result["rivals"].get(name):
+            yield *rival_row(name, scores[name], against), flips(against)
+        else:
+            yield "", f"rival {name}", _score(scores[name])
 
 
 def _score(score: float | None) -> str:
     return "blind" if score is None else f"{score:.3f}"
 
 
-def rival_row(name: str, delta: views.Delta) -> Row:
-    return "", f"vs {name}", "", interval(delta), "beats it" if delta["improved"] else "does not beat it"
+def rival_row(name: str, score: float | None, delta: views.Delta) -> Row:
+    return "", f"vs {name}", _score(score), interval(delta), _AGAINST_RIVAL[delta["direction"]]
 
 
 def box_row(box: views.Box) -> Row:

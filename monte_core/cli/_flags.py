@@ -1,6 +1,7 @@
 """The arguments and groups of flags that several commands share."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,10 @@ Run = Annotated[str, argument("EXP/RUN", "RUN is an id, eval@N, train@N or claim
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 CheckpointFlag = Annotated[str | None, option("RUN/STEP", "A checkpoint, as status names it.")]
 Concurrency = Annotated[int | None, option("N", "Tasks in flight at once.", min=1, max=4096)]
+FairFlag = Annotated[str | None, option("DATASET", "Build the fair rivals from these training rows.")]
+Remote = Annotated[bool, typer.Option("--remote", help="Run on a box.")]
+BoxFlag = Annotated[str | None, option("NAME", "Run on this box, of several.")]
+Track = Annotated[list[str] | None, option("NAME", "Report to a tracker.")]
 
 
 def assignments(items: list[str] | None, flag: str) -> dict[str, str]:
@@ -44,7 +49,7 @@ def _rows(
     system: Annotated[str | None, option("TEXT", "A system prompt for every row.")] = None,
     system_file: Annotated[Path | None, option("FILE", "The same, from a file.")] = None,
 ) -> Rows:
-    from monte_core.catalog.measurement import read_system
+    from monte_core.catalog.rivals import read_system
 
     if system is not None and system_file:
         raise typer.BadParameter("give --system or --system-file, not both")
@@ -82,15 +87,48 @@ def _measure(
     return Measure(max_tokens=max_tokens, temperature=temperature, sampling=values, repeats=repeats, seed=seed)
 
 
+def _guards(items: list[str]) -> dict[str, float]:
+    guards = {}
+    for item in items:
+        name, _, margin = item.rpartition(":")
+        if not name or name in guards or not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", margin):
+            raise typer.BadParameter(f"{item!r} is not a new ENV:MARGIN, such as safety:0.05", param_hint="--guard")
+        guards[name] = float(margin)
+    return guards
+
+
+def named_rivals(items: list[str]) -> dict[str, dict[str, str]]:
+    rivals = {}
+    for item in items:
+        name, _, options = item.partition(":")
+        if not options or "=" in name or name in rivals:
+            advice = "give each as a new NAME:K=V[,K=V], such as live:model=./prod"
+            raise typer.BadParameter(advice, param_hint="--rival")
+        rivals[name] = assignments(re.split(r",(?=\w+=)", options), "--rival")
+    return rivals
+
+
+def _comparison(
+    guard: Annotated[list[str] | None, option("ENV:MARGIN", "Must not drop by the margin.")] = None,
+    rival: Annotated[
+        list[str] | None, option("NAME:K=V[,K=V]", "model=, system=FILE, or url=,model=,key_env=.")
+    ] = None,
+    must_beat: Annotated[
+        list[str] | None, option("NAME|fair", "Promote only if this rival, or every fair one, is beaten.")
+    ] = None,
+) -> Json:
+    return {"guards": _guards(guard or []), "rivals": named_rivals(rival or []), "must_beat": must_beat or ()}
+
+
 def _launch(
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the plan; launch nothing.")] = False,
     smoke: Annotated[bool, typer.Option("--smoke", help="A capped trial that is not evidence.")] = False,
     push: Annotated[bool, typer.Option("--push", help="Send the weights to the Vault afterwards.")] = False,
-    remote: Annotated[bool, typer.Option("--remote", help="Run on a box.")] = False,
-    box: Annotated[str | None, option("NAME", "Run on this box, of several.")] = None,
+    remote: Remote = False,
+    box: BoxFlag = None,
     label: Annotated[str | None, option("TEXT", "A note to show beside the run.")] = None,
-    track: Annotated[list[str] | None, option("NAME", "Report to a tracker.")] = None,
+    track: Track = None,
     expect_hash: Annotated[str | None, option("HASH", "Refuse any plan but this one.")] = None,
 ) -> Json:
     """Read the flags of every launch: `yes`, `dry_run`, and the fields of a `LaunchRequest`."""
@@ -102,4 +140,5 @@ RowFlags = Annotated[Rows, Flags(_rows)]
 GraderFlags = Annotated[Choice, Flags(_grader)]
 ServingFlags = Annotated[Choice, Flags(_serving)]
 MeasureFlags = Annotated[Measure, Flags(_measure)]
+ComparisonFlags = Annotated[Json, Flags(_comparison)]
 LaunchFlags = Annotated[Json, Flags(_launch)]

@@ -1,6 +1,5 @@
 """`experiment`."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -9,8 +8,9 @@ import typer
 from monte_core import views
 from monte_core.api import InitRequest
 from monte_core.cli._command import argument, command, group, option
-from monte_core.cli._flags import Experiment, MeasureFlags, ServingFlags, Yes, assignments
-from monte_core.cli._text import count, one_line, pairs, table
+from monte_core.cli._describe import Row, fit_rows, left_out_rows, rival_in_words
+from monte_core.cli._flags import ComparisonFlags, Experiment, FairFlag, MeasureFlags, ServingFlags, Yes
+from monte_core.cli._text import count, pairs, table
 from monte_core.workspace import Workspace
 
 app = group("Freeze a measurement, or list, show and delete experiments.", "monte experiment list")
@@ -18,7 +18,7 @@ app = group("Freeze a measurement, or list, show and delete experiments.", "mont
 
 def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
     yield f"experiment {experiment['name']}"
-    rows = [("model", experiment["model_label"])]
+    rows: list[Row] = [("model", experiment["model_label"])]
     for exam in experiment["exams"]:
         power = (
             f"margin {exam['margin']:g}"
@@ -30,9 +30,10 @@ def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
             (exam["role"], f"{exam['name']}  {count(exam['tasks'], 'task')}, grader {exam['grader']}, {power}  {own}")
         )
     for rival in experiment["rivals"]:
-        what = {key: one_line(text, 60) for key in ("model", "url", "hosted_model", "system") if (text := rival[key])}
         required = " (must beat)" if rival["name"] in experiment["must_beat"] else ""
-        rows.append(("rival", f"{rival['name']}{required}  {pairs(what)}"))
+        rows.append(("rival", f"{rival['name']}{required}  {rival_in_words(rival)}"))
+    rows += fit_rows(rival["fit"] for rival in experiment["rivals"] if rival["fit"])
+    rows += left_out_rows(experiment["left_out"])
     sampling = {**experiment["sampling"], "repeats": experiment["repeats"], "seed": experiment["seed"]}
     rows.append(("sampling", pairs(sampling)))
     if serving := experiment["serving"]:
@@ -44,27 +45,6 @@ def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
 
 def init_lines(experiment: views.NewExperiment) -> list[str]:
     return [*_experiment_lines(experiment), f"next: {experiment['next']}"]
-
-
-def _guards(items: list[str]) -> dict[str, float]:
-    guards = {}
-    for item in items:
-        name, _, margin = item.rpartition(":")
-        if not name or name in guards or not re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e-?\d+)?", margin):
-            raise typer.BadParameter(f"{item!r} is not a new ENV:MARGIN, such as safety:0.05", param_hint="--guard")
-        guards[name] = float(margin)
-    return guards
-
-
-def _rivals(items: list[str]) -> dict[str, dict[str, str]]:
-    rivals = {}
-    for item in items:
-        name, _, options = item.partition(":")
-        if not options or "=" in name or name in rivals:
-            advice = "give each as a new NAME:K=V[,K=V], such as live:model=./prod"
-            raise typer.BadParameter(advice, param_hint="--rival")
-        rivals[name] = assignments(re.split(r",(?=\w+=)", options), "--rival")
-    return rivals
 
 
 @command(
@@ -80,11 +60,8 @@ def init(
     model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
     visible: Annotated[list[str], option("ENV", "The first one decides.", "--visible", "--dev")],
     sealed: Annotated[list[str], option("ENV", "The first one is the claim.", "--sealed", "--test")],
-    guard: Annotated[list[str] | None, option("ENV:MARGIN", "Must not drop by the margin.")] = None,
-    rival: Annotated[
-        list[str] | None, option("NAME:K=V[,K=V]", "model=, system=FILE, or url=,model=,key_env=.")
-    ] = None,
-    must_beat: Annotated[list[str] | None, option("NAME", "Promote only if this rival is beaten.")] = None,
+    fair: FairFlag = None,
+    comparison: ComparisonFlags,
     allow_other_grader: Annotated[
         bool, typer.Option("--allow-other-grader", help="Let training use a grader that the exams do not.")
     ] = False,
@@ -97,9 +74,8 @@ def init(
         model=model,
         visible=visible,
         sealed=sealed,
-        guards=_guards(guard or []),
-        rivals=_rivals(rival or []),
-        must_beat=must_beat or (),
+        fair=fair,
+        **comparison,
         allow_other_grader=allow_other_grader,
         measure=measure,
         serving=serving,

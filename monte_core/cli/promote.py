@@ -16,8 +16,9 @@ promoting, verifying = typer.Typer(), typer.Typer()
 def _verified_lines(report: views.Verification) -> list[str]:
     return [
         f"verified {report['path']}: {count(report['files'], 'file')} of {report['checkpoint']}",
+        f"  {report['conclusion']}",
         f"  claim on {report['exam']}: {interval(report['delta'])}",
-        *(f"  against {name}: {interval(delta)}" for name, delta in report["rivals"].items()),
+        *(f"  against {name}: {interval(delta)}  {delta['direction']}" for name, delta in report["rivals"].items()),
     ]
 
 

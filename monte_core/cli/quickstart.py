@@ -1,5 +1,6 @@
 """`quickstart`."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, cast
 
@@ -7,7 +8,8 @@ import typer
 
 from monte_core import views
 from monte_core.cli._command import argument, command, option
-from monte_core.cli._flags import GraderFlags, MeasureFlags, RowFlags, ServingFlags
+from monte_core.cli._flags import ComparisonFlags, GraderFlags, MeasureFlags, RowFlags, ServingFlags
+from monte_core.cli._text import table
 from monte_core.cli.experiment import init_lines
 from monte_core.cli.sources import added_lines, split_lines
 from monte_core.workspace import Workspace
@@ -16,6 +18,9 @@ app = typer.Typer()
 
 
 def _lines(started: views.Quickstart) -> Iterator[str]:
+    if choices := started["choices"]:
+        yield "chosen from the file; give a flag to change it:"
+        yield from (*table(((f"{one['flag']} {shlex.quote(one['value'])}", one["why"]) for one in choices), "  "), "")
     split, *added, init = started["steps"]
     yield from (f"$ {split['command']}", *split_lines(cast(views.Split, split["result"])), "")
     for step in added:
@@ -26,7 +31,7 @@ def _lines(started: views.Quickstart) -> Iterator[str]:
 @command(
     app,
     render=_lines,
-    example="monte quickstart tickets.csv --name tickets --model HuggingFaceTB/SmolLM2-135M-Instruct --grader label",
+    example="monte quickstart tickets.csv --name tickets --model HuggingFaceTB/SmolLM2-135M-Instruct --auto",
 )
 def quickstart(
     workspace: Workspace,
@@ -34,8 +39,13 @@ def quickstart(
     *,
     name: Annotated[str, option("NAME", "Lowercase letters, digits and -.", "--name")],
     model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
+    auto: Annotated[
+        bool, typer.Option("--auto", help="Work out the columns, the grader and the token limit from the file.")
+    ] = False,
     dev: Annotated[int | None, option("N", "Rows for the visible exam; 15%, up to 200, by default.", min=1)] = None,
     test: Annotated[int | None, option("N", "Rows for the sealed exam; 25%, up to 400, by default.", min=1)] = None,
+    no_fair: Annotated[bool, typer.Option("--no-fair", help="Leave out the fair rivals.")] = False,
+    comparison: ComparisonFlags,
     grader: GraderFlags,
     rows: RowFlags,
     measure: MeasureFlags,
@@ -43,5 +53,16 @@ def quickstart(
 ) -> views.Quickstart:
     """Split one file, add NAME-dev, NAME-test and NAME-train, and init the experiment NAME."""
     return workspace.quickstart(
-        file, name=name, model=model, dev=dev, test=test, grader=grader, rows=rows, measure=measure, serving=serving
+        file,
+        name=name,
+        model=model,
+        dev=dev,
+        test=test,
+        grader=grader,
+        rows=rows,
+        measure=measure,
+        serving=serving,
+        auto=auto,
+        fair=not no_fair,
+        **comparison,
     )

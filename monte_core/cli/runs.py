@@ -67,7 +67,8 @@ def _diff_lines(diff: views.Diff) -> Iterator[str]:
                 rows.append((name, f"{flip[name]['reward']:g}", text))
             yield from table(rows, "  ")
     for exam in diff["exams"]:
-        yield f"\n{exam['exam']}  {count(exam['tasks'], 'task')}  {interval(exam['delta'])}  {flips(exam['delta'])}"
+        delta, tasks = exam["delta"], count(exam["tasks"], "task")
+        yield f"\n{exam['exam']}  {tasks}  {interval(delta)}  {delta['direction']}  {flips(delta)}"
         totals = [(one_line(row["label"], 40), row["tasks"], row["won"], row["lost"]) for row in exam["by_label"]]
         yield from table([("LABEL", "TASKS", "WON", "LOST"), *totals] if totals else [], "  ")
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from monte_core.cli._chart import delta_chart
+from monte_core.cli._chart import delta_chart, strike
 from monte_core.cli._command import Rendered, argument, command
 from monte_core.cli._completion import experiment_names
-from monte_core.cli._describe import Row, box_row, marks, result_rows, reuse, rival_row
+from monte_core.cli._describe import VERDICTS, Row, box_row, marks, result_rows, reuse, rival_row
 from monte_core.cli._plain import PlainCommand
 from monte_core.cli._text import flips, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
@@ -24,6 +24,7 @@ _CHARTED = 12
 
 def status_lines(status: "views.Status") -> Iterator[str]:
     yield f"{status['experiment']}  {status['model']}" + (" [mock]" if status["mock"] else "")
+    yield from [status["claim"]["conclusion"]] if status["claim"] else status["advice"]
     if cohort := status["cohort"] or {}:
         yield f"cohort: {pairs(cohort)}"
     for other in status["other_cohorts"]:
@@ -58,16 +59,18 @@ def _cycle_rows(cycle: "views.Cycle", selected: str | None) -> Iterator[Row]:
         flips(cycle["delta"]),
         *(f"guard {name}: {verdict or 'not scored'}" for name, verdict in cycle["guards"].items()),
     ]
-    verdict = "strike" if cycle["strike"] else "improved"
+    verdict = strike(cycle) or "improved"
     name = cycle["checkpoint"] + (" *" if cycle["checkpoint"] == selected else "")
     noted = "; ".join(filter(None, notes))
     yield f"step {cycle['step']}", name, f"{cycle['score']:.3f}", interval(cycle["delta"]), verdict, noted
-    yield from (rival_row(rival, delta) for rival, delta in cycle["rivals"].items())
+    if best := cycle["strongest"]:
+        yield *rival_row(best["name"], best["score"], best["delta"]), "the strongest rival" * (len(cycle["rivals"]) > 1)
 
 
 def _verdict(claim: "views.Claim") -> str:
-    unbeaten = f", but it does not beat {', '.join(claim['unbeaten'])}" if claim["unbeaten"] else ""
-    return f"improved{unbeaten}" if claim["verdict"] == "improved" else "honest null"
+    unbeaten = claim["unbeaten"] or [name for name, delta in claim["rivals"].items() if not delta["improved"]]
+    but = f", but it does not beat {', '.join(unbeaten)}" if unbeaten and claim["delta"]["improved"] else ""
+    return VERDICTS[claim["delta"]["direction"]] + but
 
 
 def _claim_lines(status: "views.Status") -> Iterator[str]:

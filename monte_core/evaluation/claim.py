@@ -4,10 +4,11 @@ import attrs
 
 from monte_core.api import EvalRequest, Host, LaunchRequest, Refusal
 from monte_core.evaluation.collector import Collector
+from monte_core.evaluation.rivals import Lineup
 from monte_core.evaluation.setup import EvalSetup
 from monte_core.evidence import gates, naming
 from monte_core.evidence.history import Checkpoint, History
-from monte_core.evidence.records import BASE, TARGET, EvalPlan, PlannedClaim, PlannedExam, Ticket
+from monte_core.evidence.records import BASE, RIVAL, TARGET, EvalPlan, PlannedClaim, PlannedExam, Ticket
 from monte_core.ledger.encoding import now
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.vault.claims import write_ticket
@@ -25,7 +26,7 @@ def names_sealed(history: History, request: EvalRequest) -> bool:
 
 
 def plan_claim(
-    opened: OpenExperiment, setup: EvalSetup, named: Checkpoint | None, *, restart: bool
+    opened: OpenExperiment, setup: EvalSetup, lineup: Lineup, named: Checkpoint | None, *, restart: bool
 ) -> tuple[Checkpoint, list[PlannedExam], PlannedClaim]:
     """Return the selected checkpoint, who answers each sealed exam, and which attempt this is."""
     history, experiment, name, ledger = opened.history, opened.experiment, opened.name, opened.context.ledger
@@ -35,19 +36,24 @@ def plan_claim(
         cause = f"dev selects {selected.name}, so {named.name} may not be scored on a sealed exam"
         raise Refusal("E_REFUSAL", cause, f"monte eval {name} --claim")
 
-    others = (BASE, *experiment.rival_subjects)
+    rivals = [rival.subject for rival in lineup.rivals]
     planned = []
     for exam in experiment.with_role("sealed"):
         baseline = history.first(setup.cohort, None, exam.name)
+        scored = {one: first for one in rivals if (first := history.first(setup.cohort, None, exam.name, one))}
+        unscored = [subject.removeprefix(RIVAL) for subject in rivals if subject not in scored]
+        if baseline and unscored and not history.tickets:
+            cause = f"the rival {unscored[0]} has not been scored in this cohort"
+            raise Refusal("E_NO_BASELINE", cause, f"monte eval {name}")
         if baseline and attempt == 1:
-            for result in baseline.run.results:
-                if result.exam == exam.name:
-                    opened.reader.require(baseline._replace(result=result))
-        if baseline and opened.reader.find(baseline):
+            for side in (baseline, *scored.values()):
+                opened.reader.require(side)
+        if baseline and opened.reader.find(baseline) and (attempt == 1 or not unscored):
             together = not exam.grader.info.deterministic and setup.environments[exam.name].regradable
-            planned.append(PlannedExam.of(exam, TARGET, *(others if together else ()), baseline=baseline.run.id))
+            others = (BASE, *scored) if together else ()
+            planned.append(PlannedExam.of(exam, TARGET, *others, baseline=baseline.run.id))
         elif attempt > 1:
-            planned.append(PlannedExam.of(exam, TARGET, *others))
+            planned.append(PlannedExam.of(exam, TARGET, BASE, *rivals))
         else:
             cause = f"{name} has no baseline on {exam.name} in this cohort"
             raise Refusal("E_NO_BASELINE", cause, f"monte eval {name}")

@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from monte_core.api import Chat, Refusal, openai_chat
 from monte_core.catalog.models import model_for_run
-from monte_core.evaluation.policy import FrozenPolicy, checked_chat
+from monte_core.evaluation.policy import FrozenPolicy, as_chat, checked_chat
 from monte_core.evaluation.rollouts import Assignment, GaveUp, Limits
 from monte_core.evaluation.setup import EvalSetup
 from monte_core.evaluation.stalls import StallTimeout
-from monte_core.evidence.records import BASE, TARGET, EvalPlan
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, Rival
 from monte_core.evidence.sampling import for_hosted
 from monte_core.hosting.concurrency import each
 from monte_core.hosting.grading import OpenEnvironment, open_environment
 from monte_core.hosting.host import RunHost
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.result_files import read_lines
+from monte_core.vault.rivals import ensure_fitted
 from monte_core.vault.weights import ensure_checkpoint
 
 _RESTARTS = 8
@@ -37,7 +38,7 @@ class Collector:
     ) -> None:
         self._opened, self._plan, self._setup, self._host, self._assignments = opened, plan, setup, host, assignments
         self._context, self._history, self._experiment = opened.context, opened.history, opened.experiment
-        self._rivals = dict(zip(opened.experiment.rival_subjects, opened.experiment.rivals, strict=True))
+        self._rivals = {rival.subject: rival for rival in opened.experiment.joined_by([plan.adds]).rivals}
         self._deadline = opened.context.settings.request_timeout or setup.info.deadline
         unfinished = (one for one in assignments if not one.regrades and not one.rollouts.complete)
         self._waiting = list(dict.fromkeys(self._served_as(one.subject) for one in unfinished))
@@ -87,15 +88,18 @@ class Collector:
             del self._waiting[:1]
 
     def _served_as(self, subject: str) -> str:
-        """Name the subject whose server answers for this one. A rival that is only a prompt shares the base model's."""
+        """Name the subject whose server answers for this one. A rival may share the base model's."""
         rival = self._rivals.get(subject)
-        if rival and not rival.model and not rival.url:
+        if rival and (rival.fit.uses_model if rival.fit else not rival.model and not rival.url):
             return BASE if self._plan.checkpoint else TARGET
         return subject
 
     @contextlib.asynccontextmanager
     async def _serve(self, subject: str) -> AsyncIterator[Chat]:
         rival = self._rivals.get(subject)
+        if rival and rival.fit:
+            yield self._fair_chat(rival, None)
+            return
         if rival and rival.url:
             async with openai_chat(rival.url, rival.hosted_model or "", key_env=rival.key_env) as chat:
                 yield checked_chat(chat, self._deadline)
@@ -109,12 +113,21 @@ class Collector:
         async with self._setup.stack.serve(folder, self._host) as chat:
             yield checked_chat(chat, self._deadline)
 
+    def _fair_chat(self, rival: Rival, base: Chat | None) -> Chat:
+        assert rival.fit
+        folder = ensure_fitted(self._context.vault, self._experiment, rival)
+        return as_chat(self._context.registry.rival(rival.fit.plugin).load(folder, base, self._host))
+
     async def _open(self, one: Assignment, chat: Chat | None, exits: contextlib.AsyncExitStack) -> Ready:
         rival, policy = self._rivals.get(one.subject), None
         if chat:
             hosted = bool(rival and rival.url)
-            mock, sampling = self._plan.mock and not hosted, one.exam.sampling
-            sampling = for_hosted(sampling) if hosted else sampling
+            on_stack = not hosted and not (rival and rival.fit and not rival.fit.uses_model)
+            if rival and rival.fit and rival.fit.uses_model:
+                chat = self._fair_chat(rival, chat)
+            # Only a simulated stack is told the reference.
+            mock = self._plan.mock and on_stack
+            sampling = for_hosted(one.exam.sampling) if hosted else one.exam.sampling
             policy = FrozenPolicy(chat, sampling, exits, system=rival.system if rival else None, mock=mock)
         env = self._opened.exams[one.exam.name].environment(self._context.root)
         environment = await exits.enter_async_context(open_environment(self._context, env, self._host, policy))

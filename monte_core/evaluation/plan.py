@@ -1,6 +1,5 @@
 """From `monte eval`'s flags to a plan: which weights, on which exams, in which cohort."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import attrs
@@ -9,10 +8,11 @@ from monte_core.api import EvalRequest, Host, Json, Refusal
 from monte_core.catalog.models import pin_model
 from monte_core.context import Context
 from monte_core.evaluation.claim import is_claim, plan_claim
+from monte_core.evaluation.rivals import Lineup, RivalRequest, answering_rivals, line_up, require_new
 from monte_core.evaluation.setup import EvalSetup, observe
 from monte_core.evidence import gates, naming, sampling
 from monte_core.evidence.history import Checkpoint, History
-from monte_core.evidence.records import RIVAL, TARGET, EvalPlan, Exam, Experiment, PlannedExam, Rival
+from monte_core.evidence.records import TARGET, EvalPlan, Exam, Experiment, PlannedExam
 from monte_core.results.open_experiment import OpenExperiment
 
 SMOKE_TASKS = 8
@@ -27,6 +27,11 @@ class PreparedEval:
     opened: OpenExperiment
     setup: EvalSetup
     warnings: tuple[str, ...]
+
+    @property
+    def experiment(self) -> Experiment:
+        """The experiment, with the rivals that this eval adds."""
+        return self.opened.experiment.joined_by([self.plan.adds])
 
     @property
     def gpus(self) -> int | None:
@@ -44,6 +49,10 @@ class PreparedEval:
 def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> PreparedEval:
     """Decide which weights meet which exams in which cohort, or refuse."""
     history, experiment = opened.history, opened.experiment
+    if adds := request.adds if isinstance(request, RivalRequest) else None:
+        gates.require_no_ticket(history, "rivals")
+        require_new(experiment, (rival.name for rival in adds.rivals))
+        experiment = experiment.joined_by([adds])
     asked = {naming.find_exam(experiment, name).name for name in request.exams}
     exams = [exam for exam in experiment.exams if exam.name in asked]
     claiming = is_claim(history, request)
@@ -52,14 +61,17 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
     _check_frozen(opened.context, history, request)
     if claiming:
         gates.require_unclaimed(history)
-    setup = observe(opened, request.serving, host, claiming=claiming)
+    setup = observe(opened, request.serving, host, as_shown=claiming or adds is not None)
     gates.require_mock_agrees(history, mock=setup.info.mock, plugin=f"the serving stack {setup.serving.name}")
     checkpoint: Checkpoint | None
-    claim = None
+    claim, lineup = None, line_up(experiment, setup)
     if claiming:
-        checkpoint, planned, claim = plan_claim(opened, setup, named, restart=request.restart)
+        checkpoint, planned, claim = plan_claim(opened, setup, lineup, named, restart=request.restart)
     else:
-        checkpoint, planned = _plan_ordinary(history, setup.cohort, request, named, exams)
+        checkpoint, planned = _plan_ordinary(history, setup.cohort, request, named, exams, lineup)
+    if adds and not any(rival in lineup.rivals for rival in adds.rivals):
+        name = adds.rivals[0].name
+        raise Refusal("E_REFUSAL", f"{name} cannot be scored: {lineup.left_out[name]}", "use --serving local or vllm")
     if request.failures_as_wrong and checkpoint is None:
         raise Refusal("E_REFUSAL", "a baseline must be complete", "drop --failures-as-wrong")
     if not setup.info.tools and (needy := [one.name for one in planned if setup.environments[one.name].needs_tools]):
@@ -84,8 +96,11 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
         failures_as_wrong=request.failures_as_wrong,
         claim=claim,
         sends_tasks_to=_destinations(experiment, planned),
+        adds=adds,
+        left_out=lineup.left_out if claim or not checkpoint else {},
     )
-    retried = [one.name for one in planned if history.first(plan.cohort, plan.checkpoint, one.name) and not plan.smoke]
+    own = [one.name for one in planned if TARGET in one.subjects and not plan.smoke]
+    retried = [name for name in own if history.first(plan.cohort, plan.checkpoint, name)]
     retry = f"this is a retry on {', '.join(retried)}: it will be kept, but only the first eval counts"
     return PreparedEval(plan=plan, request=request, opened=opened, setup=setup, warnings=(retry,) if retried else ())
 
@@ -139,42 +154,39 @@ def _is_frozen_model(context: Context, history: History, name: str) -> bool:
 
 
 def _plan_ordinary(
-    history: History, cohort: Json, request: EvalRequest, named: Checkpoint | None, asked: list[Exam]
+    history: History, cohort: Json, request: EvalRequest, named: Checkpoint | None, asked: list[Exam], lineup: Lineup
 ) -> tuple[Checkpoint | None, list[PlannedExam]]:
     """Choose the target and the exams of an eval that is not the claim: a baseline, or a checkpoint's visible exams."""
     experiment, name = history.experiment, history.experiment.name
     unscored = history.unscored(cohort)
-    if request.rebaseline and not unscored:
+    waiting = {exam.name: history.waiting(cohort, exam, lineup.rivals) for exam in experiment.exams}
+    # After the ticket, the baseline is what it is.
+    incomplete = unscored if history.tickets else [exam for exam in experiment.exams if waiting[exam.name]]
+    if request.rebaseline and not incomplete:
         cause = "this cohort has its baseline, and a sealed exam is not scored twice"
         raise Refusal("E_REFUSAL", cause, "drop --rebaseline")
     if not request.rebaseline and not request.smoke:
         gates.require_comparable(history, cohort)
     checkpoint = named
-    if named is None and request.step is None and not request.rebaseline and not unscored and history.tips:
+    if named is None and request.step is None and not request.rebaseline and not incomplete and history.tips:
         checkpoint = naming.the_only(history, history.tips, "lineage tips")
     visible = experiment.with_role("visible", "guard")
-    exams = asked or (unscored if unscored and checkpoint is None and not request.smoke else visible)
+    exams = asked or (incomplete if incomplete and checkpoint is None and not request.smoke else visible)
     for exam in exams:
         if exam.role == "sealed" and checkpoint:
             cause = f"{exam.name} is sealed, and nothing claims implicitly"
             raise Refusal("E_REFUSAL", cause, f"monte eval {name} --claim")
-        if exam.role == "sealed" and exam not in unscored:
+        if exam.role == "sealed" and exam not in incomplete:
             cause = f"{exam.name} is sealed, and has its one baseline in this cohort"
             raise Refusal("E_REFUSAL", cause, f"after training, monte eval {name} --claim")
         if exam in unscored and not request.smoke:
             if checkpoint:
                 raise Refusal("E_NO_BASELINE", f"{name} has no baseline on {exam.name}", f"monte eval {name}")
             gates.require_no_ticket(history, "baselines")
-    rivals = () if checkpoint else experiment.rival_subjects
-    planned = [PlannedExam.of(exam, TARGET, *(rivals if exam in unscored else ())) for exam in exams]
+    filling = [] if checkpoint else unscored if request.smoke else incomplete
+    planned = [PlannedExam.of(exam, *(waiting[exam.name] if exam in filling else [TARGET])) for exam in exams]
     smoke = [attrs.evolve(one, tasks=min(one.tasks, SMOKE_TASKS)) for one in planned]
     return checkpoint, smoke if request.smoke else planned
-
-
-def answering_rivals(experiment: Experiment, planned: Iterable[PlannedExam]) -> list[Rival]:
-    """List the rivals that are asked anything, and not only graded again."""
-    answering = {subject for exam in planned if not exam.baseline for subject in exam.subjects}
-    return [rival for rival in experiment.rivals if RIVAL + rival.name in answering]
 
 
 def _destinations(experiment: Experiment, planned: list[PlannedExam]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from monte_core.api import Answer, Busy, Chat, Json, Refusal, Task, split_thinking, with_retries
+from monte_core.api import Answer, Answerer, Busy, Chat, Json, Refusal, Task, split_thinking, with_retries
 from monte_core.evaluation.stalls import StallTimeout
 from monte_core.hosting.loopback import endpoint
 
@@ -31,6 +31,18 @@ def checked_chat(chat: Chat, deadline: float) -> Chat:
         return reply
 
     return with_retries(checked)
+
+
+def as_chat(answerer: Answerer) -> Chat:
+    """Dress a fair rival's bare text as a chat completion."""
+
+    async def chat(request: Json) -> Json:
+        reply = await answerer(request)
+        if not isinstance(reply, str):
+            return reply
+        return {"choices": [{"message": {"role": "assistant", "content": reply}, "finish_reason": "stop"}]}
+
+    return chat
 
 
 def _reasoning(message: Json) -> str:

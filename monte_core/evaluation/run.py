@@ -14,8 +14,8 @@ from monte_core.evaluation.claim import collect_claim
 from monte_core.evaluation.collector import Collector
 from monte_core.evaluation.plan import PreparedEval
 from monte_core.evaluation.rollouts import Assignment, GaveUp, RolloutSet
-from monte_core.evidence.history import RunResult
-from monte_core.evidence.records import BASE, TARGET, EvalPlan, Outcome, PlannedExam, Result
+from monte_core.evidence.conclusions import is_often_unfinished
+from monte_core.evidence.records import TARGET, EvalPlan, Outcome, PlannedExam, Result
 from monte_core.hosting.concurrency import run_async
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.log import explain
@@ -27,7 +27,7 @@ from monte_core.results.result_files import read_lines, result_name, summarise, 
 class Evaluation:
     def __init__(self, prepared: PreparedEval, folder: RunFolder, host: RunHost) -> None:
         self._opened, self._plan, self._setup = prepared.opened, prepared.plan, prepared.setup
-        self._context, self._history, self._experiment = host.context, self._opened.history, self._opened.experiment
+        self._context, self._history, self._experiment = host.context, self._opened.history, prepared.experiment
         self._host, self._folder = host, folder
         self._assignments: list[Assignment] = []
 
@@ -55,6 +55,8 @@ class Evaluation:
             self._require_complete(collector)
 
         results = tuple(map(self._result, self._assignments))
+        if plan.checkpoint is None:
+            self._warn_of_unfinished([result for result in results if result.subject == TARGET])
         shutil.rmtree(self._folder.path / RunFolder.UNGRADED)
         estimate = time.monotonic() - began + collector.unasked_seconds if plan.smoke else None
         return attrs.evolve(outcome, results=results, reused=reused, estimated_seconds=estimate)
@@ -66,21 +68,25 @@ class Evaluation:
             rollouts = RolloutSet(self._folder, name, tasks, self._plan.repeats)
             files.enter_context(contextlib.closing(rollouts))
             self._assignments.append(one := Assignment(exam=exam, subject=subject, rollouts=rollouts))
-            interrupted = list(self._interrupted(exam.name))
+            interrupted = list(self._interrupted(exam.name, subject))
             for part, folder in itertools.product((RunFolder.RESULTS, RunFolder.UNGRADED), interrupted):
                 rollouts.adopt(surviving_lines(folder.path / part / name))
-            if one.regrades:
-                baseline = self._history.by_id[exam.baseline or ""]
-                if result := baseline.result(exam.name, TARGET if subject == BASE else subject):
-                    # A reader of its own, since the file was last checked before the approval.
-                    path = ResultReader(self._context, self._history).require(RunResult(baseline, result))
-                    rollouts.adopt(read_lines(path), regrade=True)
+            if one.regrades and (earlier := self._history.earlier_answers(self._plan, exam.name, subject)):
+                # A reader of its own, since the file was last checked before the approval.
+                path = ResultReader(self._context, self._history).require(earlier)
+                rollouts.adopt(read_lines(path), regrade=True)
 
-    def _interrupted(self, exam: str) -> Iterator[RunFolder]:
-        """Yield the runs whose answers this one reuses: same weights, cohort and exam, and no success since."""
+    def _interrupted(self, exam: str, subject: str) -> Iterator[RunFolder]:
+        """Yield the runs whose answers this one reuses: same weights, cohort, exam and rival, and no success since."""
+        rival = [one for one in self._experiment.rivals if one.subject == subject]
         for run in reversed(() if self._plan.smoke else self._history.runs):
             plan = run.plan
-            if not isinstance(plan, EvalPlan) or plan.smoke or exam not in (one.name for one in plan.exams):
+            if not isinstance(plan, EvalPlan) or plan.smoke:
+                continue
+            if not any(one.name == exam and subject in one.subjects for one in plan.exams):
+                continue
+            # A run that failed to add a rival has left its name free for another.
+            if plan.adds and any(one.subject == subject and one not in rival for one in plan.adds.rivals):
                 continue
             if (plan.weights, plan.cohort) == (self._plan.weights, self._plan.cohort):
                 if run.status == "succeeded":
@@ -104,6 +110,23 @@ class Evaluation:
             ", or add --failures-as-wrong" if self._plan.checkpoint and not self._plan.failures_as_wrong else ""
         )
         raise Refusal("E_VERIFICATION", f"rollouts are missing: {named}. First failure: {why}", fix)
+
+    def _warn_of_unfinished(self, results: list[Result]) -> None:
+        """Warn once if the base model was often cut off or silent. Of a sealed exam, no name or count is given."""
+        experiment, repeats = self._experiment, self._plan.repeats
+        for result in results:
+            exam, answers = experiment.exam(result.exam), result.tasks * repeats
+            if is_often_unfinished(result.unfinished, answers):
+                counts = f"{result.unfinished:,} of the base model's {answers:,} answers on {exam.name}"
+                if exam.role == "sealed":
+                    counts = "more than a fifth of the base model's sealed answers"
+                remedy = f"start a new experiment with a --max-tokens above {exam.sampling['max_tokens']}"
+                if not result.truncated:
+                    remedy = "check the chat template and any stop string, and start a new experiment"
+                if not any(rival.fit for rival in experiment.rivals):
+                    remedy += f", or add fairer rivals: monte rival add {experiment.name} --fair DATASET"
+                self._host.warn(f"{counts} are cut off or blank, which may inflate any gain over it; {remedy}")
+                return
 
     def _result(self, one: Assignment) -> Result:
         exam = self._experiment.exam(one.exam.name)

@@ -27,19 +27,22 @@ class EvalSetup:
         return cohort
 
 
-def observe(opened: OpenExperiment, choice: Choice, host: Host, *, claiming: bool) -> EvalSetup:
-    """Choose the serving stack, and ask it and each exam's format what could move a score."""
+def observe(opened: OpenExperiment, choice: Choice, host: Host, *, as_shown: bool) -> EvalSetup:
+    """Choose the serving stack, and ask it and each exam's format what could move a score.
+
+    With `as_shown`, the default stack is that of the scores which `status` shows, not that of the newest baseline.
+    """
     context = opened.context
-    serving = _serving(context, opened.history, choice, claiming=claiming)
+    serving = _serving(context, opened.history, choice, as_shown=as_shown)
     stack = context.registry.serving(serving.name, serving.options)
     environments = {name: describe(context, one.environment(context.root), host) for name, one in opened.exams.items()}
     return EvalSetup(serving=serving, stack=stack, info=stack.describe(host), environments=environments)
 
 
-def _serving(context: Context, history: History, choice: Choice, *, claiming: bool) -> PluginSpec:
+def _serving(context: Context, history: History, choice: Choice, *, as_shown: bool) -> PluginSpec:
     """Choose the stack. `--serving` with options says everything; either one alone builds on the default."""
     default = history.default_serving
-    if claiming and (source := history.tickets[-1] if history.tickets else history.shown):
+    if as_shown and (source := history.tickets[-1] if history.tickets else history.shown):
         default = source.serving
     if default is None or choice.name not in (None, default.name) or (choice.name and choice.options):
         name = choice.name or context.settings.serving or context.registry.default("serving", mock=bool(history.mock))

@@ -95,6 +95,9 @@ def promotable(scoreboard: Scoreboard) -> Run:
     if delta.method == "unpaired":
         cause = "the claim is unpaired, because its per-task files are missing"
         raise Refusal("E_REFUSAL", cause, f"monte sync {name}")
+    if delta.direction == "worse":
+        cause = f"{name} is worse than the base model: the claim's interval lies below zero"
+        raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")
     if not delta.improved:
         cause = f"{name} is an honest null: the claim's interval does not lie above zero"
         raise Refusal("E_REFUSAL", cause, f"that is the result; monte status {name} shows it")

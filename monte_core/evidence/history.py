@@ -1,7 +1,7 @@
 """An experiment's records, and what follows from them without looking at a score."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -51,6 +51,15 @@ class Run:
         return isinstance(self.plan, EvalPlan) and self.plan.claim is not None
 
     @property
+    def added(self) -> records.NewRivals | None:
+        """The rivals that it has brought into the experiment."""
+        return self.plan.adds if isinstance(self.plan, EvalPlan) and self.admissible else None
+
+    @property
+    def scores_only_rivals(self) -> bool:
+        return isinstance(self.plan, EvalPlan) and all(TARGET not in exam.subjects for exam in self.plan.exams)
+
+    @property
     def checkpoint(self) -> str | None:
         """The name of the checkpoint that it scores, or that it has written."""
         if isinstance(self.plan, EvalPlan):
@@ -92,6 +101,7 @@ class RunResult(NamedTuple):
 @attrs.frozen(kw_only=True, slots=False)
 class History:
     experiment: Experiment
+    """With all its rivals, whether `init` froze them or a run added them."""
     experiment_hash: str
     runs: tuple[Run, ...]
     """Oldest first."""
@@ -166,10 +176,10 @@ class History:
         """Return the only eval of a target that counts. None as `checkpoint` is the base model."""
         return self._firsts.get((cohort_key(cohort), checkpoint, exam, subject))
 
-    def counts(self, run: Run, exam: str) -> bool:
+    def counts(self, run: Run, exam: str, subject: str = TARGET) -> bool:
         if not isinstance(run.plan, EvalPlan):
             return False
-        first = self.first(run.plan.cohort, run.plan.checkpoint, exam)
+        first = self.first(run.plan.cohort, run.plan.checkpoint, exam, subject)
         return run is self.claim or (first is not None and first.run is run)
 
     def other_side(self, run: Run, exam: str, subject: str = BASE) -> RunResult | None:
@@ -179,6 +189,21 @@ class History:
             return None
         if own := run.result(exam, subject):
             return RunResult(run, own)
+        return self.earlier_answers(plan, exam, subject)
+
+    def rival_scores(self, run: Run, exam: str) -> dict[str, float]:
+        """Return the scores of the rivals beside a run's result, those that were added since included."""
+        plan, scores = run.plan, {}
+        for rival in self.experiment.rivals:
+            side = self.other_side(run, exam, rival.subject)
+            if isinstance(plan, EvalPlan) and not plan.checkpoint and self.counts(run, exam):
+                side = self.first(plan.cohort, None, exam, rival.subject)
+            if result := side.result if side else run.result(exam, rival.subject):
+                scores[rival.name] = result.score
+        return scores
+
+    def earlier_answers(self, plan: EvalPlan, exam: str, subject: str) -> RunResult | None:
+        """Return the base model's or a rival's result from before a checkpoint's eval."""
         subject = TARGET if subject == BASE else subject
         pinned = self.by_id.get(next(planned.baseline for planned in plan.exams if planned.name == exam) or "")
         if pinned and (result := pinned.result(exam, subject)):
@@ -201,6 +226,11 @@ class History:
     def unscored(self, cohort: Json) -> list[Exam]:
         """List the exams that lack a baseline in a cohort."""
         return [exam for exam in self.experiment.exams if not self.first(cohort, None, exam.name)]
+
+    def waiting(self, cohort: Json, exam: Exam, rivals: Collection[records.Rival]) -> list[str]:
+        """List who has yet to answer an exam in a cohort: `target` for the base model, and any of `rivals`."""
+        subjects = (TARGET, *(rival.subject for rival in rivals if rival.sits(exam)))
+        return [subject for subject in subjects if not self.first(cohort, None, exam.name, subject)]
 
     @property
     def has_baseline(self) -> bool:

@@ -18,6 +18,8 @@ def split_run_name(name: str) -> tuple[str, str]:
 def alias(run: Run) -> str | None:
     if not run.admissible:
         return None
+    if run.scores_only_rivals:
+        return "rivals"
     return "claim" if run.is_claim else f"{run.plan.kind}@{run.plan.step}"
 
 

@@ -1,6 +1,7 @@
 """What an experiment writes down. A stored field never changes its meaning, and a new one needs a default."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import attrs
@@ -14,6 +15,8 @@ Ending = Literal["succeeded", "failed", "stopped", "abandoned"]
 TARGET = "target"
 BASE = "base"
 RIVAL = "rival:"
+SPARSE = {"sparse": True}
+"""Marks a field that is not written while it has its default, so that an older plan keeps its bytes and its hash."""
 
 
 def hash_bytes(data: bytes) -> str:
@@ -87,6 +90,23 @@ class Exam:
 
 
 @attrs.frozen(kw_only=True)
+class Fit:
+    """How a fair rival was built from training rows, and the files that hold what it learnt."""
+
+    plugin: str
+    title: str
+    uses_model: bool
+    needs_choices: bool
+    source: str
+    source_fingerprint: str
+    rows: int
+    """How many it learnt from: `usable_rows`, or a sample of them."""
+    usable_rows: int
+    overlapping_rows: int
+    files: Files
+
+
+@attrs.frozen(kw_only=True)
 class Rival:
     name: str
     model: ModelPin | None = None
@@ -94,6 +114,29 @@ class Rival:
     url: str | None = None
     hosted_model: str | None = None
     key_env: str | None = None
+    fit: Fit | None = attrs.field(default=None, metadata=SPARSE)
+    demanded: bool = attrs.field(default=False, metadata=SPARSE)
+    """`--must-beat` names this fair rival itself, so a stack that cannot score it does not excuse it."""
+
+    @property
+    def subject(self) -> str:
+        return RIVAL + self.name
+
+    @property
+    def title(self) -> str:
+        return self.fit.title if self.fit else f"the rival {self.name}"
+
+    def sits(self, exam: Exam) -> bool:
+        """Say whether it answers an exam. A guard tests other skills than the training rows teach."""
+        return self.fit is None or exam.role != "guard"
+
+
+@attrs.frozen(kw_only=True)
+class NewRivals:
+    rivals: tuple[Rival, ...] = ()
+    must_beat: tuple[str, ...] = ()
+    left_out: dict[str, str] = attrs.field(factory=dict)
+    """Why each of the other fair rivals does not apply to the task."""
 
 
 @attrs.frozen(kw_only=True)
@@ -112,6 +155,21 @@ class Experiment:
     must_beat: tuple[str, ...] = ()
     allow_other_grader: bool = False
     serving: PluginSpec | None = None
+    fair_rivals: tuple[Rival, ...] = attrs.field(default=(), metadata=SPARSE)
+    """Stored apart from `rivals`, where an older monte would take each for the base model. `joined_by` merges them."""
+    left_out: dict[str, str] = attrs.field(factory=dict, metadata=SPARSE)
+
+    def joined_by(self, additions: Iterable[NewRivals | None] = ()) -> "Experiment":
+        """Return the experiment with all its rivals in `rivals`. The first to take a name keeps it."""
+        rivals = {rival.name: rival for rival in (*self.rivals, *self.fair_rivals)}
+        must_beat, left_out = list(self.must_beat), dict(self.left_out)
+        for added in filter(None, additions):
+            rivals |= {rival.name: rival for rival in added.rivals if rival.name not in rivals}
+            must_beat += [name for name in added.must_beat if name not in must_beat]
+            left_out |= added.left_out
+        left_out = {name: reason for name, reason in left_out.items() if name not in rivals}
+        merged = tuple(rivals.values())
+        return attrs.evolve(self, rivals=merged, fair_rivals=(), must_beat=tuple(must_beat), left_out=left_out)
 
     def with_role(self, *roles: Role) -> list[Exam]:
         return [exam for exam in self.exams if exam.role in roles]
@@ -121,7 +179,7 @@ class Experiment:
 
     @property
     def rival_subjects(self) -> tuple[str, ...]:
-        return tuple(RIVAL + rival.name for rival in self.rivals)
+        return tuple(rival.subject for rival in self.rivals)
 
     @property
     def dev(self) -> Exam:
@@ -188,6 +246,10 @@ class EvalPlan(BasePlan):
     failures_as_wrong: bool = False
     claim: PlannedClaim | None = None
     sends_tasks_to: tuple[str, ...] = ()
+    adds: NewRivals | None = attrs.field(default=None, metadata=SPARSE)
+    """Rivals that join the experiment if this run succeeds."""
+    left_out: dict[str, str] = attrs.field(factory=dict, metadata=SPARSE)
+    """In a baseline or a claim, why each fair rival that is not scored does not apply to the task or the stack."""
 
 
 @attrs.frozen(kw_only=True)
@@ -246,6 +308,12 @@ class Result:
     high: float | None
     answers: str
     """A hash of every answer's text."""
+    unfinished: int = attrs.field()
+    """How many answers are cut off or blank. An older record knows only of the tasks with one that is cut off."""
+
+    @unfinished.default
+    def _at_least_the_truncated(self) -> int:
+        return self.truncated
 
 
 @attrs.frozen(kw_only=True)

@@ -6,8 +6,9 @@ from functools import cached_property
 import attrs
 
 from monte_core.api import Json
+from monte_core.evidence.conclusions import Alternative, claim_sentence, headroom_advice
 from monte_core.evidence.history import Checkpoint, History, Run, RunResult
-from monte_core.evidence.records import BASE, RIVAL
+from monte_core.evidence.records import BASE, EvalPlan, Rival
 from monte_core.evidence.statistics import Delta, Verdict, guard_verdict
 
 Compare = Callable[[RunResult, RunResult], Delta]
@@ -40,9 +41,33 @@ class Scoreboard:
             return None
         return self.compare(other, RunResult(run, own))
 
+    def alternatives(self, run: Run, exam: str) -> list[Alternative]:
+        """List the rivals that a checkpoint's eval is paired with. A blind exam has none."""
+        history = self.history
+        return [
+            Alternative(rival.name, rival.title, other.result.score, delta)
+            for rival in history.experiment.rivals
+            if (other := history.other_side(run, exam, rival.subject))
+            and (delta := self.delta(run, exam, rival.subject))
+        ]
+
     def rivals(self, run: Run, exam: str) -> dict[str, Delta]:
-        deltas = {rival.name: self.delta(run, exam, RIVAL + rival.name) for rival in self.history.experiment.rivals}
-        return {name: delta for name, delta in deltas.items() if delta}
+        return {one.name: one.delta for one in self.alternatives(run, exam)}
+
+    def dev_scores(self, cohort: Json) -> list[tuple[Rival, float]]:
+        """List the rivals that have been scored on dev in a cohort, with their scores."""
+        experiment = self.history.experiment
+        firsts = (
+            (one, self.history.first(cohort, None, experiment.dev.name, one.subject)) for one in experiment.rivals
+        )
+        return [(rival, first.result.score) for rival, first in firsts if first]
+
+    def advice(self, cohort: Json | None = None) -> list[str]:
+        """List what to know before paying for training, in a cohort or else in the one that `status` shows."""
+        history = self.history
+        cohort = cohort or (history.shown.cohort if history.shown else None)
+        text = headroom_advice(history.experiment, self.dev_scores(cohort)) if cohort and not history.tickets else None
+        return [text] if text else []
 
     def candidates(self, cohort: Json) -> list[Candidate]:
         """List every checkpoint with a dev delta in a cohort, in the order they were scored."""
@@ -92,11 +117,22 @@ class Scoreboard:
         return self.delta(self.history.claim, self.history.experiment.test.name) if self.history.claim else None
 
     @cached_property
+    def conclusion(self) -> str | None:
+        """The claim in a few sentences."""
+        claim, delta, experiment = self.history.claim, self.claim_delta, self.history.experiment
+        if not (claim and delta and (base := self.history.other_side(claim, experiment.test.name))):
+            return None
+        alternatives, answers = self.alternatives(claim, experiment.test.name), base.result.tasks * experiment.repeats
+        return claim_sentence(delta, alternatives, unfinished=base.result.unfinished, answers=answers)
+
+    @cached_property
     def unbeaten(self) -> list[str]:
-        """The `--must-beat` rivals that the claim does not beat on a paired interval."""
+        """The `--must-beat` rivals that the claim does not beat on a paired interval, bar any that it left out."""
         experiment, claim = self.history.experiment, self.history.claim
         deltas = self.rivals(claim, experiment.test.name) if claim else {}
-        return [name for name in experiment.must_beat if name not in deltas or not proves_gain(deltas[name])]
+        left_out = claim.plan.left_out if claim and isinstance(claim.plan, EvalPlan) else {}
+        required = (name for name in experiment.must_beat if name not in left_out)
+        return [name for name in required if name not in deltas or not proves_gain(deltas[name])]
 
 
 def proves_gain(delta: Delta) -> bool:

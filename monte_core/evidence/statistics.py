@@ -16,6 +16,7 @@ from monte_core.api import Refusal
 Z = 1.959963984540054
 Range = tuple[float, float] | None
 Verdict = Literal["pass", "fail", "inconclusive"]
+Direction = Literal["better", "worse", "unclear"]
 
 
 class TaskScore(NamedTuple):
@@ -45,10 +46,15 @@ class Delta:
     won: int | None = None
     lost: int | None = None
     truncated_flips: int | None = None
+    direction: Direction = attrs.field()
 
     @improved.default
     def _lies_above_zero(self) -> bool:
         return self.low is not None and self.low > 0
+
+    @direction.default
+    def _side_of_zero(self) -> Direction:
+        return "better" if self.improved else "worse" if self.high is not None and self.high < 0 else "unclear"
 
 
 def paired(baseline: Scores, candidate: Scores, *, repeats: int = 1, declared: Range = None) -> Delta:
@@ -125,6 +131,14 @@ def guard_verdict(delta: Delta, margin: float) -> Verdict:
 def detectable_effect(tasks: int, *, width: float = 1, discordance: float = 0.2) -> float:
     """Estimate the smallest gain seen with 80% power, if the share `discordance` of tasks changes between models."""
     return width * max(2.80 * math.sqrt(discordance / tasks), 7.85 / tasks)
+
+
+def can_be_beaten(room: float, tasks: int, *, width: float = 1) -> bool:
+    """Say whether a perfect model would, four times in five, be shown better than a rival that is `room` below it.
+
+    It must win four tasks, which takes 5.5 on average.
+    """
+    return room * tasks >= 5.5 * width
 
 
 def tasks_for_guard(margin: float, *, width: float = 1, binary: bool = True) -> int:

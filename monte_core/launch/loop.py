@@ -60,7 +60,7 @@ def plan_loop(pipeline: "Pipeline", request: LoopRequest) -> PreparedLoop:
     plan = LoopPlan(
         experiment=request.experiment,
         cycles=1 if request.smoke else request.cycles,
-        baseline=base.plan if request.smoke or pipeline.opened.history.unscored(base.plan.cohort) else None,
+        baseline=base.plan if request.smoke or _fills_a_gap(base) else None,
         train=chunk.plan,
         serving=serving,
         cohort=base.plan.cohort,
@@ -69,10 +69,19 @@ def plan_loop(pipeline: "Pipeline", request: LoopRequest) -> PreparedLoop:
     return PreparedLoop(plan=plan, base=base, first_chunk=chunk, warnings=chunk.warnings)
 
 
-def run_loop(pipeline: "Pipeline", loop: PreparedLoop) -> LoopRuns:
+def _fills_a_gap(base: PreparedEval) -> bool:
+    """Say whether an eval of the base model scores anything that the baseline lacks."""
+    history, plan = base.opened.history, base.plan
+    return any(not history.first(plan.cohort, None, exam.name, one) for exam in plan.exams for one in exam.subjects)
+
+
+def run_loop(pipeline: "Pipeline", loop: PreparedLoop, *, yes: bool) -> LoopRuns:
     """Run the approved baseline and first chunk as they are. Each later chunk continues the one before, unchanged."""
     plan, chunk, opened = loop.plan, loop.first_chunk, pipeline.opened
     runs = [pipeline.execute(loop.base)] if plan.baseline else []
+    if plan.baseline and not plan.train.smoke and opened.scoreboard.advice(plan.cohort):
+        # The plan could not say this, so whoever is watching gets to think again.
+        opened.context.confirm("train anyway?", yes=yes or not opened.context.console.interactive)
     # The approval and the baseline may have taken hours.
     pipeline.catch_up(chunk.request)
     gates.require_no_ticket(opened.history, "training")

@@ -42,7 +42,9 @@ def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) ->
         preview = approve(context, request, prepared.plan, prepared.warnings, dry=dry, yes=yes)
         if dry:
             return preview
-        return run_loop(pipeline, prepared) if isinstance(prepared, PreparedLoop) else pipeline.execute(prepared)
+        if isinstance(prepared, PreparedLoop):
+            return run_loop(pipeline, prepared, yes=yes)
+        return pipeline.execute(prepared)
 
 
 class Pipeline:

@@ -7,7 +7,8 @@ import sys
 from monte_core.api import Gpu, Host, Refusal, visible_gpus
 from monte_core.catalog.models import require_unchanged
 from monte_core.context import Context
-from monte_core.evaluation.plan import PreparedEval, answering_rivals
+from monte_core.evaluation.plan import PreparedEval
+from monte_core.evaluation.rivals import answering_rivals
 from monte_core.evidence.history import History, RunResult
 from monte_core.evidence.records import Exam
 from monte_core.hosting.concurrency import wait_until
@@ -17,6 +18,7 @@ from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.regrade import regrade_lines
 from monte_core.results.result_files import read_lines
 from monte_core.training.plan import PreparedChunk
+from monte_core.vault.rivals import ensure_fitted
 
 Prepared = PreparedEval | PreparedChunk
 
@@ -37,7 +39,12 @@ def require_lock(history: History, locked: bool) -> None:
 def preflight(prepared: Prepared, host: Host, *, dry: bool) -> None:
     context, experiment = prepared.opened.context, prepared.opened.experiment
     require_unchanged(context, experiment.model)
-    for rival in answering_rivals(experiment, prepared.plan.exams) if isinstance(prepared, PreparedEval) else ():
+    for rival in (
+        answering_rivals(prepared.experiment, prepared.plan.exams) if isinstance(prepared, PreparedEval) else ()
+    ):
+        if rival.fit:
+            context.registry.load("rival", rival.fit.plugin)
+            ensure_fitted(context.vault, experiment, rival)
         if rival.model:
             require_unchanged(context, rival.model)
         if rival.key_env and not os.environ.get(rival.key_env):

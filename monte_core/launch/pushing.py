@@ -19,6 +19,13 @@ def is_here(context: Context, checkpoint: Checkpoint) -> bool:
     return context.ledger.checkpoint_folder(checkpoint).is_dir()
 
 
+def push_model(opened: OpenExperiment, model: ModelPin) -> int | None:
+    """Push a model folder, and return how many files were sent, or None if it is not on this machine."""
+    folder = local_folder(opened.context, model)
+    # The user may edit their own folder in place, so the Vault must not share its blocks.
+    return weights.push(opened.context.vault, opened.experiment, folder, model.files, link=False) if folder else None
+
+
 def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views.Pushed:
     """Push the checkpoints, and the model folders that another machine needs to use them."""
     context, experiment, sent = opened.context, opened.experiment, 0
@@ -32,9 +39,8 @@ def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views
             sent += weights.push(context.vault, experiment, kept, checkpoint.files, link=True)
     models = []
     for model in folder_models(opened.history):
-        if folder := local_folder(context, model):
-            # The user may edit their own folder in place, so the Vault must not share its blocks.
-            sent += weights.push(context.vault, experiment, folder, model.files, link=False)
+        if (files := push_model(opened, model)) is not None:
+            sent += files
             models.append(model.label)
     names = [checkpoint.name for checkpoint in checkpoints]
     return {

@@ -36,7 +36,8 @@ class Tracking:
 
     def results(self, run: views.Run) -> None:
         metrics: dict[str, float] = {}
-        for result in run["results"]:
+        results = run["results"] or list[views.ExamResult](run.get("baseline", ()))
+        for result in results:
             if result["role"] == "sealed":
                 continue
             values = {
@@ -48,7 +49,7 @@ class Tracking:
             for name, delta in result["rivals"].items():
                 values |= delta_columns(f"rival/{name}/delta", delta)
             exam = bare_name(result["exam"])
-            if sum(other["exam"].startswith(f"{exam}@") for other in run["results"]) > 1:
+            if sum(other["exam"].startswith(f"{exam}@") for other in results) > 1:
                 exam = result["exam"]
             metrics |= {f"{exam}/{name}": value for name, value in values.items() if value is not None}
         self._log(run["step"], metrics)

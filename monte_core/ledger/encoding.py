@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import attrs
 import rfc8785
 
 from monte_core.api import Json, Refusal
-from monte_core.evidence.records import EvalPlan, Plan, TrainPlan, hash_json
+from monte_core.evidence.records import SPARSE, EvalPlan, Plan, TrainPlan, hash_json
 from monte_core.ledger.files import write_once
 
 if TYPE_CHECKING:
@@ -37,12 +38,21 @@ def new_id(after: str | None = None) -> str:
 
 @cache
 def _converter() -> "cattrs.Converter":
-    import cattrs
+    import cattrs.gen
 
     converter = cattrs.Converter(unstruct_collection_overrides={tuple: list}, detailed_validation=False)
     converter.register_unstructure_hook_func(
         lambda kind: kind is tuple, lambda items: converter.unstructure(list(items))
     )
+
+    def sparse(kind: Any) -> list[str]:
+        return [field.name for field in attrs.fields(kind) if field.metadata == SPARSE] if attrs.has(kind) else []
+
+    def without_defaults(kind: type) -> Any:
+        omitted: Json = dict.fromkeys(sparse(kind), cattrs.override(omit_if_default=True))
+        return cattrs.gen.make_dict_unstructure_fn(kind, converter, **omitted)
+
+    converter.register_unstructure_hook_factory(lambda kind: bool(sparse(kind)), without_defaults)
     return converter
 
 

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from monte_core.api import Refusal
+
 
 def temporary_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,3 +105,11 @@ def stamp(path: str | Path, folder: int | None = None) -> tuple[int, ...]:
     except OSError:
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def require_free(folder: Path, *, instead: str) -> None:
+    """Refuse a `--dest` that `place_folder` should not take. `instead` is one to suggest."""
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise Refusal("E_REFUSAL", f"{folder} exists and is not empty", "name a new --dest")
+    if folder == Path.cwd():
+        raise Refusal("E_REFUSAL", "--dest is the current folder, which would be replaced", f"give --dest {instead}")

@@ -9,7 +9,18 @@ import attrs
 from monte_core.api import Refusal, nearest
 from monte_core.evidence.gates import Reuse, sealed_reuse
 from monte_core.evidence.history import Checkpoint, History, Run, Status
-from monte_core.evidence.records import Experiment, Lost, Outcome, Promotion, Started, Ticket, Usage, hash_bytes
+from monte_core.evidence.records import (
+    Experiment,
+    Fit,
+    Lost,
+    Outcome,
+    Promotion,
+    Started,
+    Ticket,
+    Usage,
+    hash_bytes,
+    hash_files,
+)
 from monte_core.ledger.encoding import damaged, decode, decode_plan, new_id, read_bytes, read_record, write_record
 from monte_core.ledger.files import names_in
 from monte_core.ledger.index import Index
@@ -55,6 +66,9 @@ class Ledger:
     def checkpoint_folder(self, checkpoint: Checkpoint) -> Path:
         return self.run_folder(checkpoint.run).checkpoint(checkpoint.plan.step)
 
+    def rival_folder(self, experiment: str, fit: Fit) -> Path:
+        return self.folder(experiment) / "rivals" / hash_files(fit.files).removeprefix("sha256:")[:32]
+
     def claims_folder(self, experiment_id: str) -> Path:
         return self.root / "claims" / experiment_id
 
@@ -80,17 +94,25 @@ class Ledger:
             raise damaged(path, f"belongs to {experiment.name}, and a folder cannot be renamed")
         return experiment
 
+    def with_rivals(self, name: str) -> Experiment:
+        """Read an experiment with all its rivals, and of its runs only those that add some."""
+        experiment = self.experiment(name)
+        experiment_hash = hash_bytes(read_bytes(self.folder(name) / "experiment.json"))
+        adding = (one for one in self.run_folders(name) if one.plan.exists() and b'"adds":' in one.plan.read_bytes())
+        return experiment.joined_by(run.added for one in adding if (run := self.read_run(one, experiment_hash)))
+
     def history(self, name: str, earlier: History | None = None) -> History:
         """Read an experiment's records. Runs that had ended in `earlier` cannot change, and are not read again."""
         experiment, folder = self.experiment(name), self.folder(name)
         experiment_hash = hash_bytes(read_bytes(folder / "experiment.json"))
         same = earlier.runs if earlier and earlier.experiment_hash == experiment_hash else ()
         ended = {run.id: run for run in same if run.outcome}
-        runs = (ended.get(one.id) or self.read_run(one, experiment_hash) for one in self.run_folders(name))
+        found = (ended.get(one.id) or self.read_run(one, experiment_hash) for one in self.run_folders(name))
+        runs = tuple(run for run in found if run)
         return History(
-            experiment=experiment,
+            experiment=experiment.joined_by(run.added for run in runs),
             experiment_hash=experiment_hash,
-            runs=tuple(run for run in runs if run),
+            runs=runs,
             tickets=self.tickets(experiment.id),
             lost=frozenset(read_record(folder / "lost" / name, Lost).checkpoint for name in names_in(folder / "lost")),
         )

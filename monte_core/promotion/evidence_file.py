@@ -12,6 +12,7 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Json, Refusal
+from monte_core.evidence.conclusions import WORDING, Alternative, claim_sentence
 from monte_core.evidence.history import Checkpoint, Run, RunResult
 from monte_core.evidence.records import BASE, RIVAL, TARGET, File, hash_files, hash_json
 from monte_core.evidence.scoreboard import proves_gain
@@ -19,16 +20,18 @@ from monte_core.evidence.statistics import Delta, Scores, TaskScore, paired, sin
 from monte_core.ledger.encoding import FORMAT, as_json, stored_form
 from monte_core.ledger.hashing import changes_between, hash_folder
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.results.summaries import experiment_view, status_view
+from monte_core.results.summaries import delta_view, experiment_view, status_view, strongest_view
+from monte_core.tables.prompts import SYSTEM_FILE
 
 EVIDENCE = "monte-evidence.json"
 CARD = "README.md"
 _FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses")
 
 
-def promoted_path(path: str) -> str:
-    """Return where a checkpoint's file goes: its own README or evidence steps aside for the new ones."""
-    return f"checkpoint-{path}" if path in (CARD, EVIDENCE) else path
+def promoted_path(path: str, evidence: Json) -> str:
+    """Return where a checkpoint's file goes: it steps aside for one of the same name that `promote` writes."""
+    taken = path in (CARD, EVIDENCE) or (path == SYSTEM_FILE and "system" in evidence)
+    return f"checkpoint-{path}" if taken else path
 
 
 def with_checksum(evidence: Json) -> Json:
@@ -58,6 +61,7 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
                 for task, own in sorted(scores[TARGET].items())
             ]
             exam = {"exam": result.exam, "range": declared, "failed": result.failed, "tasks": tasks}
+            exam["base_unfinished"] = sides[BASE].result.unfinished
             exams.append({**exam, **_statistics(exam, experiment.repeats)})
     measurement = {**experiment_view(experiment), "serving": None}
     if experiment.model.files:
@@ -78,7 +82,26 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
             **{key: value for key, value in status.items() if key in _FROM_STATUS},
         }
     )
-    return evidence
+    return evidence | _conclusion(evidence) | {"wording": WORDING}
+
+
+def _conclusion(evidence: Json) -> Json:
+    """Derive the strongest alternative and the claim's sentence from the deciding exam's statistics."""
+    exam, repeats = evidence["exams"][0], evidence["evals"][0]["plan"]["repeats"]
+    deltas = _deltas(exam)
+    alternatives = [
+        Alternative(rival["name"], rival.get("title", f"the rival {rival['name']}"), exam["scores"][side], deltas[side])
+        for rival in evidence["measurement"]["rivals"]
+        if (side := RIVAL + rival["name"]) in deltas
+    ]
+    unfinished = max(exam.get("base_unfinished", 0), sum(BASE in task["truncated"] for task in exam["tasks"]))
+    sentence = claim_sentence(deltas[BASE], alternatives, unfinished=unfinished, answers=len(exam["tasks"]) * repeats)
+    return {"strongest": strongest_view(alternatives), "conclusion": sentence}
+
+
+def _deltas(exam: Json) -> dict[str, Delta]:
+    """Read an exam's stated deltas. What older evidence does not state follows from the rest."""
+    return {side: Delta(**delta) for side, delta in exam["deltas"].items()}
 
 
 def _pinned(run: Run) -> Json:
@@ -111,6 +134,7 @@ def verify(folder: Path) -> views.Verification:
             cause = f"{EVIDENCE} has format {evidence['format']}, from a newer monte"
             raise Refusal("E_VERIFICATION", cause, "upgrade monte")
         problems = [*_file_problems(folder, evidence), *_evidence_problems(evidence)]
+        conclusion = _conclusion(evidence)
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         problems = [f"{EVIDENCE} is missing or is not evidence"]
     except Refusal as refusal:
@@ -118,6 +142,7 @@ def verify(folder: Path) -> views.Verification:
     if problems:
         raise Refusal("E_VERIFICATION", f"{folder} does not verify: {'; '.join(problems[:5])}", "promote it again")
     deciding = evidence["exams"][0]
+    deltas = {side: delta_view(delta) for side, delta in _deltas(deciding).items()}
     return {
         "experiment": evidence["experiment"],
         "checkpoint": evidence["checkpoint"],
@@ -125,14 +150,16 @@ def verify(folder: Path) -> views.Verification:
         "verified": True,
         "files": len(evidence["files"]),
         "exam": deciding["exam"],
-        "delta": deciding["deltas"][BASE],
-        "rivals": {name.removeprefix(RIVAL): delta for name, delta in deciding["deltas"].items() if name != BASE},
+        "delta": deltas[BASE],
+        "rivals": {side.removeprefix(RIVAL): delta for side, delta in deltas.items() if side != BASE},
+        "strongest": conclusion["strongest"],
+        "conclusion": conclusion["conclusion"],
     }
 
 
 def _file_problems(folder: Path, evidence: Json) -> list[str]:
-    weights = {promoted_path(path): file["hash"] for path, file in evidence["files"].items()}
-    expected = weights | {CARD: evidence["card"]}
+    weights = {promoted_path(path, evidence): file["hash"] for path, file in evidence["files"].items()}
+    expected = weights | {CARD: evidence["card"]} | ({SYSTEM_FILE: evidence["system"]} if "system" in evidence else {})
     found = {path: file.hash for path, file in hash_folder(folder, None).items() if path != EVIDENCE}
     return list(map(str, changes_between(expected, found)))
 
@@ -140,22 +167,26 @@ def _file_problems(folder: Path, evidence: Json) -> list[str]:
 def _evidence_problems(evidence: Json) -> list[str]:
     body = {key: value for key, value in evidence.items() if key != "checksum"}
     measurement, claim = evidence["measurement"], evidence["evals"][0]["plan"]
-    needed = [BASE, *(RIVAL + name for name in measurement["must_beat"])]
+    needed = [BASE, *(RIVAL + name for name in measurement["must_beat"] if name not in claim.get("left_out", ()))]
     checks = {
         f"{EVIDENCE} fails its checksum": hash_json(body) == evidence["checksum"],
         "the files are not those that the claim scored": claim["weights"]
         == hash_files({path: File(**file) for path, file in evidence["files"].items()}),
         "the exams are not those of the claim": [(exam["name"], exam["tasks"]) for exam in claim["exams"]]
         == [(exam["exam"], len({task["id"] for task in exam["tasks"]})) for exam in evidence["exams"]],
-        "the claim is not an improvement": all(
-            proves_gain(Delta(**evidence["exams"][0]["deltas"][name])) for name in needed
-        ),
+        "the claim is not an improvement": all(proves_gain(_deltas(evidence["exams"][0])[name]) for name in needed),
     }
     for run in evidence["lineage"] + evidence["evals"]:
         checks[f"the plan of {run['run']} fails its hash"] = hash_json(run["plan"]) == run["config_hash"]
     for exam in evidence["exams"]:
         recomputed = _statistics(exam, claim["repeats"])
-        checks[f"the statistics of {exam['exam']} do not follow from its rewards"] = _agree(recomputed, exam)
+        stated = {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
+        checks[f"the statistics of {exam['exam']} do not follow from its rewards"] = _agree(recomputed, stated)
+    if "wording" in evidence:
+        derived = _conclusion(evidence)
+        checks["the strongest alternative is not the one stated"] = _agree(derived["strongest"], evidence["strongest"])
+        same_words = evidence["wording"] != WORDING or derived["conclusion"] == evidence["conclusion"]
+        checks["the conclusion does not follow from the rewards"] = same_words
     return [problem for problem, holds in checks.items() if not holds]
 
 

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from monte_core.api import Json, format_limit
 from monte_core.evidence.records import BASE, RIVAL, TARGET, bare_name
+from monte_core.promotion.usage import usage
+
+_VERDICTS = {"better": "better", "worse": "worse", "unclear": "not shown better"}
 
 
 def model_card(evidence: Json) -> str:
@@ -14,9 +17,11 @@ def model_card(evidence: Json) -> str:
     sections = [
         f"---\n{_metadata(evidence)}\n---",
         f"# {_text(evidence['experiment'])}",
+        f"**{_text(evidence['conclusion'])}**",
         f"Post-trained from {_text(measurement['model_label'])}. On {len(exam['tasks']):,} sealed tasks it scores "
         f"{exam['scores'][TARGET]:.3f}, against {exam['scores'][BASE]:.3f} for the base model: "
         f"a paired gain of {_delta(exam['deltas'][BASE])}.",
+        *usage(evidence),
         "## Training",
         _table(("Steps", "Method", "Trainer", "Data", "Rows", "Data fingerprint", "Settings"), _stages(evidence)),
         "## Evaluation",
@@ -73,13 +78,13 @@ def _stages(evidence: Json) -> Iterator[Sequence[str]]:
 
 
 def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
+    measurement = evidence["measurement"]
+    titles = {RIVAL + rival["name"]: rival["title"] for rival in measurement["rivals"]} | {BASE: "the base model"}
     for exam in evidence["exams"]:
         for side, delta in exam["deltas"].items():
-            rival = side.removeprefix(RIVAL)
-            required = " (must beat)" if rival in evidence["measurement"]["must_beat"] else ""
-            against = "the base model" if side == BASE else f"the rival {rival}{required}"
+            required = " (must beat)" if side.removeprefix(RIVAL) in measurement["must_beat"] else ""
             scores = (f"{exam['scores'][name]:.3f}" for name in (side, TARGET))
-            yield exam["exam"], against, *scores, _delta(delta), "better" if delta["improved"] else "not shown better"
+            yield exam["exam"], titles[side] + required, *scores, _delta(delta), _VERDICTS[delta["direction"]]
 
 
 def _conditions(evidence: Json) -> Iterator[str]:
@@ -87,6 +92,11 @@ def _conditions(evidence: Json) -> Iterator[str]:
     for exam in claim["exams"]:
         yield f"Sampling on {exam['name']}: {_listed({**exam['sampling'], 'repeats': claim['repeats']})}"
     yield f"Served by: {claim['serving']['name']}"
+    fits = (rival["fit"] for rival in evidence["measurement"]["rivals"] if rival["fit"])
+    for source, rows, usable in dict.fromkeys((fit["source"], fit["rows"], fit["usable_rows"]) for fit in fits):
+        sample = f"a sample of {rows:,} of the " if rows < usable else "the "
+        yield f"Fair rivals were built from {sample}{usable:,} answered rows of {source} that are in no exam"
+    yield from (f"Not compared with {name}: {reason}" for name, reason in claim.get("left_out", {}).items())
     for cycle in evidence["cycles"]:
         if cycle["checkpoint"] == evidence["checkpoint"]:
             yield from (f"Guard {name}: {verdict}" for name, verdict in cycle["guards"].items())

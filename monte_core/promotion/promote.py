@@ -7,16 +7,19 @@ from pathlib import Path
 
 from monte_core import views
 from monte_core.api import Progress, Refusal, Storage
+from monte_core.catalog.sources import frozen_tasks
 from monte_core.context import Context
+from monte_core.evidence.conclusions import Alternative, comparison
 from monte_core.evidence.gates import promotable
 from monte_core.evidence.records import EvalPlan, Promotion
 from monte_core.ledger.encoding import new_id, now, write_record
-from monte_core.ledger.files import files_under, place_folder, scratch_folder
+from monte_core.ledger.files import files_under, place_folder, require_free, scratch_folder
 from monte_core.ledger.hashing import hash_file
 from monte_core.promotion.evidence_file import CARD, EVIDENCE, gather_evidence, promoted_path, verify, with_checksum
 from monte_core.promotion.model_card import model_card
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
+from monte_core.tables.prompts import SYSTEM_FILE, shared_system
 from monte_core.vault.objects import scheme_of, transfer
 from monte_core.vault.weights import ensure_checkpoint
 
@@ -40,16 +43,17 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
     refuse_credentials(dest)
     is_url = scheme_of(dest) != "file"
     target = context.root / "promoting" if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise _occupied(dest)
-    if target == Path.cwd():
-        raise Refusal("E_REFUSAL", "--dest is the current folder, which would be replaced", f"give --dest {name}-model")
+    require_free(target, instead=f"{name}-model")
     source = ensure_checkpoint(context.vault, history.experiment, checkpoint, state=False, code="E_VERIFICATION")
     evidence = gather_evidence(opened, checkpoint)
+    system = shared_system(frozen_tasks(context, opened.exams[history.experiment.test.name]))
     with scratch_folder(target) as folder:
+        if system:
+            (folder / SYSTEM_FILE).write_text(system, encoding="utf-8")
+            evidence["system"] = hash_file(folder / SYSTEM_FILE).hash
         for path in checkpoint.servable:
-            (folder / promoted_path(path)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / path, folder / promoted_path(path))
+            (copy := folder / promoted_path(path, evidence)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / path, copy)
         (folder / CARD).write_text(model_card(evidence), encoding="utf-8")
         evidence = with_checksum({**evidence, "card": hash_file(folder / CARD).hash})
         (folder / EVIDENCE).write_text(json.dumps(evidence, indent=1) + "\n", encoding="utf-8")
@@ -60,7 +64,18 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
             place_folder(folder, target)
     dest = dest if is_url else str(target)
     write_record(context.ledger.folder(name) / "promotions" / f"{new_id()}.json", Promotion(dest=dest, time=now()))
+    _warn_of_alternatives(context, opened.scoreboard.alternatives(claim, history.experiment.test.name))
     return {**report, "path": dest}
+
+
+def _warn_of_alternatives(context: Context, alternatives: list[Alternative]) -> None:
+    if not alternatives:
+        context.console.warn(
+            "no alternative was tried, so a classifier or a better prompt may do as well as this model; "
+            "monte experiment init --fair DATASET tries them"
+        )
+    elif unbeaten := [comparison(one.title, one.delta) for one in alternatives if not one.delta.improved]:
+        context.console.warn(f"this model has not beaten every alternative. {' '.join(unbeaten)}")
 
 
 def _occupied(dest: str) -> Refusal:

@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 
     from monte_core import views
 
-Kind = Literal["storage", "box", "serving", "trainer", "grader", "format", "launcher", "tracker", "command"]
-Purpose = Literal["files", "names", "default", "python", "classes", "labels", "own", "direct"]
+Kind = Literal["storage", "box", "serving", "trainer", "grader", "rival", "format", "launcher", "tracker", "command"]
+Purpose = Literal[
+    "files", "names", "default", "python", "classes", "labels", "letters", "numbers", "json", "own", "direct"
+]
 _HOOKS: dict[Kind, tuple[str, str]] = {
     "storage": ("monte_storage_backends", "storage scheme"),
     "box": ("monte_box_providers", "box provider"),
     "serving": ("monte_serving_stacks", "serving stack"),
     "trainer": ("monte_trainers", "trainer"),
     "grader": ("monte_graders", "grader"),
+    "rival": ("monte_rivals", "fair rival"),
     "format": ("monte_environment_formats", "environment format"),
     "launcher": ("monte_launchers", "launcher"),
     "tracker": ("monte_trackers", "tracker"),
@@ -117,6 +120,9 @@ class Registry:
         if options:
             raise Refusal("E_REFUSAL", f"the grader {name} takes no options", "drop --grader-set")
         return FunctionGrader(loaded)
+
+    def rival(self, name: str) -> "api.FairRival":
+        return cast("api.FairRival", self._build("rival", name, {}))
 
     def format(self, name: str) -> "api.EnvironmentFormat":
         return cast("api.EnvironmentFormat", self._build("format", name, {}))

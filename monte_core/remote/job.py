@@ -16,6 +16,7 @@ from subprocess import PIPE, Popen
 
 from monte_core.api import EvalRequest, LaunchRequest, LoopRequest, Refusal, TrainRequest
 from monte_core.context import Context
+from monte_core.evaluation.rivals import RivalRequest
 from monte_core.evidence.history import Run
 from monte_core.hosting.host import handles_in
 from monte_core.hosting.log import Follower
@@ -27,7 +28,7 @@ from monte_core.ledger.locks import is_held, try_hold
 from monte_core.remote.box_context import BoxContext, set_environment
 from monte_core.remote.protocol import Event, Handshake, JobProgress, JobSpec, Recorder, WantedTicket, reply_of
 
-_REQUESTS = {kind.__name__: kind for kind in (EvalRequest, TrainRequest, LoopRequest)}
+_REQUESTS = {kind.__name__: kind for kind in (EvalRequest, RivalRequest, TrainRequest, LoopRequest)}
 _SAVES = 12 * 60
 
 

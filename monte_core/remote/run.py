@@ -13,6 +13,8 @@ from monte_core.boxes.records import choose_box, open_boxes, pending_boxes, read
 from monte_core.catalog import sources
 from monte_core.catalog.measurement import record_usage
 from monte_core.context import Context
+from monte_core.evaluation.rivals import RivalRequest
+from monte_core.evidence.records import Experiment
 from monte_core.launch.pipeline import Launched, approve
 from monte_core.launch.pushing import is_here, push_weights
 from monte_core.launch.tracking import tracker_names
@@ -49,7 +51,8 @@ def launch_on_box(context: Context, request: LaunchRequest, *, dry: bool, yes: b
     record_usage(context, opened.experiment)
     sync_experiment(context.vault, opened.name)
     refs = [sources.resolve(context, request.source)] if isinstance(request, TrainRequest) else []
-    variables, spec = _variables(opened, refs, trackers), _job_spec(checkout, request)
+    experiment = opened.experiment.joined_by([request.adds] if isinstance(request, RivalRequest) else [])
+    variables, spec = _variables(context, experiment, refs, trackers), _job_spec(checkout, request)
     with Link(context, box, variables=variables) as link:
         prepare(link, also=trackers)
         report = fetch_results(link, weights=False)
@@ -147,9 +150,8 @@ def _recipe_on_box(checkout: Checkout, name: str) -> str:
     return os.path.join(os.curdir, os.path.relpath(path, top / checkout.inner))  # noqa: PTH118
 
 
-def _variables(opened: OpenExperiment, refs: list[Ref], trackers: list[str]) -> list[str]:
+def _variables(context: Context, experiment: Experiment, refs: list[Ref], trackers: list[str]) -> list[str]:
     """Name the variables that the hub, the trackers, and the experiment's own judges and hosted rivals read."""
-    context, experiment = opened.context, opened.experiment
     graders = [exam.grader for exam in experiment.exams]
     graders += filter(None, (stored_manifest(context.vault, ref).grader for ref in refs))
     names = [rival.key_env for rival in experiment.rivals] + [one.options.get("key_env") for one in graders]

@@ -59,6 +59,8 @@ def _other_side(history: History, before: Run | None, after: Run, exam: str, riv
     pinned = [planned.baseline for planned in _plan(after).exams if planned.name == exam]
     if usual and (before is None or before.id in pinned):
         return usual
+    if rival and not before and not _plan(after).checkpoint:
+        return history.first(_plan(after).cohort, None, exam, subject)
     result = (before or after).result(exam, subject) if before or rival else None
     return RunResult(before or after, result) if result else None
 

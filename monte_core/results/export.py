@@ -44,7 +44,13 @@ def _run_rows(opened: OpenExperiment, runs: Iterable[Run], costs: Mapping[str, f
             for name in (rival.name for rival in opened.experiment.rivals):
                 row[f"rival_{name}_score"] = result["rival_scores"].get(name) if result else None
                 row |= delta_columns(f"rival_{name}_delta", result["rivals"].get(name) if result else None)
-            yield row | _pick(view["plan"], (*_TRAINING, "cohort")) | {"config_hash": run.started.config_hash}
+            row |= _pick(view["plan"], (*_TRAINING, "cohort")) | {"config_hash": run.started.config_hash}
+            # Last, so that no column moves.
+            row |= _pick(delta, ["direction"])
+            for name in (rival.name for rival in opened.experiment.rivals):
+                against = result["rivals"].get(name) if result else None
+                row[f"rival_{name}_direction"] = against["direction"] if against else None
+            yield row
 
 
 def _pick(values: Mapping[str, object] | None, keys: Iterable[str]) -> Json:
@@ -69,7 +75,7 @@ def _task_rows(opened: OpenExperiment, runs: Iterable[Run]) -> Iterator[Json]:
             shared = {
                 **_identity(run),
                 "exam": exam,
-                "counts": history.counts(run, exam),
+                "counts": history.counts(run, exam, subject),
                 "model": (run.checkpoint or BASE) if own else subject,
             }
             for line in read_lines(opened.reader.require(side)):

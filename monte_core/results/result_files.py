@@ -90,13 +90,15 @@ def _mean(scores: list[TaskScore]) -> TaskScore:
 def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -> Result:
     """Score a finished file by reading it back, so that the record describes what is on disk."""
     failed: set[str] = set()
-    answers = 0
+    answers = unfinished = 0
 
     def lines() -> Iterator[Json]:
-        nonlocal answers
+        nonlocal answers, unfinished
         for line in read_lines(folder / path):
             if "failed" in line:
                 failed.add(line["id"])
+            else:
+                unfinished += line["truncated"] or not (line["text"].strip() or line.get("tool_calls"))
             said = f"{line['id']}\0{line['repeat']}\0{line['text']}\0{line.get('thinking', '')}"
             answers ^= int.from_bytes(hashlib.sha256(said.encode(errors="replace")).digest())
             yield line
@@ -116,6 +118,7 @@ def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -
         low=estimate.low,
         high=estimate.high,
         answers=f"{answers:064x}",
+        unfinished=unfinished,
     )
 
 

@@ -1,6 +1,7 @@
 """Runs and experiments as the JSON that commands print. Every sealed score is withheld here or not at all."""
 
 import shlex
+from collections.abc import Sequence
 from typing import cast
 
 import attrs
@@ -9,9 +10,10 @@ from monte_core import views
 from monte_core.api import Json
 from monte_core.catalog.measurement import cautions, reward_width
 from monte_core.context import Context
+from monte_core.evidence.conclusions import Alternative, strongest
 from monte_core.evidence.history import Checkpoint, History, Run
 from monte_core.evidence.naming import alias
-from monte_core.evidence.records import RIVAL, TARGET, Experiment, Result, total_size
+from monte_core.evidence.records import TARGET, EvalPlan, Experiment, Result, Rival, total_size
 from monte_core.evidence.scoreboard import Candidate, Scoreboard, proves_gain
 from monte_core.evidence.statistics import Delta, detectable_effect, guard_verdict
 from monte_core.ledger.encoding import as_json
@@ -28,8 +30,24 @@ def delta_columns(name: str, delta: views.Delta | None) -> dict[str, float | Non
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
+def strongest_view(alternatives: Sequence[Alternative]) -> views.Strongest | None:
+    best = strongest(alternatives)
+    return {"name": best.name, "score": best.score, "delta": delta_view(best.delta)} if best else None
+
+
 def run_view(scoreboard: Scoreboard, run: Run) -> views.Run:
-    return {**run_summary(scoreboard, run), "plan": as_json(run.plan)}
+    view = cast(views.Run, {**run_summary(scoreboard, run), "plan": as_json(plan := run.plan)})
+    if run is scoreboard.history.claim and scoreboard.conclusion:
+        view["conclusion"] = scoreboard.conclusion
+    scored_rivals = run.admissible and any(result.subject != TARGET for result in run.results)
+    if scored_rivals and isinstance(plan, EvalPlan) and not plan.checkpoint:
+        view["baseline"], view["advice"] = _baseline_views(scoreboard, plan.cohort), scoreboard.advice(plan.cohort)
+    return view
+
+
+def _baseline_views(scoreboard: Scoreboard, cohort: Json) -> list[views.Baseline]:
+    firsts = (scoreboard.history.first(cohort, None, exam.name) for exam in scoreboard.history.experiment.exams)
+    return [{"run": run.id, **_result_view(scoreboard, run, result)} for run, result in filter(None, firsts)]
 
 
 def run_summary(scoreboard: Scoreboard, run: Run) -> views.RunSummary:
@@ -62,7 +80,7 @@ def _result_view(scoreboard: Scoreboard, run: Run, result: Result) -> views.Exam
     history = scoreboard.history
     exam, blind = history.experiment.exam(result.exam), history.is_blind(result.exam)
     delta, baseline = scoreboard.delta(run, exam.name), history.other_side(run, exam.name)
-    rivals = (one for one in run.results if one.exam == exam.name and one.subject.startswith(RIVAL))
+    alternatives, rival_scores = scoreboard.alternatives(run, exam.name), history.rival_scores(run, exam.name)
     return {
         "exam": exam.name,
         "role": exam.role,
@@ -74,16 +92,24 @@ def _result_view(scoreboard: Scoreboard, run: Run, result: Result) -> views.Exam
         "high": None if blind else result.high,
         "baseline_score": baseline.result.score if baseline and not blind else None,
         "delta": delta_view(delta) if delta else None,
-        "rivals": _rival_views(scoreboard, run, exam.name),
-        "rival_scores": {one.subject.removeprefix(RIVAL): None if blind else one.score for one in rivals},
+        "rivals": _deltas_by_name(alternatives),
+        "rival_scores": {name: None if blind else score for name, score in rival_scores.items()},
+        "strongest": strongest_view(alternatives),
         "guard": guard_verdict(delta, exam.margin) if delta and exam.margin else None,
         "margin": exam.margin,
         "counts": history.counts(run, exam.name),
     }
 
 
-def _rival_views(scoreboard: Scoreboard, run: Run, exam: str) -> dict[str, views.Delta]:
-    return {name: delta_view(delta) for name, delta in scoreboard.rivals(run, exam).items()}
+def _deltas_by_name(alternatives: Sequence[Alternative]) -> dict[str, views.Delta]:
+    return {one.name: delta_view(one.delta) for one in alternatives}
+
+
+def rival_view(rival: Rival) -> views.Rival:
+    stored = as_json(rival)
+    fit = {key: stored["fit"][key] for key in views.Fit.__annotations__} if rival.fit else None
+    derived = {"title": rival.title, "model": rival.model.label if rival.model else None, "fit": fit}
+    return cast(views.Rival, {key: (stored | derived)[key] for key in views.Rival.__annotations__})
 
 
 def experiment_view(experiment: Experiment) -> views.Experiment:
@@ -95,14 +121,14 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
         }
         for exam in experiment.exams
     ]
-    rivals = [{**as_json(rival), "model": rival.model.label if rival.model else None} for rival in experiment.rivals]
+    rivals = {"rivals": list(map(rival_view, experiment.rivals)), "left_out": experiment.left_out}
     model: Json = {
         "model": experiment.model.source,
         "model_label": experiment.model.label,
         "weights": experiment.model.weights,
         "revision": experiment.model.revision,
     }
-    return cast(views.Experiment, {**as_json(experiment), **model, "exams": exams, "rivals": rivals})
+    return cast(views.Experiment, {**as_json(experiment), **model, "exams": exams, **rivals})
 
 
 def announce_experiment(context: Context, experiment: Experiment) -> views.NewExperiment:
@@ -122,7 +148,6 @@ def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
     cohort = history.shown.cohort if history.shown else None
     candidates = scoreboard.candidates(cohort) if cohort else []
     selected = scoreboard.selection(cohort) if cohort else None
-    baselines = [first for exam in experiment.exams if cohort and (first := history.first(cohort, None, exam.name))]
     ticket, reuse = next(reversed(history.tickets), None), context.ledger.sealed_reuse(experiment.id)
     promotions = [promotion.dest for promotion in context.ledger.promotions(experiment.name)]
     command = _next_command(scoreboard, candidates, selected, promotions, context.ledger)
@@ -132,7 +157,7 @@ def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
         "mock": bool(history.mock),
         "cohort": cohort,
         "other_cohorts": [other for other in history.cohorts if other != cohort],
-        "baseline": [{"run": run.id, **_result_view(scoreboard, run, result)} for run, result in baselines],
+        "baseline": _baseline_views(scoreboard, cohort) if cohort else [],
         "runs": [run_summary(scoreboard, run) for run in history.runs],
         "checkpoints": _checkpoint_views(context, history),
         "cycles": [_cycle_view(scoreboard, one) for one in candidates if one.is_cycle],
@@ -143,11 +168,13 @@ def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
         "other_claims": reuse.other_claims,
         "visible_uses": reuse.visible_uses,
         "promotions": promotions,
+        "advice": scoreboard.advice(),
         "next": command,
     }
 
 
 def _cycle_view(scoreboard: Scoreboard, cycle: Candidate) -> views.Cycle:
+    alternatives = scoreboard.alternatives(cycle.dev.run, cycle.dev.result.exam)
     return {
         "run": cycle.dev.run.id,
         "checkpoint": cycle.checkpoint.name,
@@ -156,7 +183,8 @@ def _cycle_view(scoreboard: Scoreboard, cycle: Candidate) -> views.Cycle:
         "delta": delta_view(cycle.delta),
         "score": cycle.dev.result.score,
         "guards": cycle.guards,
-        "rivals": _rival_views(scoreboard, cycle.dev.run, cycle.dev.result.exam),
+        "rivals": _deltas_by_name(alternatives),
+        "strongest": strongest_view(alternatives),
     }
 
 
@@ -171,6 +199,8 @@ def _claim_view(scoreboard: Scoreboard) -> views.Claim | None:
         "delta": delta_view(delta),
         "verdict": "improved" if delta.improved else "honest-null",
         "rivals": view["results"][0]["rivals"],
+        "strongest": view["results"][0]["strongest"],
+        "conclusion": scoreboard.conclusion or "",
         "unbeaten": scoreboard.unbeaten,
         "restarted": len(scoreboard.history.tickets) > 1,
         "results": view["results"],

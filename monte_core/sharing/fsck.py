@@ -1,14 +1,14 @@
 """Rehashing everything in the data root and the Vault. It trusts no cache and repairs nothing."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from monte_core import views
 from monte_core.api import Refusal
 from monte_core.context import Context
 from monte_core.evidence.history import STATE
-from monte_core.evidence.records import Experiment, Files, hash_bytes
+from monte_core.evidence.records import Experiment, Files, Rival, hash_bytes
 from monte_core.ledger.encoding import decode, read_record
 from monte_core.ledger.files import files_under, names_in
 from monte_core.ledger.hashing import differences, hash_file
@@ -17,6 +17,7 @@ from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
 from monte_core.vault import claims, keys, sources, tombstones
 from monte_core.vault.objects import absent
+from monte_core.vault.rivals import fitted_here
 from monte_core.vault.sync import NOTES, run_files
 
 
@@ -70,7 +71,8 @@ class Fsck:
                 self._check_experiment(root / "experiments" / name)
 
     def _check_experiment(self, folder: Path) -> None:
-        read_record(folder / "experiment.json", Experiment)
+        experiment = read_record(folder / "experiment.json", Experiment)
+        self._check_rivals(experiment, experiment.fair_rivals)
         experiment_hash = hash_bytes((folder / "experiment.json").read_bytes())
         for part, kind in NOTES.items():
             for name in names_in(folder / part):
@@ -81,6 +83,7 @@ class Fsck:
                 run = self._context.ledger.read_run(run_folder, experiment_hash)
                 if run is None or run.outcome is None:
                     continue
+                self._check_rivals(experiment, run.added.rivals if run.added else ())
                 for path, file in run_files(run).items():
                     self._checked += 1
                     if not (run_folder.path / path).exists():
@@ -94,6 +97,10 @@ class Fsck:
                     expected = {path: pinned[path] for path in pinned if with_state or not path.startswith(STATE)}
                     self._check_folder(weights, expected)
 
+    def _check_rivals(self, experiment: Experiment, rivals: Iterable[Rival]) -> None:
+        for rival, folder in fitted_here(self._context.vault, experiment, rivals):
+            self._check_folder(folder, rival.fit.files if rival.fit else {})
+
     def _check_vault(self) -> None:
         vault = self._context.vault
         stored = vault.storage.list(keys.FILES) | vault.storage.list(keys.RECORDS)
@@ -102,9 +109,12 @@ class Fsck:
         self._problems += [f"{vault.where(key)} fails its hash" for key in vault.damaged_blobs(blobs)]
         kinds = {key: NOTES[note.part] for key in stored if (note := keys.parse_record(key)) and note.part in NOTES}
         kinds |= dict.fromkeys(vault.storage.list(keys.TOMBSTONES), tombstones.Tombstone)
+        deleted = set()
         for key, kind in kinds.items():
             with self._checking():
-                decode(vault.read(key), kind, vault.where(key))
+                record: object = decode(vault.read(key), kind, vault.where(key))
+                if isinstance(record, tombstones.Tombstone):
+                    deleted.add(record.target)
         for ref in sorted(sources.listed_refs(vault, None)):
             with self._checking():
                 files = sources.stored_manifest(vault, ref).files
@@ -114,18 +124,23 @@ class Fsck:
                 claims.check(vault.read(key), key, vault.where(key))
         for key in vault.storage.list(keys.EXPERIMENTS):
             with self._checking():
-                self._check_stored_runs(key, stored)
+                self._check_stored_runs(key, stored, deleted)
 
-    def _check_stored_runs(self, key: str, stored: dict[str, int]) -> None:
+    def _check_stored_runs(self, key: str, stored: dict[str, int], deleted: set[str]) -> None:
         vault = self._context.vault
         data = vault.read(key)
         experiment = decode(data, Experiment, vault.where(key))
+        rivals = list(experiment.fair_rivals)
         records = (one for one in map(keys.parse_record, sorted(stored)) if one and one.experiment_id == experiment.id)
         for prefix in (keys.run(experiment, one.run) for one in records if one.run and one.name == RunFolder.STARTED):
             with self._checking():
                 found = {name: vault.read(prefix + name) for name in RunFolder.RECORDS if prefix + name in stored}
                 run = check_run(found, hash_bytes(data), RunFolder(Path(vault.where(prefix))))
                 self._require_stored(run.name, keys.experiment_files(experiment), run_files(run), stored)
+                rivals += run.added.rivals if run.added else ()
+        if keys.deleted_experiment(experiment.id) not in deleted:
+            for owner, fit in ((f"the rival {rival.name}", rival.fit) for rival in rivals if rival.fit):
+                self._require_stored(owner, keys.experiment_files(experiment), fit.files, stored)
 
     def _require_stored(self, owner: str, prefix: str, files: Files, stored: dict[str, int]) -> None:
         self._problems += [f"the Vault lacks {path} of {owner}" for path in absent(prefix, files, stored)]

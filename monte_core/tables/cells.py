@@ -53,6 +53,10 @@ def is_blank(value: Any) -> bool:
     return not value or (isinstance(value, str) and value.isspace())
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def clean_text(text: str) -> str:
     if not text.isascii() and (half := _SURROGATE.search(text)):
         raise BadRow(f"{half[0]!a} is half of a character", "remove it, or export the text again as UTF-8")

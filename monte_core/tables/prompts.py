@@ -3,10 +3,11 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from monte_core.api import Json
+from monte_core.api import Json, Task
 
+SYSTEM_FILE = "system.txt"
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 
 
@@ -39,6 +40,13 @@ def prompt_key(messages: list[Json]) -> str:
 
 def system_key(messages: list[Json]) -> str:
     return text_key("\n".join(_text(turn["content"]) for turn in messages if turn["role"] in ("system", "developer")))
+
+
+def shared_system(tasks: Iterable[Task]) -> str | None:
+    """Return the system prompt that every task opens with, or None if they do not share one."""
+    openings = (task.messages[0] for task in tasks)
+    prompts = {_text(turn["content"]) if turn["role"] in ("system", "developer") else "" for turn in openings}
+    return (prompts.pop() or None) if len(prompts) == 1 else None
 
 
 def _text(content: str | list[Json] | None) -> str:

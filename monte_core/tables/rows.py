@@ -11,7 +11,7 @@ from typing import Any, Literal
 import attrs
 
 from monte_core.api import Json, Refusal, Rows, Task
-from monte_core.tables.cells import BadRow, clean_text, column_name, is_blank
+from monte_core.tables.cells import BadRow, as_text, clean_text, column_name, is_blank
 from monte_core.tables.chats import read_messages, read_tools
 from monte_core.tables.formats import SUFFIXES as SUFFIXES
 from monte_core.tables.formats import read_table
@@ -190,16 +190,16 @@ def _values(cells: Json, named: dict[str, str], system: str) -> Json:
         if _is_chat(completion):
             messages += read_messages(completion, "completion")
         else:
-            messages.append({"role": "assistant", "content": _as_text(completion)})
+            messages.append({"role": "assistant", "content": as_text(completion)})
     if system:
         own = itertools.dropwhile(lambda turn: turn["role"] in ("system", "developer"), messages)
         messages = [{"role": "system", "content": system}, *own]
     values["messages"] = messages
     if "answer" in values:
-        values["answer"] = _as_text(values["answer"])
+        values["answer"] = as_text(values["answer"])
     for name in ("id", "cluster"):
         if name in values:
-            values[name] = _as_text(values[name]).strip()
+            values[name] = as_text(values[name]).strip()
     if "tools" in values and (tools := read_tools(values.pop("tools"))):
         values["tools"] = tools
     return values
@@ -233,7 +233,3 @@ def _take_reply(values: Json, side: str, prompt: list[Json]) -> list[Json]:
 
 def _is_chat(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(turn, dict) and "role" in turn for turn in value)
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

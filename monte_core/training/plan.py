@@ -111,7 +111,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     )
     tokenizer = functools.partial(tokenizer_folder, context, experiment)
     facts = trainer.preview(chunk, tokenizer) if isinstance(trainer, CanPreview) else {}
-    warnings = [*overlap_warnings(overlap, experiment), *facts.pop("warnings", ())]
+    warnings = [*overlap_warnings(overlap, experiment), *facts.pop("warnings", ()), *opened.scoreboard.advice()]
     if gated:
         gates.require_baseline(history)
 

@@ -8,14 +8,14 @@ import attrs
 
 from monte_core.api import Refusal
 from monte_core.evidence.history import Run
-from monte_core.evidence.records import Experiment, Files, Lost, Promotion, hash_bytes
+from monte_core.evidence.records import EvalPlan, Experiment, Files, Lost, Promotion, hash_bytes
 from monte_core.ledger.encoding import damaged, decode, read_record
 from monte_core.ledger.files import names_in, write_once
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.manifests import Ref
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
-from monte_core.vault import claims, experiments, keys, sources, tombstones
+from monte_core.vault import claims, experiments, keys, rivals, sources, tombstones
 from monte_core.vault.objects import Vault, absent, in_parallel
 
 NOTES: dict[str, type] = {"lost": Lost, "promotions": Promotion}
@@ -71,6 +71,10 @@ def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, p
     if not ledger.has(name) or keys.deleted_experiment((experiment := ledger.experiment(name)).id) in deleted:
         return
     experiments.require_same(vault, experiment, publish=publish)
+    if publish:
+        moved.pushed += rivals.push_fitted(
+            vault, experiment, rivals.fitted_here(vault, experiment, experiment.fair_rivals)
+        )
     exchange = _Exchange(vault, experiment, repair=publish)
     here = (folder.id for folder in ledger.run_folders(name))
     for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *here})):
@@ -127,6 +131,9 @@ class _Exchange:
             if hash_file(folder / path) != file:
                 raise damaged(folder / path, "fails its hash")
         pushed = self.vault.put_files(self.files, folder, to_push, self.stored) if to_push else 0
+        if isinstance(run.plan, EvalPlan) and run.plan.adds:
+            fitted = rivals.fitted_here(self.vault, self.experiment, run.plan.adds.rivals)
+            pushed += rivals.push_fitted(self.vault, self.experiment, fitted)
         return pushed, sum(_fetch_file(self.vault, self.files, {path: files[path]}, folder) for path in not_here)
 
     def notes(self, part: str, kind: type) -> tuple[int, int]:

@@ -38,7 +38,7 @@ def monte_trainers() -> Iterator[Plugin]:
 def monte_commands() -> Iterator[Plugin]:
     yield Plugin(
         name="demo",
-        summary="Post-train a small model on support tickets, from baseline to promotion",
+        summary="Post-train a small model on weather requests, from baseline to promotion",
         load=f"{__name__}.demo:app",
         requires=_TRAINING,
         install=_INSTALL,

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import itertools
+import json
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from monte_core.api import Json, Refusal
 from monte_plugin_local.chat_format import Prompt
+from monte_plugin_local.choosing import choose
 from monte_plugin_local.devices import Device
 from monte_plugin_local.generation import Reply, generate
 from monte_plugin_local.models import context_length, describe_error, load_format, load_weights
@@ -34,6 +37,7 @@ class Batcher:
             raise Refusal("E_SERVING", cause, fix) from error
         self._batch_size = batch_size
         self._waiting: dict[Reply, asyncio.Future[None]] = {}
+        self._choice_ids: dict[str, dict[str, list[int]]] = {}
         self._arrived = asyncio.Event()
         self._closed = threading.Event()
         # A thread cannot be interrupted, and a whole batch can take minutes. One layer does not.
@@ -61,8 +65,10 @@ class Batcher:
             cause = "the environment asks for a tool_choice or response_format, which the local stack cannot enforce"
             raise Refusal("E_SERVING", cause, "--serving vllm")
         prompt = Prompt.of(request, request)
-        reply = Reply(self._format.prompt_ids(prompt), Sampling.of(request))
-        if len(reply.prompt) >= (context := context_length(self._model)):
+        reply = Reply(self._format.prompt_ids(prompt), Sampling.of(request), choices=self._choices(request, prompt))
+        if len(reply.prompt) + max(map(len, reply.choices.values()), default=1) > (
+            context := context_length(self._model)
+        ):
             raise ValueError(f"the prompt has {len(reply.prompt)} tokens, and the model's context holds {context}")
         done = self._waiting[reply] = asyncio.get_running_loop().create_future()
         self._arrived.set()
@@ -71,6 +77,15 @@ class Batcher:
         finally:
             self._waiting.pop(reply, None)
         return self._completion(prompt, reply)
+
+    def _choices(self, request: Json, prompt: Prompt) -> dict[str, list[int]]:
+        """Return the texts that a request holds its reply to, each with its ids as a whole turn."""
+        texts = request.get("structured_outputs", {}).get("choice", ())
+        if (key := json.dumps([texts, prompt.template_kwargs])) not in self._choice_ids:
+            asking = Prompt([{"role": "user", "content": "?"}], None, prompt.template_kwargs)
+            turns = ({"role": "assistant", "content": text} for text in texts)
+            self._choice_ids[key] = {turn["content"]: self._format.turn_ids(asking, turn)[1] for turn in turns}
+        return self._choice_ids[key]
 
     def _completion(self, prompt: Prompt, reply: Reply) -> Json:
         choice = {"message": {"role": "assistant", "content": reply.text}, "finish_reason": reply.finish_reason}
@@ -115,7 +130,9 @@ class Batcher:
 
     def _answer(self, batch: dict[Reply, asyncio.Future[None]]) -> None:
         try:
-            for reply in generate(self._model, self._format, list(batch)):
+            held, free = [reply for reply in batch if reply.choices], [reply for reply in batch if not reply.choices]
+            written = generate(self._model, self._format, free) if free else ()
+            for reply in itertools.chain(choose(self._model, held), written):
                 _finish(batch.pop(reply), None)
         except Exception as error:
             fix = "if memory ran out, add --serving-set batch_size=N with a smaller N, and --rebaseline"

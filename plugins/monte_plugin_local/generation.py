@@ -17,6 +17,8 @@ from monte_plugin_local.sampling import Sampler, Sampling
 class Reply:
     prompt: list[int]
     sampling: Sampling
+    choices: dict[str, list[int]] = attrs.field(factory=dict, kw_only=True)
+    """The texts that it is held to, if any, with their ids."""
     ids: list[int] = attrs.field(factory=list)
     text: str = ""
     """Ends before any stop string."""
@@ -27,7 +29,7 @@ def generate(model: Any, chat: ChatFormat, replies: Sequence[Reply]) -> Iterator
     """Fill in the replies, yielding each as it ends. A finished reply leaves the batch, and costs nothing more."""
     samplers = {reply: Sampler(reply.sampling) for reply in replies}
     context = context_length(model)
-    mask = _left_padded([[1] * len(reply.prompt) for reply in replies], model)
+    mask = left_padded([[1] * len(reply.prompt) for reply in replies], model)
     logits, cache = _read_prompts(model, [reply.prompt for reply in replies], mask)
     while True:
         if logits.isnan().any():
@@ -62,8 +64,8 @@ def _end_if_done(reply: Reply, chat: ChatFormat, context: int) -> None:
 def _read_prompts(model: Any, prompts: list[list[int]], mask: torch.Tensor) -> tuple[torch.Tensor, Any]:
     tree = pack(prompts, model)
     if tree is None:
-        return _continue(model, _left_padded(prompts, model), mask, None)
-    places = _left_padded(tree.places, model)
+        return _continue(model, left_padded(prompts, model), mask, None)
+    places = left_padded(tree.places, model)
     with torch.no_grad():
         output = model(**tree.inputs, cache=DynamicCache(), use_cache=True, logits_to_keep=places[:, -1])
     # Give each prompt its own row of the cache, as if the batch had been padded.
@@ -80,6 +82,6 @@ def _continue(model: Any, tokens: torch.Tensor, mask: torch.Tensor, cache: Any) 
     return output.logits[:, -1], output.cache
 
 
-def _left_padded(rows: list[list[int]], model: Any) -> torch.Tensor:
+def left_padded(rows: list[list[int]], model: Any) -> torch.Tensor:
     width = max(map(len, rows))
     return torch.tensor([[0] * (width - len(row)) + row for row in rows], device=model.device)

@@ -27,6 +27,7 @@ class LocalStack:
                 "batch_size": self.batch_size,
                 **{package: version(package) for package in ("torch", "transformers")},
             },
+            choices=True,
             gpus=min(device.gpus, 1),
             # Several batches wait at once, so that each can be made of prompts of like length.
             concurrency=4 * self.batch_size,

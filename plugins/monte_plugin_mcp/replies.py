@@ -35,8 +35,15 @@ class Delta(BaseModel):
     low: float | None
     high: float | None
     improved: bool
+    direction: str
     won: int | None
     lost: int | None
+
+
+class Strongest(BaseModel):
+    name: str
+    score: float
+    delta: Delta
 
 
 class Result(BaseModel):
@@ -47,6 +54,7 @@ class Result(BaseModel):
     score: float
     delta: Delta | None
     rivals: dict[str, Delta | None]
+    rival_scores: dict[str, float]
     guard: str | None
     counts: bool
 
@@ -71,6 +79,7 @@ class Cycle(BaseModel):
     run: str
     score: float
     delta: Delta
+    strongest: Strongest | None
     strike: bool
     guards: dict[str, str | None]
 

@@ -22,7 +22,7 @@ from matplotlib.ticker import MaxNLocator
 
 from monte_plugin_report.record import Curve, Record
 
-RIVAL_COLOURS = ("rival-1", "rival-2", "rival-3", "rival-4")
+RIVAL_COLOURS = ("rival-1", "rival-2", "rival-3", "rival-4", "rival-5")
 _VARIABLES = ("ink", "muted", "line", "card", "accent", "faint", "warn", *RIVAL_COLOURS)
 # Matplotlib takes only real colours, so each variable is drawn as one that nothing else uses.
 _COLOUR = {name: f"#fe00{number:02x}" for number, name in enumerate(_VARIABLES)}

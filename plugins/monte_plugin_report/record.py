@@ -50,6 +50,12 @@ class Record:
         self.baseline = next((one for one in self.status["baseline"] if one["exam"] == self.dev["name"]), None)
 
     @cached_property
+    def left_out(self) -> dict[str, str]:
+        """Why each fair rival that is not scored does not apply to the task or the stack."""
+        unscored = {one["name"]: one["left_out"] for one in self._workspace.list_rivals(self.name) if one["left_out"]}
+        return self.measurement["left_out"] | unscored
+
+    @cached_property
     def checkpoints(self) -> dict[str, Checkpoint]:
         results: dict[str | None, dict[str, Result]] = defaultdict(dict)
         for run in self.status["runs"]:

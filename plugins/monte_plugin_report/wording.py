@@ -33,19 +33,19 @@ def _of_claim(claim: views.Claim) -> Verdict:
     detail = f"The change on {result['tasks']:,} sealed tasks is {delta['value']:+.3f} (95% interval: {limits(delta)})."
     if delta["method"] == "unpaired":
         return Verdict("open", "The claim cannot be confirmed here, because its per-task files are missing.", detail)
+    detail = f"{claim['conclusion']} {detail}"
     if 2 * (delta["truncated_flips"] or 0) > _flipped(delta):
         detail += f" {_cut_off(delta)}."
     if not delta["improved"]:
-        if delta["high"] is not None and delta["high"] < 0:
-            return Verdict("bad", f"An honest null: on the sealed test, the score fell {change}.", detail)
+        if delta["direction"] == "worse":
+            return Verdict(
+                "bad", f"Post-training made the model worse: on the sealed test, its score fell {change}.", detail
+            )
         sentence = "An honest null: the sealed test does not show that post-training helped."
         return Verdict("mixed", sentence, f"{detail} That does not prove that it had no effect.")
-    for beaten, words in ((True, "It also beats"), (False, "It is not shown to beat")):
-        if names := [name for name, against in claim["rivals"].items() if against["improved"] == beaten]:
-            detail += f" {words} {_rivals(names)}."
-    if claim["unbeaten"]:
-        sentence = f"Post-training improved on the base model, but not on {_rivals(claim['unbeaten'])}."
-        return Verdict("mixed", sentence, f"{detail} So it cannot be promoted.")
+    if unbeaten := claim["unbeaten"] or [name for name, against in claim["rivals"].items() if not against["improved"]]:
+        sentence = f"Post-training improved on the base model, but not on {_rivals(unbeaten)}."
+        return Verdict("mixed", sentence, detail + " So it cannot be promoted." * bool(claim["unbeaten"]))
     return Verdict("good", f"Post-training improved the model: on the sealed test, its score rose {change}.", detail)
 
 
@@ -66,6 +66,10 @@ def _before_claim(record: Record) -> tuple[str, str]:
     focus, detail = record.focus, "Only the sealed test can give one."
     if focus and (delta := focus.dev_delta):
         detail += f" On dev, step {focus.step} is at {delta['value']:+.3f} (95% interval: {limits(delta)})."
+        if focus.dev and (best := focus.dev["strongest"]):
+            against = f"{best['delta']['value']:+.3f} (95% interval: {limits(best['delta'])})"
+            detail += f" Against the strongest alternative, “{best['name']}”, it is at {against}."
+    detail = " ".join([detail, *record.status["advice"]])
     if record.status["ticket"]:
         why = "the claim has begun, and is blind until it finishes"
     elif record.status["selected"]:

@@ -1,9 +1,10 @@
-"""From one file to an experiment."""
+"""The ordinary steps that `quickstart` takes, each noted as the command that would take it."""
 
 import contextlib
 import json
 import shlex
 import shutil
+from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -12,15 +13,16 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
-from monte_core.catalog.fitting import guess_columns, pin_for_file
+from monte_core.catalog.fitting import pin_for_file
 from monte_core.catalog.freezing import add_environment, check_name, import_dataset
 from monte_core.catalog.inventory import added_view, delete_versions
 from monte_core.catalog.measurement import check_new_name, check_serving, create_experiment
-from monte_core.catalog.models import pin_model
+from monte_core.catalog.models import pin_model, thinks
 from monte_core.context import Context
 from monte_core.envelopes.stored import refuse_deleting
 from monte_core.evidence import sampling
 from monte_core.ledger.manifests import Ref
+from monte_core.quickstart.choices import settle
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.summaries import announce_experiment
 from monte_core.tables.rows import read_examples, read_tasks
@@ -30,19 +32,32 @@ _RECIPES = {"sft": "sft", "preference": "dpo", "training": "grpo"}
 
 
 def quickstart(
-    context: Context, file: str, request: InitRequest, *, dev: int | None, test: int | None, grader: Choice, rows: Rows
+    context: Context,
+    file: str,
+    request: InitRequest,
+    *,
+    dev: int | None,
+    test: int | None,
+    grader: Choice,
+    rows: Rows,
+    auto: bool,
 ) -> views.Quickstart:
     """Split the file, add its three parts, and init. A failure leaves none of them."""
     name, path = request.name, Path(file).expanduser()
     mock = _check_request(context, request)
-    rows = guess_columns(path, rows)
+    model = pin_model(context, request.model, mock=mock)
+    settled = settle(context, path, rows, grader, request.measure, thinks=thinks(context, model), auto=auto)
+    rows, grader, total = settled.rows, settled.grader, settled.survey.tasks
+    request = attrs.evolve(request, measure=settled.measure)
     pin = pin_for_file(context, grader, path, rows)
     purposes = context.registry.declared("grader", pin.name).purposes
-    total, rows = _survey(context, path, rows, pin, purposes)
+    if "labels" in purposes and not settled.survey.instructed:
+        rows = _with_labels(rows, pin.options["labels"])
+    # A fault must be reported at its row in the user's file, not in a split.
+    if pin.info.needs_answer and settled.survey.answers.rows < total:
+        deque(read_tasks(path, rows, needs_answer=True, repeats=True), maxlen=0)
     kind, examples = read_examples(path, rows)
-    for _ in examples:
-        pass  # A fault must be reported at its row in the user's file, not in a split.
-    pin_model(context, request.model, mock=mock)
+    deque(examples, maxlen=0)
 
     folder = context.root / "splits" / name
     dev, test = dev or min(200, max(1, total * 15 // 100)), test or min(400, max(1, total // 4))
@@ -80,11 +95,11 @@ def quickstart(
         undo.pop_all()
 
     # With the usual batch of 8, three cycles see a small file about three times.
-    chunk = min(100, max(10, parts["train"]["rows"] // 8))
+    chunk = min(100, max(3, parts["train"]["rows"] // 8))
     training = {"recipe": _RECIPES[added.kind], "source": part_name, "steps": chunk, "cycles": 3}
     trainer = context.registry.default("trainer", mock=True) if mock else None
     following = _command("loop", name, **training, from_base=True, trainer=trainer)
-    return {**experiment, "experiment": name, "steps": steps, "next": following}
+    return {**experiment, "experiment": name, "choices": settled.choices, "steps": steps, "next": following}
 
 
 def _check_request(context: Context, request: InitRequest) -> bool:
@@ -98,26 +113,9 @@ def _check_request(context: Context, request: InitRequest) -> bool:
     return context.registry.is_mock("serving", serving.name if serving else None)
 
 
-def _survey(context: Context, path: Path, rows: Rows, pin: GraderPin, purposes: Sequence[str]) -> tuple[int, Rows]:
-    """Count the rows, and list the labels in a system prompt if they have none."""
-    total, instructed = 0, bool(rows.system)
-    answers: set[str | None] = set()
-    for task in read_tasks(path, rows, needs_answer=pin.info.needs_answer, repeats=True):
-        total += 1
-        instructed = instructed or task.messages[0]["role"] in ("system", "developer")
-        if len(answers) <= 100:
-            answers.add(task.answer)
-    listing = context.registry.with_purpose("grader", "labels")
-    if "default" in purposes and listing and not instructed and len(answers) <= min(100, total // 10):
-        context.console.warn(
-            f"the {len(answers)} answers look like labels, which the base model is never told; "
-            f"--grader {listing[0]} would list them for it, and so give a fairer baseline"
-        )
-    if "labels" not in purposes or instructed:
-        return total, rows
-    labels = pin.options["labels"]
+def _with_labels(rows: Rows, labels: Sequence[str]) -> Rows:
     listed = ("\n" if any("," in label for label in labels) else ", ").join(labels)
-    return total, attrs.evolve(rows, system=f"Answer with one of these labels and nothing else:\n{listed}")
+    return attrs.evolve(rows, system=f"Answer with one of these labels and nothing else:\n{listed}")
 
 
 def _as_fitted(context: Context, grader: Choice, pin: GraderPin, part: Path) -> Choice:
@@ -135,7 +133,14 @@ def _take_back(context: Context, ref: Ref) -> None:
 def _init_flags(request: InitRequest) -> Json:
     exams = {"visible": request.visible[0], "sealed": request.sealed[0]}
     serving = {"serving": request.serving.name, "serving_set": request.serving.options}
-    return {"model": request.model, **exams, **attrs.asdict(request.measure), **serving}
+    rivals = (f"{name}:{','.join(map('='.join, options.items()))}" for name, options in request.rivals.items())
+    compared = {
+        "guard": [f"{name}:{margin}" for name, margin in request.guards.items()],
+        "rival": list(rivals),
+        "fair": request.fair,
+        "must_beat": list(request.must_beat),
+    }
+    return {"model": request.model, **exams, **compared, **attrs.asdict(request.measure), **serving}
 
 
 def _command(*words: str, **flags: Any) -> str:
@@ -145,6 +150,8 @@ def _command(*words: str, **flags: Any) -> str:
         if isinstance(value, Mapping):
             for key, item in value.items():
                 argv += [flag, f"{key}={item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)}"]
+        elif isinstance(value, list):
+            argv += [word for item in value for word in (flag, item)]
         elif value is not None:
             argv += [flag] if value is True else [flag, str(value)]
     return shlex.join(argv)

@@ -1,0 +1,88 @@
+"""What fair rivals learn from: a source's answered rows, less those that repeat an exam, sampled if there are many."""
+
+import json
+import random
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import attrs
+
+from monte_core.api import Json, Task
+from monte_core.tables.prompts import user_text, user_texts
+
+MOST_ROWS = 20_000
+MOST_BYTES = 24_000_000
+MOST_LABELS = 2000
+_LONGEST_LABEL = 200
+_FEWEST_OF_A_LABEL = 3
+
+
+@attrs.frozen(kw_only=True)
+class Sample:
+    tasks: list[Task]
+    labels: dict[str, int]
+    usable_rows: int
+    overlapping_rows: int
+
+
+def sample_rows(path: Path, exam_tasks: Iterable[Task], *, seed: int, classes: bool) -> Sample:
+    """Read a source's frozen rows once, and draw from them. `classes` says that the grader takes answers as labels."""
+    prompts = {user_text(task.messages) for task in exam_tasks}
+    # Only each row's place in the file is kept, by answer, so that a million rows take a few megabytes.
+    places: dict[str | None, array[int]] = defaultdict(lambda: array("q"))
+    position = overlapping = 0
+    with path.open("rb") as file:
+        for line in file:
+            row = json.loads(line)
+            if not prompts.isdisjoint(_prompts_in(row["messages"])):
+                overlapping += 1
+            elif answer := _answer(row):
+                is_label = len(answer) <= _LONGEST_LABEL and (answer in places or len(places) < MOST_LABELS)
+                places[answer if is_label else None].append(position)
+            position += len(line)
+        usable = sum(map(len, places.values()))
+        labels = {answer: len(rows) for answer, rows in places.items() if answer}
+        if None in places or not are_labels(labels.values(), classes=classes):
+            labels = {}
+        strata: list[Sequence[int]] = [places[label] for label in sorted(labels)]
+        strata = strata or [sorted(at for rows in places.values() for at in rows)]
+        share = min(1, MOST_ROWS / max(1, usable), MOST_BYTES * (usable + overlapping) / max(1, usable * position))
+        draw, chosen = random.Random(seed), []
+        for rows in strata:
+            chosen += draw.sample(rows, min(len(rows), max(_FEWEST_OF_A_LABEL, round(share * len(rows)))))
+        draw.shuffle(chosen)
+        tasks = []
+        for at in chosen:
+            file.seek(at)
+            tasks.append(_as_task(json.loads(file.readline())))
+    return Sample(tasks=tasks, labels=labels, usable_rows=usable, overlapping_rows=overlapping)
+
+
+def are_labels(counts: Collection[int], *, classes: bool = False) -> bool:
+    """Say whether answers with these counts are labels: several, and at least four rows in five share theirs."""
+    return len(counts) > 1 and (classes or 5 * sum(count == 1 for count in counts) <= sum(counts))
+
+
+def _prompts_in(messages: list[Json]) -> Iterator[str]:
+    """Yield the conversation up to each user turn, and each later user turn alone."""
+    texts = list(user_texts(messages))
+    yield from texts
+    if len(texts) > 1:
+        yield from (user_text([turn]) for turn in messages if turn["role"] == "user")
+
+
+def _answer(row: Json) -> str:
+    """Return the text that a row teaches, or nothing if it teaches none or a call of a tool."""
+    last = row["messages"][-1]
+    if last["role"] == "assistant":
+        answer = None if last.get("tool_calls") else last["content"]
+    else:
+        answer = row.get("answer", row.get("chosen"))
+    return answer.strip() if isinstance(answer, str) else ""
+
+
+def _as_task(row: Json) -> Task:
+    messages = row["messages"][:-1] if row["messages"][-1]["role"] == "assistant" else row["messages"]
+    return Task.from_row({**row, "messages": messages, "answer": _answer(row)})

@@ -1,0 +1,52 @@
+"""The model card's section on how to ask the model as the exam did."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Json
+from monte_core.tables.prompts import SYSTEM_FILE
+
+_SNIPPET = """\
+```python
+from pathlib import Path
+
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+folder = Path(".")  # This folder.
+tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
+
+
+def answer(request):
+    messages = [{system}{{"role": "user", "content": request}}]
+    inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{template})
+    output = model.generate(**inputs, {sampling})
+    return tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+```"""
+_SYSTEM_TURN = f'{{"role": "system", "content": (folder / "{SYSTEM_FILE}").read_text("utf-8")}}, '
+
+
+def usage(evidence: Json) -> Iterator[str]:
+    """Yield the section's paragraphs. Only a transformers folder gets code."""
+    has_system, loads = "system" in evidence, "config.json" in evidence["files"]
+    if has_system or loads:
+        yield "## Use"
+    if has_system:
+        yield f"The exam's system prompt is in `{SYSTEM_FILE}`. The scores hold only with it."
+    if loads:
+        sampling = evidence["evals"][0]["plan"]["exams"][0]["sampling"]
+        template = sampling.get("chat_template_kwargs")
+        yield _SNIPPET.format(
+            system=_SYSTEM_TURN if has_system else "",
+            template=f", **{template!r}" if template else "",
+            sampling=", ".join(_arguments(sampling)),
+        )
+
+
+def _arguments(sampling: Json) -> Iterator[str]:
+    """Spell the exam's sampling for `generate`, which would otherwise use the model's own defaults."""
+    yield f"max_new_tokens={sampling['max_tokens']}, do_sample={bool(sampling['temperature'])}"
+    yield f"repetition_penalty={float(sampling.get('repetition_penalty') or 1)}"
+    if sampling["temperature"]:
+        yield f"temperature={float(sampling['temperature'])}, top_p={float(sampling['top_p'])}"
+        yield f"top_k={max(sampling.get('top_k') or 0, 0)}, min_p={sampling.get('min_p')}"
+    if sampling.get("stop"):
+        yield f"stop_strings={sampling['stop']!r}, tokenizer=tokenizer"
