@@ -1,4 +1,4 @@
-"""`monte demo` against the same loop as one plain script, each in a process of its own. About five minutes.
+"""`monte demo --task tickets` against the same loop as one plain script. About five minutes.
 
 Targets: at most 0.9 times the script's time, under 6 GiB, with the same quality. It exits 1 if the promoted folder,
 in plain transformers, does not give the answers that the claim recorded.
@@ -48,7 +48,7 @@ def answers_that_differ(root, status):
 def main(root):
     snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns=["*/*"])
     print(f"load average before: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
-    output, ours = run(MONTE, "demo", "--json", MONTE_LOCAL=root)
+    output, ours = run(MONTE, "demo", "--task", "tickets", "--json", MONTE_LOCAL=root)
     status = json.loads(output)
     output, theirs = run(sys.executable, str(HERE / "plain_loop.py"))
 

@@ -2,6 +2,7 @@
 
 Each loop has ten checkpoints that equal the base model: every task has one pass probability, from Beta(1/3, 1/3),
 which makes two rollouts disagree on a fifth of tasks. The records go through monte's own selection and claim gates.
+In a second case the checkpoints do beat the base model, and equal one of the fair rivals, under `--must-beat fair`.
 """
 
 import math
@@ -9,6 +10,7 @@ import random
 
 from measuring import verdict
 from monte_core.api import GraderInfo, GraderPin, Refusal
+from monte_core.catalog.rivals import FAIR, Built, new_rivals
 from monte_core.evidence import gates
 from monte_core.evidence import records as r
 from monte_core.evidence.history import History, Run
@@ -19,14 +21,28 @@ LOOPS, CYCLES = 4000, 10
 COHORT, SERVING = {"serving": "simulated"}, r.PluginSpec(name="simulated")
 FILE = r.File(hash="", size=0)
 SCORES = (TaskScore(0.0), TaskScore(1.0))
+FIT = r.Fit(
+    plugin="",
+    title="",
+    uses_model=False,
+    needs_choices=False,
+    source="",
+    source_fingerprint="",
+    rows=1,
+    usable_rows=1,
+    overlapping_rows=0,
+    files={},
+)
+SKILL = {"base": 0.2, "commonest": 0.3, "classifier": 1}
+"""In the second case, each one's pass probability as a share of the checkpoints'."""
 
 
 class Simulation:
-    def __init__(self, tasks: int, chance: random.Random) -> None:
-        self.chance = chance
+    def __init__(self, tasks: int, chance: random.Random, *, fair: bool = False) -> None:
+        self.chance, self.skill = chance, SKILL if fair else {}
         self.passing = {exam: [chance.betavariate(1 / 3, 1 / 3) for _ in range(tasks)] for exam in ("dev", "test")}
         self.runs: list[Run] = []
-        self.scores: dict[tuple[str, str], dict[str, TaskScore]] = {}
+        self.scores: dict[tuple[str, str, str], dict[str, TaskScore]] = {}
         grader = GraderPin(name="exact", info=GraderInfo())
         exams = tuple(
             r.Exam(name=name, role=role, fingerprint="", tasks=tasks, clusters=tasks, grader=grader, sampling={})
@@ -36,9 +52,12 @@ class Simulation:
         self.experiment = r.Experiment(
             id="", name="x", generation=1, created="", model=model, exams=exams, sampling={}, repeats=1, seed=0
         )
+        if fair:
+            built = Built([(r.Rival(name=name, fit=FIT), None) for name in SKILL if name != "base"])
+            self.experiment = self.experiment.joined_by([new_rivals((), built, [FAIR])])
 
-    def rollouts(self, exam: str) -> dict[str, TaskScore]:
-        return {str(task): SCORES[self.chance.random() < p] for task, p in enumerate(self.passing[exam])}
+    def rollouts(self, exam: str, skill: float = 1) -> dict[str, TaskScore]:
+        return {str(task): SCORES[self.chance.random() < skill * p] for task, p in enumerate(self.passing[exam])}
 
     def record(self, kind: type, results: tuple[r.Result, ...] = (), **fields: object) -> str:
         run = f"{len(self.runs):026}"
@@ -50,23 +69,25 @@ class Simulation:
 
     def evaluate(self, checkpoint: str | None, *exams: str, claim: r.PlannedClaim | None = None) -> str:
         unread = {"path": "", "file": FILE, "tasks": 0, "truncated": 0, "failed": 0, "score": 0, "low": 0, "high": 0}
-        results = tuple(r.Result(exam=exam, subject=r.TARGET, answers="", **unread) for exam in exams)
+        skills = {r.TARGET: 1 if checkpoint else self.skill.get("base", 1)}
+        skills |= {} if checkpoint else {rival.subject: self.skill[rival.name] for rival in self.experiment.rivals}
+        results = tuple(r.Result(exam=exam, subject=one, answers="", **unread) for exam in exams for one in skills)
         planned = tuple(
             r.PlannedExam(name=exam, role=self.experiment.exam(exam).role, tasks=0, sampling={}) for exam in exams
         )
         setup = {"weights": "", "repeats": 1, "serving": SERVING, "cohort": COHORT, "concurrency": 1}
         run = self.record(r.EvalPlan, results, step=0, checkpoint=checkpoint, exams=planned, claim=claim, **setup)
-        self.scores |= {(run, exam): self.rollouts(exam) for exam in exams}
+        self.scores |= {(run, exam, one): self.rollouts(exam, skills[one]) for exam in exams for one in skills}
         return run
 
     def scoreboard(self) -> Scoreboard:
         def compare(*sides):
-            return paired(*(self.scores[side.run.id, side.result.exam] for side in sides))
+            return paired(*(self.scores[side.run.id, side.result.exam, side.result.subject] for side in sides))
 
         return Scoreboard(History(experiment=self.experiment, experiment_hash="", runs=tuple(self.runs)), compare)
 
     def run(self) -> tuple[bool, bool]:
-        """Whether monte promotes, and whether the best of the checkpoints on test looks significant."""
+        """Whether monte promotes, and whether the best of the checkpoints on test looks better than the base model."""
         baseline, parent = self.evaluate(None, "dev", "test"), None
         recipe = {"algorithm": "sft", "trainer": "", "settings": {}, "source": "", "source_fingerprint": "", "rows": 1}
         for step in range(1, CYCLES + 1):
@@ -76,7 +97,7 @@ class Simulation:
         attempt = gates.claim_attempt(scoreboard.history, COHORT, "here", restart=False)
         claim = r.PlannedClaim(attempt=attempt, other_claims=0, visible_uses=0)
         self.evaluate(gates.claimable(scoreboard, COHORT).name, "test", claim=claim)
-        peeks = [paired(self.scores[baseline, "test"], self.rollouts("test")) for _ in range(CYCLES)]
+        peeks = [paired(self.scores[baseline, "test", r.TARGET], self.rollouts("test")) for _ in range(CYCLES)]
         fished = max(peeks, key=lambda delta: delta.value).improved
         try:
             gates.promotable(self.scoreboard())
@@ -95,4 +116,11 @@ if __name__ == "__main__":
         print(
             f"{LOOPS} loops, {tasks} tasks an exam: monte promotes {promoted:.1%} "
             f"(at most {limit:.1%}: {verdict(promoted <= limit)}); the best of ten on test, {fished:.1%}"
+        )
+        loops = [Simulation(tasks, chance, fair=True) for _ in range(LOOPS)]
+        promoted = sum(loop.run()[0] for loop in loops) / LOOPS
+        improved = sum(loop.scoreboard().claim_delta.improved for loop in loops) / LOOPS
+        print(
+            f"  as good as a fair rival: {improved:.1%} beat the base model, and monte promotes {promoted:.1%} "
+            f"(at most {limit:.1%}: {verdict(promoted <= limit)})"
         )

@@ -74,7 +74,7 @@ class Answers:
             return "labels", f"the {distinct:,} answers look like labels, which the base model is then told"
         if shape != "text":
             other = next(sample for its, sample in self.samples.items() if its != shape)
-            what = "JSON" if shape == "json" else "numbers"
+            what = "numbers" if shape == "numbers" else "JSON"
             cause = f"{most:,} of the {self.rows:,} answers are {what}, but not {other[:60]!r}"
             candidates = (graders[kind] for kind in (shape, "labels" if self.are_labels else "text"))
             raise Refusal(

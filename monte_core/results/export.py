@@ -41,8 +41,14 @@ def _run_rows(opened: OpenExperiment, runs: Iterable[Run], costs: Mapping[str, f
             delta = result["delta"] if result else None
             row = {"run": run.id, **_pick(view, _RUN), "cost_usd": costs.get(run.id), **_pick(result, _RESULT)}
             row |= delta_columns("delta", delta) | _pick(delta, _DELTA)
-            for name in (rival.name for rival in opened.experiment.rivals):
-                row[f"rival_{name}_score"] = result["rival_scores"].get(name) if result else None
+            for name, subject in ((rival.name, rival.subject) for rival in opened.experiment.rivals):
+                # A checkpoint's row does not repeat the baseline's figure.
+                scores = (
+                    result["rival_scores"]
+                    if result and (not run.checkpoint or run.result(result["exam"], subject))
+                    else {}
+                )
+                row[f"rival_{name}_score"] = scores.get(name)
                 row |= delta_columns(f"rival_{name}_delta", result["rivals"].get(name) if result else None)
             row |= _pick(view["plan"], (*_TRAINING, "cohort")) | {"config_hash": run.started.config_hash}
             # Last, so that no column moves.

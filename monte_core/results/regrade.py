@@ -39,6 +39,8 @@ def regrade_lines(context: Context, manifest: Manifest, lines: list[Json], host:
 
 
 def regrade_run(opened: OpenExperiment, run: Run) -> views.Regrade:
+    if run.scores_only_rivals:
+        raise Refusal("E_REFUSAL", f"{run.name} scored only rivals", "name an eval of the base model or a checkpoint")
     results = [result for result in run.results if result.subject == TARGET]
     if not results:
         raise Refusal("E_REFUSAL", f"{run.name} has no finished answers", "name an eval that succeeded")

@@ -18,7 +18,7 @@ def list_rivals(opened: OpenExperiment) -> list[views.ListedRival]:
     history, experiment = opened.history, opened.experiment
     cohort = history.shown.cohort if history.shown else None
     scores = {rival.name: score for rival, score in opened.scoreboard.dev_scores(cohort)} if cohort else {}
-    left_out = {name: why for plan in history.baselines if plan.cohort == cohort for name, why in plan.left_out.items()}
+    left_out = {name: why for _, plan in history.evals if plan.cohort == cohort for name, why in plan.left_out.items()}
     return [
         {
             **rival_view(rival),

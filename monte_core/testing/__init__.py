@@ -6,6 +6,7 @@ from monte_core.testing._commands import CommandSuite, TrackerSuite
 from monte_core.testing._environments import FormatSuite, GraderSuite
 from monte_core.testing._machines import BoxProviderSuite, CloudProviderSuite, LauncherSuite
 from monte_core.testing._models import ServingSuite, TrainerSuite
+from monte_core.testing._rivals import RivalSuite
 from monte_core.testing._storage import StorageSuite
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "LauncherSuite",
     "Monte",
     "Result",
+    "RivalSuite",
     "ServingSuite",
     "StorageSuite",
     "TrackerSuite",

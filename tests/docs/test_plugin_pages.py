@@ -45,6 +45,7 @@ MISTAKES = {
     "nice": ("else 1", "else 0"),
     "inventory": ('state="active"', 'state="ended"'),
     "csv": ("metrics.items()", "metrics"),
+    "keywords": ("in text), labels[0])", "in text))"),
     "tally": ("json.dumps(counts)", "counts"),
 }
 

@@ -14,7 +14,7 @@ from monte_core.api import Console, EvalRequest, Refusal
 from monte_core.remote import carrying, fetching
 from monte_core.testing import Monte
 from monte_plugin_basics.folder import Folder
-from support.lab import wait_for
+from support.lab import questions, wait_for, write_rows
 from support.sshd import make_key
 
 pytestmark = pytest.mark.slow
@@ -254,3 +254,19 @@ def test_a_private_plugin_travels_with_its_stack_and_again_when_it_changes(lab, 
     monte.ok(*refusal["fix"].split()[1:])
     (tmp_path / "site/acme_private.py").write_text(PRIVATE_PLUGIN.format(edition=2))
     assert monte.json(*plan)["plan"]["cohort"]["edition"] == 2
+
+
+def test_rivals_are_added_and_scored_on_a_box(own, monte, remote, project, tmp_path):
+    own.init("--fair", "train")
+    remote.add()
+    own.eval("--remote")
+    shutil.copytree(own.model, tmp_path / "live")
+    (tmp_path / "live/skill.txt").write_text("5")
+    more = write_rows(tmp_path / "more.jsonl", questions("more", 12))
+    monte.ok("dataset", "add", "--from-file", more, "--as", "more")
+
+    run = monte.json("rival", "add", "x", f"live:model={tmp_path / 'live'}", "--fair", "more", "--remote", "--yes")
+
+    scores = {one["name"]: one["dev_score"] for one in monte.json("rival", "list", "x")}
+    assert (run["box"], scores["live"], scores["classifier"], scores["commonest-2"]) == ("gpu", 0.5, 1, 0.25)
+    monte.ok("fsck")

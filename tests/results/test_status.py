@@ -35,7 +35,12 @@ def test_the_chart_shows_each_cycle(story):
 @given(st.lists(st.lists(st.floats(-9, 9, width=32), min_size=3, max_size=3).map(sorted), min_size=1, max_size=5))
 def test_an_interval_clears_the_zero_line_exactly_when_it_lies_above_zero(intervals):
     cycles = [
-        {"step": 1, "checkpoint": "a", "strike": low <= 0, "delta": {"low": low, "value": value, "high": high}}
+        {
+            "step": 1,
+            "checkpoint": "a",
+            "strike": low <= 0,
+            "delta": {"low": low, "value": value, "high": high, "direction": "worse" if high < 0 else "unclear"},
+        }
         for low, value, high in intervals
     ]
     *lines, axis = delta_chart(cycles, None)

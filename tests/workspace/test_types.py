@@ -167,6 +167,9 @@ def use_a_loop(monte):
     rivals = {"prompted": {"system": "prompt.txt"}}
     monte.init(InitRequest(name="x", model="any/name", **exams, rivals=rivals, serving=MOCK))
     monte.status("x")
+    monte.add_rivals("x", fair="train", yes=True)
+    monte.list_rivals("x")
+    monte.export_rival("x", "classifier", dest="classifier")
     chunk = {"experiment": "x", "steps": 10, "from_base": True}
     loop = LoopRequest(**chunk, recipe="sft", source="train", cycles=2)
     monte.plan(loop)
@@ -208,7 +211,7 @@ def use_the_rest(monte):
         move("x")
     monte.prune("x", yes=True)
     monte.fsck()
-    monte.quickstart("train.jsonl", name="quick", model="any/name", serving=MOCK)
+    monte.quickstart("train.jsonl", name="quick", model="any/name", serving=MOCK, auto=True)
     monte.list_recipes()
     monte.show_recipe("sft", trainer="mock")
     monte.set_config("track", "wandb")

@@ -1,7 +1,9 @@
 """The local stacks through the real command line."""
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -274,16 +276,25 @@ def test_the_demo_promotes_a_gain_and_a_second_one_ends_in_its_own_honest_null(m
     for part in (tokenizer, AutoModelForCausalLM.from_config(config)):
         part.save_pretrained(tmp_path / "model")
 
-    result = monte.ok("demo", "--model", tmp_path / "model", "--json")
+    result = monte.ok("demo", "--task", "tickets", "--model", tmp_path / "model", "--json")
 
     status = json.loads(result.stdout)
     assert status == {**monte.json("status", "demo"), "promoted": str(monte.root / "promoted/demo")}
     assert [cycle["step"] for cycle in status["cycles"]] == [10, 20]
     assert status["claim"]["verdict"] == "improved"
     assert "$ monte eval demo --claim --yes" in result.stderr
-    assert "answer format" in result.stderr
+    assert "advice: A word-count classifier already does the job: it scores" in result.stderr
+    assert (status["claim"]["strongest"]["name"], status["claim"]["strongest"]["score"]) == ("classifier", 1)
+    assert "Worse than a word-count classifier (-" in status["claim"]["conclusion"]
+    assert status["claim"]["rivals"].keys() == {"commonest", "nearest", "classifier", "few-shot", "constrained"}
     assert "near duplicates" not in result.stderr
     monte.ok("verify", status["promoted"])
+
+    # The card's code gives the answers that were scored.
+    with contextlib.chdir(status["promoted"]):
+        exec(re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.DOTALL)[1], card := {})
+        scored = [row for row in monte.json("export", "demo/claim", "--table", "tasks") if row["model"] != "base"][:8]
+        assert [card["answer"](row["prompt"]) for row in scored] == [row["answer"] for row in scored]
 
     second = monte("demo", "--model", tiny)
 

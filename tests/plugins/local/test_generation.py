@@ -137,3 +137,28 @@ def test_penalties():
     assert len(set(reply())) < len(reply())
     for penalised in (reply(presence_penalty=100), reply(frequency_penalty=100)):
         assert len(set(penalised)) == len(penalised)
+
+
+@pytest.mark.parametrize(("kind", "changes"), [("llama", {}), ("qwen3", {}), *AWKWARD])
+def test_each_choice_is_scored_whole_as_plain_transformers_would(kind, changes, monkeypatch):
+    import torch
+
+    from monte_plugin_local import choosing
+    from monte_plugin_local.generation import Reply
+
+    model = random_model(kind, **changes)
+    choices = {"a": [100, 3], "ab": [100, 101, 3], "abc": [100, 101, 102, 3], "d": [103, 3], "e": [104, 105, 3]}
+
+    def whole(prompt, ids):
+        with torch.no_grad():
+            logs = model(torch.tensor([prompt + ids])).logits[0].log_softmax(-1)
+        return float(sum(logs[len(prompt) - 1 + at, token] for at, token in enumerate(ids)))
+
+    pairs = [(prompt, ids) for prompt in PROMPTS for ids in choices.values()]
+    assert choosing.log_probabilities(model, pairs) == pytest.approx([whole(*pair) for pair in pairs], abs=1e-3)
+
+    monkeypatch.setattr(choosing, "_NEW_TOKENS_PER_PASS", 9)
+    monkeypatch.setattr(choosing, "_PADDED_TOKENS_PER_PASS", 80)
+    chosen = choosing.choose(model, [Reply(prompt, None, choices=choices) for prompt in PROMPTS])
+    best = [max(choices, key=lambda text, prompt=prompt: whole(prompt, choices[text])) for prompt in PROMPTS]
+    assert [reply.text for reply in chosen] == best

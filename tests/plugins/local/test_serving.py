@@ -188,3 +188,13 @@ def test_a_constraint_on_decoding_is_refused_rather_than_ignored(tiny, constrain
 
     assert refused.code == "E_SERVING"
     assert free["message"]["content"]
+
+
+def test_a_reply_held_to_choices_is_one_of_them_beside_a_free_one(tiny):
+    held = request("Pick.", max_tokens=1, structured_outputs={"choice": ["left", "right", "答案"]})
+
+    choice, free = ask(tiny, held, request("Pick."))
+
+    assert choice["message"]["content"] in held["structured_outputs"]["choice"]
+    assert choice["finish_reason"] == "stop"
+    assert [free] == ask(tiny, request("Pick."))

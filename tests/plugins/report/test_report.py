@@ -52,7 +52,9 @@ def test_a_loss_is_called_one_and_stages_and_cohorts_stay_apart(lab, monte, tmp_
     lab.eval("--checkpoint", lab.train("--weights-from", first, "--set", "gain=-1", "--set", "noise=0"))
     lab.eval("--claim")
     page = words(monte, tmp_path)
-    assert re.search(r"An honest null: on the sealed test, the score fell from 0\.\d+ to 0\.000\.", page)
+    assert re.search(
+        r"Post-training made the model worse: on the sealed test, its score fell from 0\.\d+ to 0\.000\.", page
+    )
     assert re.search("Steps 0 to 10 sft .* gain 0.05 .* Steps 10 to 20 sft .* gain -1", page)
     assert "from the base model" in page.lower() and "base not scored" in page and "Other cohorts" in page
 
