@@ -79,7 +79,9 @@ def _stages(evidence: Json) -> Iterator[Sequence[str]]:
 
 def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
     measurement = evidence["measurement"]
-    titles = {RIVAL + rival["name"]: rival["title"] for rival in measurement["rivals"]} | {BASE: "the base model"}
+    titles = {BASE: "the base model"}
+    for rival in measurement["rivals"]:
+        titles[RIVAL + rival["name"]] = f"the rival {rival['name']}" + (f", {rival['title']}" if rival["fit"] else "")
     for exam in evidence["exams"]:
         for side, delta in exam["deltas"].items():
             required = " (must beat)" if side.removeprefix(RIVAL) in measurement["must_beat"] else ""

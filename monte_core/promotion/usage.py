@@ -20,6 +20,9 @@ def answer(request):
     inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{template})
     output = model.generate(**inputs, {sampling})
     return tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+
+
+print(answer("Put a request here."))
 ```"""
 _SYSTEM_TURN = f'{{"role": "system", "content": (folder / "{SYSTEM_FILE}").read_text("utf-8")}}, '
 
