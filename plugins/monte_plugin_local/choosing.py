@@ -1,25 +1,35 @@
-"""Holding a reply to a list of texts: each is scored whole, with its end of turn, and the likeliest is the reply."""
+"""Holding a reply to a list of texts: each is scored whole, with its end of turn, and the likeliest is the reply.
+
+At each token the probability is shared among the tokens that some text allows there, as a grammar would share it.
+Without that, a chatty model's reluctance to stop after a label counts against some labels more than others.
+"""
 
 import os.path
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from monte_plugin_local.generation import Reply, left_padded
 from monte_plugin_local.prefix_tree import pack
 
-Pair = tuple[list[int], list[int]]
-"""The ids of a prompt and of one text that could follow it."""
-
 _NEW_TOKENS_PER_PASS = 1024
 _PADDED_TOKENS_PER_PASS = 4096
 
 
+class Candidate(NamedTuple):
+    prompt: list[int]
+    ids: list[int]
+    """The text's tokens, up to the last one for which there is a choice."""
+    allowed: list[list[int]]
+    """For each of `ids`, the tokens that may stand there."""
+
+
 def choose(model: Any, replies: Sequence[Reply]) -> Iterator[Reply]:
     """Fill in replies that have `choices`, yielding each as it is settled."""
-    pairs = [(reply.prompt, ids) for reply in replies for ids in reply.choices.values()]
-    scores = (score for some in _passes(pairs) for score in log_probabilities(model, some))
+    every = [one for reply in replies for one in candidates(reply.prompt, reply.choices.values())]
+    scores = (score for some in _passes(every) for score in log_probabilities(model, some))
     for reply in replies:
         own = torch.tensor([next(scores) for _ in reply.choices])
         if own.isnan().any():
@@ -29,45 +39,55 @@ def choose(model: Any, replies: Sequence[Reply]) -> Iterator[Reply]:
         yield reply
 
 
-def _passes(pairs: list[Pair]) -> Iterator[list[Pair]]:
-    """Group pairs by what each adds to the one before, since a beginning that they share is computed once."""
-    group: list[Pair] = []
+def candidates(prompt: list[int], texts: Collection[list[int]]) -> Iterator[Candidate]:
+    following = defaultdict(set)
+    for ids in texts:
+        for at, token in enumerate(ids):
+            following[tuple(ids[:at])].add(token)
+    for ids in texts:
+        allowed = [sorted(following[tuple(ids[:at])]) for at in range(len(ids))]
+        end = 1 + max((at for at, tokens in enumerate(allowed) if len(tokens) > 1), default=0)
+        yield Candidate(prompt, ids[:end], allowed[:end])
+
+
+def _passes(every: list[Candidate]) -> Iterator[list[Candidate]]:
+    """Group candidates by what each adds to the one before, since a beginning that they share is computed once."""
+    group: list[Candidate] = []
     size = 0
-    for prompt, ids in pairs:
-        shared = len(os.path.commonprefix([prompt, group[-1][0]])) if group else len(prompt)  # noqa: RUF071
-        size += len(prompt) - shared + len(ids)
+    for one in every:
+        shared = len(os.path.commonprefix([one.prompt, (group[-1] if group else one).prompt]))  # noqa: RUF071
+        size += len(one.prompt) - shared + len(one.ids)
         if group and size > _NEW_TOKENS_PER_PASS:
             yield group
-            group, size = [], len(ids)
-        group.append((prompt, ids))
+            group, size = [], len(one.ids)
+        group.append(one)
     if group:
         yield group
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
-def log_probabilities(model: Any, pairs: list[Pair]) -> list[float]:
-    """Return the log-probability of each text after its prompt."""
-    sequences = [prompt + ids[:-1] for prompt, ids in pairs]
+def log_probabilities(model: Any, some: list[Candidate]) -> list[float]:
+    """Return the log-probability of each text after its prompt, among the texts that are allowed."""
+    sequences = [one.prompt + one.ids[:-1] for one in some]
     if tree := pack(sequences, model):
-        places = [path[-len(ids) :] for path, (_, ids) in zip(tree.places, pairs, strict=True)]
+        places = [path[-len(one.ids) :] for path, one in zip(tree.places, some, strict=True)]
         rows = {place: row for row, place in enumerate(sorted({place for path in places for place in path}))}
         kept = torch.tensor(list(rows), device=model.device)
-        logs = model(**tree.inputs, use_cache=False, logits_to_keep=kept).logits[0].float().log_softmax(-1)
-        return [
-            float(logs[[rows[place] for place in path], ids].sum())
-            for path, (_, ids) in zip(places, pairs, strict=True)
-        ]
-    if len(pairs) > 1 and len(pairs) * max(map(len, sequences)) > _PADDED_TOKENS_PER_PASS:
-        half = len(pairs) // 2
-        return [*log_probabilities(model, pairs[:half]), *log_probabilities(model, pairs[half:])]
+        logits = model(**tree.inputs, use_cache=False, logits_to_keep=kept).logits[0]
+        return [_score(one, [logits[rows[place]] for place in path]) for path, one in zip(places, some, strict=True)]
+    if len(some) > 1 and len(some) * max(map(len, sequences)) > _PADDED_TOKENS_PER_PASS:
+        half = len(some) // 2
+        return [*log_probabilities(model, some[:half]), *log_probabilities(model, some[half:])]
     mask = left_padded([[1] * len(sequence) for sequence in sequences], model)
     inputs = {
         "input_ids": left_padded(sequences, model),
         "attention_mask": mask,
         "position_ids": (mask.cumsum(-1) - 1).clamp(min=0),
     }
-    logits = model(**inputs, use_cache=False, logits_to_keep=max(len(ids) for _, ids in pairs)).logits
-    return [
-        float(row[-len(ids) :].float().log_softmax(-1)[range(len(ids)), ids].sum())
-        for row, (_, ids) in zip(logits, pairs, strict=True)
-    ]
+    logits = model(**inputs, use_cache=False, logits_to_keep=max(len(one.ids) for one in some)).logits
+    return [_score(one, row[-len(one.ids) :]) for row, one in zip(logits, some, strict=True)]
+
+
+def _score(one: Candidate, logits: Sequence[Any]) -> float:
+    steps = zip(logits, one.ids, one.allowed, strict=True)
+    return float(sum(row[token].float() - row[allowed].float().logsumexp(0) for row, token, allowed in steps))

@@ -140,7 +140,7 @@ def test_penalties():
 
 
 @pytest.mark.parametrize(("kind", "changes"), [("llama", {}), ("qwen3", {}), *AWKWARD])
-def test_each_choice_is_scored_whole_as_plain_transformers_would(kind, changes, monkeypatch):
+def test_each_choice_is_scored_whole_among_the_tokens_that_are_allowed(kind, changes, monkeypatch):
     import torch
 
     from monte_plugin_local import choosing
@@ -151,11 +151,16 @@ def test_each_choice_is_scored_whole_as_plain_transformers_would(kind, changes, 
 
     def whole(prompt, ids):
         with torch.no_grad():
-            logs = model(torch.tensor([prompt + ids])).logits[0].log_softmax(-1)
-        return float(sum(logs[len(prompt) - 1 + at, token] for at, token in enumerate(ids)))
+            logits = model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+        mask = torch.full_like(logits, -torch.inf)
+        for at in range(len(ids)):
+            mask[at, [other[at] for other in choices.values() if other[:at] == ids[:at]]] = 0
+        return float((logits + mask).log_softmax(-1)[range(len(ids)), ids].sum())
 
-    pairs = [(prompt, ids) for prompt in PROMPTS for ids in choices.values()]
-    assert choosing.log_probabilities(model, pairs) == pytest.approx([whole(*pair) for pair in pairs], abs=1e-3)
+    every = [one for prompt in PROMPTS for one in choosing.candidates(prompt, choices.values())]
+    scores = choosing.log_probabilities(model, every)
+    assert scores == pytest.approx([whole(prompt, ids) for prompt in PROMPTS for ids in choices.values()], abs=1e-3)
+    assert torch.tensor(scores).exp().view(len(PROMPTS), -1).sum(1).tolist() == pytest.approx([1] * len(PROMPTS), 1e-3)
 
     monkeypatch.setattr(choosing, "_NEW_TOKENS_PER_PASS", 9)
     monkeypatch.setattr(choosing, "_PADDED_TOKENS_PER_PASS", 80)
