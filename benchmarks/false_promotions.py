@@ -3,10 +3,14 @@
 Each loop has ten checkpoints that equal the base model: every task has one pass probability, from Beta(1/3, 1/3),
 which makes two rollouts disagree on a fifth of tasks. The records go through monte's own selection and claim gates.
 In a second case the checkpoints do beat the base model, and equal one of the fair rivals, under `--must-beat fair`.
+In a third, `--metric` decides, on twelve labels of which six have three tasks each.
 """
 
+import functools
 import math
 import random
+
+import attrs
 
 from measuring import verdict
 from monte_core.api import GraderInfo, GraderPin, Refusal
@@ -14,6 +18,7 @@ from monte_core.catalog.rivals import FAIR, Built, new_rivals
 from monte_core.evidence import gates
 from monte_core.evidence import records as r
 from monte_core.evidence.history import History, Run
+from monte_core.evidence.label_metrics import Labelled, Resampler
 from monte_core.evidence.scoreboard import Scoreboard
 from monte_core.evidence.statistics import TaskScore, paired
 
@@ -35,9 +40,13 @@ FIT = r.Fit(
 )
 SKILL = {"base": 0.2, "commonest": 0.3, "classifier": 1}
 """In the second case, each one's pass probability as a share of the checkpoints'."""
+SIZES = {f"rare {n}": 3 for n in range(6)} | {f"common {n}": 30 for n in range(6)}
+TRUTH = [label for label, size in SIZES.items() for _ in range(size)]
 
 
 class Simulation:
+    cycles = CYCLES
+
     def __init__(self, tasks: int, chance: random.Random, *, fair: bool = False) -> None:
         self.chance, self.skill = chance, SKILL if fair else {}
         self.passing = {exam: [chance.betavariate(1 / 3, 1 / 3) for _ in range(tasks)] for exam in ("dev", "test")}
@@ -55,6 +64,9 @@ class Simulation:
         if fair:
             built = Built([(r.Rival(name=name, fit=FIT), None) for name in SKILL if name != "base"])
             self.experiment = self.experiment.joined_by([new_rivals((), built, [FAIR])])
+        self.paired = functools.cache(
+            lambda *sides: paired(*(self.scores[side] for side in sides), metric=self.experiment.test.metric)
+        )
 
     def rollouts(self, exam: str, skill: float = 1) -> dict[str, TaskScore]:
         return {str(task): SCORES[self.chance.random() < skill * p] for task, p in enumerate(self.passing[exam])}
@@ -82,37 +94,69 @@ class Simulation:
 
     def scoreboard(self) -> Scoreboard:
         def compare(*sides):
-            return paired(*(self.scores[side.run.id, side.result.exam, side.result.subject] for side in sides))
+            return self.paired(*((side.run.id, side.result.exam, side.result.subject) for side in sides))
 
         return Scoreboard(History(experiment=self.experiment, experiment_hash="", runs=tuple(self.runs)), compare)
 
     def run(self) -> tuple[bool, bool]:
-        """Whether monte promotes, and whether the best of the checkpoints on test looks better than the base model."""
+        """Whether monte promotes, and whether a careless method would."""
         baseline, parent = self.evaluate(None, "dev", "test"), None
         recipe = {"algorithm": "sft", "trainer": "", "settings": {}, "source": "", "source_fingerprint": "", "rows": 1}
-        for step in range(1, CYCLES + 1):
+        for step in range(1, self.cycles + 1):
             run = self.record(r.TrainPlan, step=step, start_step=step - 1, parent=parent, launcher=SERVING, **recipe)
             self.evaluate(parent := f"{run}/{step}", "dev")
         scoreboard = self.scoreboard()
         attempt = gates.claim_attempt(scoreboard.history, COHORT, "here", restart=False)
         claim = r.PlannedClaim(attempt=attempt, other_claims=0, visible_uses=0)
         self.evaluate(gates.claimable(scoreboard, COHORT).name, "test", claim=claim)
-        peeks = [paired(self.scores[baseline, "test", r.TARGET], self.rollouts("test")) for _ in range(CYCLES)]
-        fished = max(peeks, key=lambda delta: delta.value).improved
+        fished = self.careless(self.scores[baseline, "test", r.TARGET])
         try:
             gates.promotable(self.scoreboard())
         except Refusal:
             return False, fished
         return True, fished
 
+    def careless(self, baseline: dict[str, TaskScore]) -> bool:
+        """Whether the best of the checkpoints on test looks better than the base model."""
+        return max((paired(baseline, self.rollouts("test")) for _ in range(CYCLES)), key=lambda one: one.value).improved
+
+
+class RareLabels(Simulation):
+    """With `trading`, the checkpoints gain on the rare labels just the recall that they lose on the common ones."""
+
+    cycles = 3
+
+    def __init__(self, metric: str, chance: random.Random, *, trading: bool) -> None:
+        super().__init__(len(TRUTH), chance)
+        exams = tuple(attrs.evolve(exam, metric=metric) for exam in self.experiment.exams)
+        self.experiment, self.trading = attrs.evolve(self.experiment, exams=exams), trading
+        self.skill = {"base": 0}
+
+    def rollouts(self, exam: str, skill: float = 1) -> dict[str, TaskScore]:
+        scores = {}
+        for task, (label, passing) in enumerate(zip(TRUTH, self.passing[exam], strict=True)):
+            if self.trading:
+                passing = 0.8 if label.startswith("rare") == bool(skill) else 0.4
+            right = self.chance.random() < passing
+            named = label if right else self.chance.choice([other for other in (*SIZES, None) if other != label])
+            scores[str(task)] = TaskScore(float(right), labelled=Labelled(label, (named,)))
+        return scores
+
+    def careless(self, baseline: dict[str, TaskScore]) -> bool:
+        """Whether the bootstrap alone calls a checkpoint better."""
+        sides = ([score.labelled for score in side.values()] for side in (baseline, self.rollouts("test")))
+        return Resampler(self.experiment.test.metric, range(len(TRUTH)), *sides).interval()[0] > 0
+
+
+def rates(loops) -> list[float]:
+    return [sum(column) / LOOPS for column in zip(*(loop.run() for loop in loops), strict=True)]
+
 
 if __name__ == "__main__":
     limit = 0.025 + 1.96 * math.sqrt(0.025 * 0.975 / LOOPS)
     for tasks in (50, 200):
         chance = random.Random(tasks)
-        promoted, fished = (
-            sum(column) / LOOPS for column in zip(*(Simulation(tasks, chance).run() for _ in range(LOOPS)), strict=True)
-        )
+        promoted, fished = rates(Simulation(tasks, chance) for _ in range(LOOPS))
         print(
             f"{LOOPS} loops, {tasks} tasks an exam: monte promotes {promoted:.1%} "
             f"(at most {limit:.1%}: {verdict(promoted <= limit)}); the best of ten on test, {fished:.1%}"
@@ -123,4 +167,11 @@ if __name__ == "__main__":
         print(
             f"  as good as a fair rival: {improved:.1%} beat the base model, and monte promotes {promoted:.1%} "
             f"(at most {limit:.1%}: {verdict(promoted <= limit)})"
+        )
+    for metric, trading in (("macro_f1", False), ("balanced_accuracy", False), ("balanced_accuracy", True)):
+        chance = random.Random(3)
+        promoted, alone = rates(RareLabels(metric, chance, trading=trading) for _ in range(LOOPS))
+        print(
+            f"{metric}, labels of three tasks{', equal by a trade between labels' * trading}: monte promotes "
+            f"{promoted:.1%} (at most {limit:.1%}: {verdict(promoted <= limit)}); the bootstrap alone, {alone:.1%}"
         )

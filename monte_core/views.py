@@ -10,6 +10,7 @@ _Open = dict[str, Any]
 """Its keys are the user's or a plugin's."""
 _Role = Literal["visible", "sealed", "guard"]
 _Algorithm = Literal["sft", "dpo", "grpo", "distill"]
+_Metric = Literal["reward", "macro_f1", "balanced_accuracy"]
 _Verdict = Literal["pass", "fail", "inconclusive"]
 
 Error = TypedDict("Error", {"code": str, "exit": int, "cause": str, "fix": str})
@@ -80,6 +81,8 @@ class Exam(_Exam):
     grader: str
     margin: float | None
     detectable_effect: float
+    metric: _Metric
+    general: bool  # It is the bundled exam of general knowledge.
 
 
 class Fit(TypedDict):
@@ -101,6 +104,8 @@ class Rival(TypedDict):
     url: str | None
     hosted_model: str | None
     key_env: str | None
+    input_price: float | None  # US dollars for a million tokens, as is the next.
+    output_price: float | None
     fit: Fit | None  # None for a rival that the user named.
 
 
@@ -131,6 +136,8 @@ class Experiment(TypedDict):
     left_out: dict[str, str]  # Why each of the other fair rivals does not apply to the task.
     allow_other_grader: bool
     serving: PluginChoice | None
+    metric: _Metric
+    slices: list[str]
 
 
 class NewExperiment(Experiment):
@@ -230,7 +237,7 @@ class Delta(TypedDict):
     low: float | None
     high: float | None
     p_value: float | None
-    method: Literal["tango", "t", "unpaired"]
+    method: Literal["tango", "t", "bootstrap", "unpaired"]
     improved: bool
     direction: Literal["better", "worse", "unclear"]
     won: int | None
@@ -242,7 +249,62 @@ Strongest = TypedDict("Strongest", {"name": str, "score": float, "delta": Delta}
 """The rival with the highest score, and a checkpoint's delta against it."""
 
 
-class ExamResult(TypedDict):
+Metrics = TypedDict("Metrics", {"accuracy": float, "macro_f1": float, "balanced_accuracy": float})
+Unlabelled = TypedDict("Unlabelled", {"no_label": int, "several_labels": int})
+"""How many replies name no label, and how many name several."""
+
+
+class LabelRow(TypedDict):
+    label: str
+    support: int
+    too_few: bool  # It has too few tasks to judge.
+    precision: float
+    recall: float
+    f1: float
+    baseline_precision: float | None
+    baseline_recall: float | None
+    baseline_f1: float | None
+
+
+class AnswerUsage(TypedDict):
+    """What a result's answers took. Tokens are totals, and None if the stack did not report them."""
+
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    latency_median: float  # Seconds for one task, with `concurrency` of them in flight.
+    latency_p95: float
+    concurrency: int | None  # None if a resumed eval changed it.
+    cost_per_1000_tasks: float | None  # US dollars, for a hosted rival with prices.
+
+
+class Figures(TypedDict):
+    """What lies behind a score. Each is empty or None where it does not apply, and while the exam is blind."""
+
+    metrics: Metrics | None
+    baseline_metrics: Metrics | None
+    labels: list[LabelRow]
+    unlabelled: Unlabelled | None
+    baseline_unlabelled: Unlabelled | None
+    parts: dict[str, float]
+    baseline_parts: dict[str, float]
+    part_answers: dict[str, int]  # How many answers each mean is over.
+    parsed: float | None  # The share of replies that parse.
+    baseline_parsed: float | None
+    usage: AnswerUsage | None
+    baseline_usage: AnswerUsage | None
+
+
+class Slice(TypedDict):
+    column: str
+    value: str
+    tasks: int
+    score: float
+    baseline_score: float
+    delta: Delta
+    exploratory: Literal[True]
+
+
+class ExamResult(Figures):
     exam: str
     role: _Role
     tasks: int
@@ -259,6 +321,9 @@ class ExamResult(TypedDict):
     guard: _Verdict | None
     margin: float | None
     counts: bool  # False for a retry.
+    metric: _Metric  # What `score` and `delta` are.
+    rival_usage: dict[str, AnswerUsage | None]
+    slices: list[Slice]
 
 
 class Baseline(ExamResult):
@@ -292,10 +357,29 @@ class Run(RunSummary):
 
 GradedAnswer = TypedDict("GradedAnswer", {"reward": float, "truncated": bool, "text": str})
 LabelTotals = TypedDict("LabelTotals", {"label": str, "tasks": int, "won": int, "lost": int})
-ExamDiff = TypedDict("ExamDiff", {"exam": str, "tasks": int, "delta": Delta, "by_label": list[LabelTotals]})
 Flip = TypedDict(
     "Flip", {"exam": str, "id": str, "prompt": str, "label": str | None, "before": GradedAnswer, "after": GradedAnswer}
 )
+
+
+class Confusion(TypedDict):
+    label: str
+    kind: Literal["other_label", "no_label", "several_labels"]
+    named: str | None
+    count: int
+    baseline_count: int
+
+
+class ExamDiff(Figures):
+    """Here the baseline is whichever side the diff is against."""
+
+    exam: str
+    tasks: int
+    metric: _Metric
+    delta: Delta
+    by_label: list[LabelTotals]
+    confusions: list[Confusion]
+    slices: list[Slice]
 
 
 class Diff(TypedDict):
@@ -330,6 +414,7 @@ class Verification(TypedDict):
     verified: bool
     files: int
     exam: str
+    metric: _Metric
     delta: Delta
     rivals: dict[str, Delta]
     strongest: Strongest | None
@@ -389,6 +474,16 @@ class Checkpoint(TypedDict):
     differs: _Open  # The settings that not all checkpoints share.
 
 
+class General(TypedDict):
+    """A checkpoint on the bundled exam of general knowledge."""
+
+    exam: str
+    score: float
+    baseline_score: float
+    delta: Delta
+    warning: str | None  # After a clear fall.
+
+
 class _Compared(TypedDict):
     run: str
     checkpoint: str
@@ -402,6 +497,7 @@ class Cycle(_Compared):
     strike: bool
     score: float
     guards: dict[str, _Verdict | None]
+    general: General | None
 
 
 class Claim(_Compared):
@@ -430,6 +526,7 @@ class Status(TypedDict):
     visible_uses: int
     promotions: list[str]
     advice: list[str]
+    general: General | None  # Of the selected checkpoint.
     next: str
 
 

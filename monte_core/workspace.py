@@ -153,6 +153,9 @@ class Workspace:
         rivals: Mapping[str, Mapping[str, str]] | None = None,
         must_beat: Sequence[str] = (),
         guards: Mapping[str, float] | None = None,
+        metric: str | None = None,
+        slices: Sequence[str] = (),
+        general: bool = True,
     ) -> views.Quickstart:
         """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them.
 
@@ -169,6 +172,9 @@ class Workspace:
             rivals=rivals or {},
             must_beat=must_beat,
             fair=f"{name}-train" if fair else None,
+            metric=metric,
+            slices=slices,
+            general=general,
             measure=measure or api.Measure(),
             serving=serving or api.Choice(),
         )
@@ -177,10 +183,10 @@ class Workspace:
 
     def init(self, request: api.InitRequest) -> views.NewExperiment:
         """Freeze a model, its exams and the sampling as a new experiment."""
-        from monte_core.catalog.measurement import create_experiment
+        from monte_core.forgetting.exam import start_experiment
         from monte_core.results.summaries import announce_experiment
 
-        return announce_experiment(self._context, create_experiment(self._context, request))
+        return announce_experiment(self._context, start_experiment(self._context, request))
 
     def list_experiments(self) -> list[views.Experiment]:
         """Describe every experiment on this data root."""
@@ -356,11 +362,13 @@ class Workspace:
         else:
             yield from read_log(opened, found, follow=follow)
 
-    def diff(self, before: str | None, after: str, *, rival: str | None = None) -> views.Diff:
+    def diff(
+        self, before: str | None, after: str, *, rival: str | None = None, slices: Sequence[str] = ()
+    ) -> views.Diff:
         """List the tasks that the eval `after` won and lost against `before`, or else its baseline or a `rival`."""
         from monte_core.results.diff import diff_runs
 
-        return diff_runs(*self._open_run(after), before, rival)
+        return diff_runs(*self._open_run(after), before, rival, slices)
 
     def regrade(self, run: str) -> views.Regrade:
         """Grade a run's stored answers again, and list those whose reward differs. No record changes."""

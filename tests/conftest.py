@@ -51,6 +51,7 @@ pytest_plugins = [
     "support.models",
     "support.refusals",
     "support.story",
+    "support.tabled",
     "support.vaults",
 ]
 

@@ -1,6 +1,6 @@
 """Tasks, answers and graders."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -52,6 +52,14 @@ class Answer:
 class Grade:
     reward: float
     note: str = ""
+    parts: Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    """Named numbers that are reported beside the reward, and decide nothing."""
+    parsed: bool | None = None
+    """Whether the reply could be read at all, for a grader that parses it."""
+    label: str | None = None
+    """The right label, for a grader with the purpose `classes`."""
+    named: Sequence[str] = attrs.field(default=(), hash=False)
+    """The labels that the reply names: none, one or several."""
 
 
 @attrs.frozen(kw_only=True)

@@ -52,6 +52,12 @@ class InitRequest:
     serving: Choice = attrs.field(factory=Choice)
     fair: str | None = None
     """A dataset or a training environment to build the fair rivals from."""
+    metric: str | None = None
+    """`macro_f1` or `balanced_accuracy`, to decide on in place of the mean reward."""
+    slices: Sequence[str] = ()
+    """Columns for whose values each delta is also given."""
+    general: bool = False
+    """Also report on the bundled exam of general knowledge."""
 
 
 @attrs.frozen(kw_only=True)

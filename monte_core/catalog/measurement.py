@@ -2,29 +2,40 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
-from monte_core.api import Choice, InitRequest, Refusal, nearest
+from monte_core.api import Choice, InitRequest, Json, Refusal, nearest
 from monte_core.catalog import sources
-from monte_core.catalog.models import pin_model
+from monte_core.catalog.columns import count_labels, no_such_column, slice_tasks
+from monte_core.catalog.models import pin_model, thinks
 from monte_core.catalog.overlap import clusters
 from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
 from monte_core.context import Context
 from monte_core.evidence import sampling
-from monte_core.evidence.records import Exam, Experiment, PluginSpec, Role, Usage
-from monte_core.evidence.statistics import tasks_for_guard
+from monte_core.evidence.label_metrics import METRICS, Metric
+from monte_core.evidence.records import GENERAL, Exam, Experiment, PluginSpec, Role, Usage
 from monte_core.hosting.host import temporary_host
 from monte_core.ledger.encoding import new_id, now
-from monte_core.ledger.manifests import grader_identity
+from monte_core.ledger.manifests import Ref, grader_identity
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
+from monte_core.tables.cells import column_name
 from monte_core.tables.prompts import prompt_key
 from monte_core.vault import claims, experiments, tombstones
 from monte_core.vault.rivals import keep_fitted, push_fitted
 
 _MOST_REPEATS = 1024
+
+
+@attrs.frozen(kw_only=True)
+class GeneralExam:
+    """The bundled exam of general knowledge, as an environment, with the sampling that suits it."""
+
+    ref: Ref
+    sampling: Json
+    margin: float | None
 
 
 def check_new_name(context: Context, name: str) -> None:
@@ -37,22 +48,26 @@ def check_new_name(context: Context, name: str) -> None:
         raise experiments.already_exists(name)
 
 
-def create_experiment(context: Context, request: InitRequest) -> Experiment:
+def create_experiment(context: Context, request: InitRequest, general: GeneralExam | None = None) -> Experiment:
     check_new_name(context, request.name)
     refuse_credentials(request)
     measure, asked = request.measure, sampling.asked(request.measure)
     shared = sampling.merge(sampling.DEFAULTS, asked[None])
-    exams = _exams(context, request, asked)
+    exams = _with_metric(_exams(context, request, asked, general), request.metric)
     serving = check_serving(context, request.serving)
     mock = context.registry.is_mock("serving", serving.name if serving else None)
     if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
         raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
+    model = pin_model(context, request.model, mock=mock)
+    if general and thinks(context, model):
+        # Its replies are far too short for thinking.
+        exams[-1] = attrs.evolve(exams[-1], sampling=sampling.merge(sampling.NO_THINKING, exams[-1].sampling))
     draft = Experiment(
         id=new_id(),
         name=request.name,
         generation=0,
         created=now(),
-        model=pin_model(context, request.model, mock=mock),
+        model=model,
         exams=tuple(exams),
         sampling=shared,
         repeats=repeats,
@@ -60,8 +75,10 @@ def create_experiment(context: Context, request: InitRequest) -> Experiment:
         rivals=tuple(own_rival(context, name, options, mock=mock) for name, options in request.rivals.items()),
         allow_other_grader=request.allow_other_grader,
         serving=serving,
+        slices=tuple(dict.fromkeys(map(column_name, request.slices))),
     )
     _require_one_grader(draft)
+    _require_columns(context, draft)
     usage = _usage(context, draft)
     if shared_keys := set(usage.sealed.split()) & set(usage.visible.split()):
         cause = f"{len(shared_keys)} prompts are in both a sealed and a visible exam"
@@ -102,28 +119,38 @@ def check_serving(context: Context, choice: Choice) -> PluginSpec | None:
     return PluginSpec(name=name, options=dict(choice.options))
 
 
-def _exams(context: Context, request: InitRequest, asked: Mapping[str | None, Mapping[str, object]]) -> list[Exam]:
+def _exams(
+    context: Context, request: InitRequest, asked: Mapping[str | None, Json], general: GeneralExam | None
+) -> list[Exam]:
     if not request.visible or not request.sealed:
         raise Refusal("E_REFUSAL", "an experiment needs a visible and a sealed exam", "give --visible and --sealed")
     named: list[tuple[Role, str]] = [("visible", name) for name in request.visible]
     named += [("guard", name) for name in request.guards]
     named += [("sealed", name) for name in request.sealed]
     refs = [sources.resolve(context, name) for _, name in named]
+    margins = [request.guards[name] if role == "guard" else None for role, name in named]
+    if general:
+        # Last, so that no other exam moves in any list.
+        named.append(("visible" if general.margin is None else "guard", GENERAL))
+        refs.append(general.ref)
+        margins.append(general.margin)
     if twice := [ref for ref, count in Counter(refs).items() if count > 1]:
         raise Refusal("E_REFUSAL", f"{twice[0]} is named twice, and an environment has one role", "name it once")
     scopes = [[ref.name, str(ref)] for ref in refs]
     scopes[0].insert(0, "dev")
-    scopes[-len(request.sealed)].insert(0, "test")
+    scopes[[role for role, _ in named].index("sealed")].insert(0, "test")
+    if general and all(ref.name != GENERAL for ref in refs):
+        scopes[-1].insert(0, GENERAL)
     known = {scope for names in scopes for scope in names}
     if unknown := [scope for scope in asked if scope and scope not in known]:
         raise Refusal("E_REFUSAL", f"--sampling names {unknown[0]}, which is not an exam", nearest(unknown[0], known))
     exams = []
-    for (role, name), ref, own in zip(named, refs, scopes, strict=True):
+    for (role, name), ref, margin, own in zip(named, refs, margins, scopes, strict=True):
+        shared = general.sampling if general and ref == general.ref else asked[None]
         manifest = sources.intact(context, ref, "E_REFUSAL")
         if manifest.kind != "eval" or manifest.grader is None:
             what = "a training environment" if manifest.kind == "training" else "a dataset"
             raise Refusal("E_REFUSAL", f"{ref} is {what}, which cannot be an exam", "add one with monte env add --eval")
-        margin = request.guards[name] if role == "guard" else None
         if margin is not None and not 0 < margin < math.inf:
             raise Refusal("E_REFUSAL", f"the margin of the guard {name} must be above 0", f"give it as {name}:0.05")
         joined = clusters(list(sources.frozen_tasks(context, manifest)))
@@ -134,11 +161,38 @@ def _exams(context: Context, request: InitRequest, asked: Mapping[str | None, Ma
             tasks=manifest.rows,
             clusters=joined.count(None) + len(set(joined) - {None}),
             grader=manifest.grader,
-            sampling=sampling.merge(sampling.DEFAULTS, *(asked.get(scope, {}) for scope in (None, *own))),
+            sampling=sampling.merge(sampling.DEFAULTS, shared, *(asked.get(scope, {}) for scope in own)),
             margin=margin,
+            label_tasks=count_labels(context, manifest),
+            general=bool(general and ref == general.ref),
         )
         exams.append(exam)
     return exams
+
+
+def metric_named(name: str | None) -> Metric | None:
+    """Return what `--metric` asks for, where None is the mean reward."""
+    if (key := (name or "reward").lower().replace("-", "_")) not in METRICS:
+        raise Refusal("E_REFUSAL", f"there is no metric {name!r}", f"give --metric {' or '.join(METRICS)}")
+    return METRICS[key]
+
+
+def _with_metric(exams: Sequence[Exam], name: str | None) -> list[Exam]:
+    """Give the metric to each exam of labels. A guard keeps the mean reward, in which its margin is."""
+    metric, dev = metric_named(name), exams[0]
+    if (name or "reward").lower() != "reward" and not dev.label_tasks:
+        cause = f"--metric {name} needs labels, which the grader {dev.grader.name} of {dev.name} does not give"
+        raise Refusal("E_REFUSAL", cause, "drop --metric, or grade the exams with --grader label")
+    return [attrs.evolve(exam, metric=metric) if exam.label_tasks and exam.role != "guard" else exam for exam in exams]
+
+
+def _require_columns(context: Context, experiment: Experiment) -> None:
+    """Refuse a slice by a column that dev or test lacks, or that has too many values in any exam."""
+    for exam in experiment.exams if experiment.slices else ():
+        tasks = list(sources.exam_tasks(context, exam.name, "E_REFUSAL"))
+        for column in experiment.slices:
+            if not exam.general and not slice_tasks(tasks, column) and exam in (experiment.dev, experiment.test):
+                raise no_such_column(column, exam.name, tasks)
 
 
 def _require_one_grader(experiment: Experiment) -> None:
@@ -158,30 +212,3 @@ def _usage(context: Context, experiment: Experiment) -> Usage:
         return " ".join(sorted({prompt_key(task.messages) for tasks in exams for task in tasks}))
 
     return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))
-
-
-def reward_width(exam: Exam) -> float:
-    return exam.grader.info.range[1] - exam.grader.info.range[0] if exam.grader.info.range else 1
-
-
-def cautions(experiment: Experiment) -> list[str]:
-    """List what is legal in an experiment but cannot give the answer that the user hopes for."""
-    found = []
-    for exam in experiment.exams:
-        if exam.margin:
-            binary = experiment.repeats == 1 and exam.clusters == exam.tasks and reward_width(exam) == 1
-            needed = tasks_for_guard(exam.margin, width=reward_width(exam), binary=binary)
-            if exam.tasks < needed:
-                found.append(
-                    f"the guard {exam.name} is too small ever to pass on unchanged results: "
-                    f"a margin of {exam.margin:g} needs {needed} tasks, and it has {exam.tasks}"
-                )
-        if exam.clusters < 5:
-            found.append(f"{exam.name} has too few tasks or clusters ({exam.clusters}) to show an improvement")
-    unsent = [key for key in sampling.NOT_IN_OPENAI if any(key in exam.sampling for exam in experiment.exams)]
-    for rival in experiment.rivals:
-        if rival.url and unsent:
-            found.append(f"the rival {rival.name} answers without {', '.join(unsent)}, which the OpenAI API lacks")
-    if experiment.repeats > 1 and not any(exam.sampling["temperature"] for exam in experiment.exams):
-        found.append("repeats at temperature 0 mostly give the same answer again")
-    return found

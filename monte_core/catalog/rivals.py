@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -28,6 +29,8 @@ class _RivalOptions:
     system: str | None = None
     url: str | None = None
     key_env: str | None = None
+    input_price: float | None = None
+    output_price: float | None = None
 
 
 def own_rival(context: Context, name: str, given: Mapping[str, str], *, mock: bool) -> Rival:
@@ -35,12 +38,17 @@ def own_rival(context: Context, name: str, given: Mapping[str, str], *, mock: bo
         raise Refusal("E_REFUSAL", f"{name!r} cannot name a rival", "use letters, digits, _ and -")
     options = structure_options(_RivalOptions, given, f"the rival {name}")
     system = read_system(options.system) if options.system else None
+    prices = (options.input_price, options.output_price)
+    if prices != (None, None) and not (options.url and all(one is not None and 0 <= one < math.inf for one in prices)):
+        fix = "give a hosted rival both input_price= and output_price=, in US dollars for a million tokens"
+        raise Refusal("E_REFUSAL", f"the rival {name} cannot have these prices", fix)
     if options.url:
         if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?(/[^?#\s]*)?", options.url) or not options.model:
             raise Refusal("E_REFUSAL", f"the rival {name} is not a hosted model", "give url=https://HOST/v1,model=NAME")
         if options.key_env and not options.key_env.isidentifier():
             raise Refusal("E_REFUSAL", "key_env takes the name of a variable, not a key", "give key_env=MY_KEY")
-        return Rival(name=name, system=system, url=options.url, hosted_model=options.model, key_env=options.key_env)
+        hosted = Rival(name=name, system=system, url=options.url, hosted_model=options.model, key_env=options.key_env)
+        return attrs.evolve(hosted, input_price=options.input_price, output_price=options.output_price)
     if options.key_env or not (options.model or system):
         cause = f"the rival {name} names nothing to score"
         raise Refusal("E_REFUSAL", cause, "give model=, system= or url= and model=")
@@ -92,7 +100,9 @@ def build_fair(context: Context, experiment: Experiment, source: str, host: Host
     rows = TrainingRows(
         tasks=sample.tasks,
         labels=sample.labels,
-        max_tokens=max(exam.sampling["max_tokens"] for exam in experiment.with_role("visible", "sealed")),
+        max_tokens=max(
+            exam.sampling["max_tokens"] for exam in experiment.with_role("visible", "sealed") if not exam.general
+        ),
         seed=experiment.seed,
         tokenizer=functools.partial(tokenizer_folder, context, experiment),
     )

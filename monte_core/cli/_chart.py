@@ -37,6 +37,8 @@ def delta_chart(cycles: Sequence[views.Cycle], selected: str | None) -> list[str
             line[low : high + 1] = "-" * (high + 1 - low)
         line[zero] = "+" if line[zero] == "-" else "|"
         line[zero + offset(delta["value"])] = "x" if cycle["strike"] else "o"
-        note = f" {strike(cycle)}".rstrip() + (" selected" if cycle["checkpoint"] == selected else "")
+        note = f" {strike(cycle).removeprefix('strike, ')}".rstrip() + (
+            " selected" if cycle["checkpoint"] == selected else ""
+        )
         rows.append((f"step {cycle['step']}", "".join(line), f"{delta['value']:+.3f}{note}"))
     return table([*rows, ("", " " * zero + "0", "")], "  ")

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from monte_core.cli._text import count, dollars, duration, flips, interval, one_line, pairs, table
+from monte_core.cli._text import METRICS, count, dollars, duration, flips, interval, one_line, pairs, table
 
 if TYPE_CHECKING:
     from monte_core import views
@@ -154,7 +154,8 @@ def result_rows(result: views.ExamResult) -> Iterator[Row]:
             verdict = ("worse, " if delta["direction"] == "worse" else "") + f"guard: {result['guard']}"
         retry = "" if result["counts"] else " (a retry: it does not count)"
         compared = [interval(delta, -(result["margin"] or 0)), verdict + retry, flips(delta)]
-    yield result["exam"], result["role"], _score(result["score"]), *(compared or [", ".join(health)])
+    role = result["role"] + ("" if result["metric"] == "reward" else f", {METRICS[result['metric']]}")
+    yield result["exam"], role, _score(result["score"]), *(compared or [", ".join(health)])
     scores = result["rival_scores"]
     if result["score"] is None:
         yield from [("", count(len(scores), "rival"), "blind")] if scores else ()

@@ -17,6 +17,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 CheckpointFlag = Annotated[str | None, option("RUN/STEP", "A checkpoint, as status names it.")]
 Concurrency = Annotated[int | None, option("N", "Tasks in flight at once.", min=1, max=4096)]
 FairFlag = Annotated[str | None, option("DATASET", "Build the fair rivals from these training rows.")]
+SliceFlag = Annotated[list[str] | None, option("COLUMN", "Also give the delta for each of its values.", "--slice")]
 Remote = Annotated[bool, typer.Option("--remote", help="Run on a box.")]
 BoxFlag = Annotated[str | None, option("NAME", "Run on this box, of several.")]
 Track = Annotated[list[str] | None, option("NAME", "Report to a tracker.")]
@@ -109,15 +110,20 @@ def named_rivals(items: list[str]) -> dict[str, dict[str, str]]:
 
 
 def _comparison(
-    guard: Annotated[list[str] | None, option("ENV:MARGIN", "Must not drop by the margin.")] = None,
+    guard: Annotated[list[str] | None, option("ENV:MARGIN", "Must not drop by the margin. ENV may be general.")] = None,
     rival: Annotated[
         list[str] | None, option("NAME:K=V[,K=V]", "model=, system=FILE, or url=,model=,key_env=.")
     ] = None,
     must_beat: Annotated[
         list[str] | None, option("NAME|fair", "Promote only if this rival, or every fair one, is beaten.")
     ] = None,
+    metric: Annotated[
+        str | None, option("NAME", "Decide on macro_f1 or balanced_accuracy, in place of the mean reward.")
+    ] = None,
+    slices: SliceFlag = None,
 ) -> Json:
-    return {"guards": _guards(guard or []), "rivals": named_rivals(rival or []), "must_beat": must_beat or ()}
+    compared = {"guards": _guards(guard or []), "rivals": named_rivals(rival or []), "must_beat": must_beat or ()}
+    return {**compared, "metric": metric, "slices": slices or ()}
 
 
 def _launch(

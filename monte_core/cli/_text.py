@@ -13,6 +13,7 @@ from monte_core.api import Json, format_limit
 if TYPE_CHECKING:
     from monte_core import views
 
+METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "balanced_accuracy": "balanced accuracy"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

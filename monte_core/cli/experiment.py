@@ -10,7 +10,7 @@ from monte_core.api import InitRequest
 from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._describe import Row, fit_rows, left_out_rows, rival_in_words
 from monte_core.cli._flags import ComparisonFlags, Experiment, FairFlag, MeasureFlags, ServingFlags, Yes
-from monte_core.cli._text import count, pairs, table
+from monte_core.cli._text import METRICS, count, pairs, table
 from monte_core.workspace import Workspace
 
 app = group("Freeze a measurement, or list, show and delete experiments.", "monte experiment list")
@@ -25,6 +25,10 @@ def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
             if exam["margin"]
             else f"can detect a gain of about {exam['detectable_effect']:.3f}"
         )
+        if exam["general"] and not exam["margin"]:
+            power = "shows forgetting and decides nothing"
+        elif exam["metric"] != "reward":
+            power += f" in {METRICS[exam['metric']]}"
         own = pairs({key: value for key, value in exam["sampling"].items() if experiment["sampling"].get(key) != value})
         rows.append(
             (exam["role"], f"{exam['name']}  {count(exam['tasks'], 'task')}, grader {exam['grader']}, {power}  {own}")
@@ -34,6 +38,8 @@ def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
         rows.append(("rival", f"{rival['name']}{required}  {rival_in_words(rival)}"))
     rows += fit_rows(rival["fit"] for rival in experiment["rivals"] if rival["fit"])
     rows += left_out_rows(experiment["left_out"])
+    if experiment["slices"]:
+        rows.append(("slices", f"{', '.join(experiment['slices'])}  (exploratory)"))
     sampling = {**experiment["sampling"], "repeats": experiment["repeats"], "seed": experiment["seed"]}
     rows.append(("sampling", pairs(sampling)))
     if serving := experiment["serving"]:
@@ -62,6 +68,9 @@ def init(
     sealed: Annotated[list[str], option("ENV", "The first one is the claim.", "--sealed", "--test")],
     fair: FairFlag = None,
     comparison: ComparisonFlags,
+    general: Annotated[
+        bool, typer.Option("--general", help="Also report on the bundled exam of general knowledge.")
+    ] = False,
     allow_other_grader: Annotated[
         bool, typer.Option("--allow-other-grader", help="Let training use a grader that the exams do not.")
     ] = False,
@@ -75,6 +84,7 @@ def init(
         visible=visible,
         sealed=sealed,
         fair=fair,
+        general=general,
         **comparison,
         allow_other_grader=allow_other_grader,
         measure=measure,

@@ -37,7 +37,7 @@ def _write(rows: Iterable[Json], form: str, file: TextIO) -> int:
             file.write(json.dumps(row) + "\n")
             continue
         if written == 1:
-            writer.writerow(row)
+            writer.writerow(map(_cell, row))
         writer.writerow(map(_cell, row.values()))
     return written
 

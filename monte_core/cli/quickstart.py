@@ -45,6 +45,9 @@ def quickstart(
     dev: Annotated[int | None, option("N", "Rows for the visible exam; 15%, up to 200, by default.", min=1)] = None,
     test: Annotated[int | None, option("N", "Rows for the sealed exam; 25%, up to 400, by default.", min=1)] = None,
     no_fair: Annotated[bool, typer.Option("--no-fair", help="Leave out the fair rivals.")] = False,
+    no_general: Annotated[
+        bool, typer.Option("--no-general", help="Leave out the exam of general knowledge, which shows forgetting.")
+    ] = False,
     comparison: ComparisonFlags,
     grader: GraderFlags,
     rows: RowFlags,
@@ -64,5 +67,6 @@ def quickstart(
         serving=serving,
         auto=auto,
         fair=not no_fair,
+        general=not no_general,
         **comparison,
     )

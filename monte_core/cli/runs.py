@@ -10,8 +10,9 @@ from monte_core.api import Json
 from monte_core.cli._command import argument, command, no_lines, option
 from monte_core.cli._console import Terminal
 from monte_core.cli._describe import Row, plan_lines, run_lines
-from monte_core.cli._flags import Run
-from monte_core.cli._text import count, echo, flips, interval, one_line, table
+from monte_core.cli._figures import confusion_lines, figure_lines, result_details, slice_lines, usage_lines
+from monte_core.cli._flags import Run, SliceFlag
+from monte_core.cli._text import METRICS, count, echo, flips, interval, one_line, table
 from monte_core.workspace import Workspace
 
 showing, logging, stopping, diffing, regrading = (typer.Typer() for _ in range(5))
@@ -21,6 +22,9 @@ def _show_lines(run: views.Run) -> Iterator[str]:
     yield f"{run['experiment']}/{run['id']}  started {run['started']}"
     yield from plan_lines(run)
     yield from run_lines(run)
+    for result in run["results"]:
+        if lines := list(result_details(result, labels=None)):
+            yield from (f"{result['exam']}:", *lines)
     yield from (f"warning: {warning}" for warning in run["warnings"])
 
 
@@ -68,9 +72,14 @@ def _diff_lines(diff: views.Diff) -> Iterator[str]:
             yield from table(rows, "  ")
     for exam in diff["exams"]:
         delta, tasks = exam["delta"], count(exam["tasks"], "task")
-        yield f"\n{exam['exam']}  {tasks}  {interval(delta)}  {delta['direction']}  {flips(delta)}"
+        metric = "" if exam["metric"] == "reward" else f"{METRICS[exam['metric']]} "
+        yield f"\n{exam['exam']}  {tasks}  {metric}{interval(delta)}  {delta['direction']}  {flips(delta)}"
         totals = [(one_line(row["label"], 40), row["tasks"], row["won"], row["lost"]) for row in exam["by_label"]]
         yield from table([("LABEL", "TASKS", "WON", "LOST"), *totals] if totals else [], "  ")
+        yield from figure_lines(exam, ("before", "after"))
+        yield from confusion_lines(exam["confusions"])
+        yield from slice_lines(exam["slices"], most=None)
+        yield from usage_lines({"before": exam["baseline_usage"], "after": exam["usage"]})
 
 
 @command(diffing, render=_diff_lines, example="monte diff tickets/eval@0 tickets/eval@20")
@@ -79,9 +88,10 @@ def diff(
     first: Run,
     second: Annotated[str | None, argument("EXP/RUN", "Without it, the first against its baseline.")] = None,
     rival: Annotated[str | None, option("NAME", "Compare with this rival's answers.")] = None,
+    slices: SliceFlag = None,
 ) -> views.Diff:
-    """List the tasks won and lost between two evals, with both answers and totals by label."""
-    return workspace.diff(first if second else None, second or first, rival=rival)
+    """List the tasks won and lost between two evals, with both answers, then labels, parts and slices."""
+    return workspace.diff(first if second else None, second or first, rival=rival, slices=slices or ())
 
 
 def _disagreement_row(one: views.Disagreement) -> Row:

@@ -9,6 +9,7 @@ from monte_core.cli._chart import delta_chart, strike
 from monte_core.cli._command import Rendered, argument, command
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._describe import VERDICTS, Row, box_row, marks, result_rows, reuse, rival_row
+from monte_core.cli._figures import result_details
 from monte_core.cli._plain import PlainCommand
 from monte_core.cli._text import flips, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
@@ -20,11 +21,14 @@ app = typer.Typer()
 T = TypeVar("T")
 _LISTED = 30
 _CHARTED = 12
+_WEAKEST = 3
 
 
 def status_lines(status: "views.Status") -> Iterator[str]:
     yield f"{status['experiment']}  {status['model']}" + (" [mock]" if status["mock"] else "")
     yield from [status["claim"]["conclusion"]] if status["claim"] else status["advice"]
+    if status["general"] and status["general"]["warning"]:
+        yield f"warning: {status['general']['warning']}"
     if cohort := status["cohort"] or {}:
         yield f"cohort: {pairs(cohort)}"
     for other in status["other_cohorts"]:
@@ -41,6 +45,7 @@ def status_lines(status: "views.Status") -> Iterator[str]:
         yield f"\nselected: {selected}"
         yield f"  Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
     yield from _claim_lines(status)
+    yield from _detail_lines(status)
     yield from _section("checkpoints", status["checkpoints"], _checkpoint_rows)
     yield from _section("runs", status["runs"], _run_rows)
     yield f"\nnext: {status['next']}"
@@ -65,6 +70,9 @@ def _cycle_rows(cycle: "views.Cycle", selected: str | None) -> Iterator[Row]:
     yield f"step {cycle['step']}", name, f"{cycle['score']:.3f}", interval(cycle["delta"]), verdict, noted
     if best := cycle["strongest"]:
         yield *rival_row(best["name"], best["score"], best["delta"]), "the strongest rival" * (len(cycle["rivals"]) > 1)
+    if general := cycle["general"]:
+        fell = "has forgotten" if general["warning"] else ""
+        yield "", "general knowledge", f"{general['score']:.3f}", interval(general["delta"]), fell
 
 
 def _verdict(claim: "views.Claim") -> str:
@@ -84,6 +92,18 @@ def _claim_lines(status: "views.Status") -> Iterator[str]:
     if status["other_claims"] or status["visible_uses"]:
         yield f"  {reuse(status)}"
     yield from (f"  promoted to {dest}" for dest in status["promotions"])
+
+
+def _detail_lines(status: "views.Status") -> Iterator[str]:
+    """Break down the result that matters most: the claim's, or else the selected checkpoint's or the baseline's."""
+    on_dev = [cycle for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"]] or status["cycles"][-1:]
+    run = status["claim"] or next(iter(on_dev or status["baseline"]), None)
+    if run is None:
+        return
+    shown = next(one for one in status["runs"] if one["id"] == run["run"])
+    if lines := list(result_details(result := shown["results"][0], labels=_WEAKEST)):
+        yield f"\n{result['exam']} at step {shown['step']} (more: monte show {status['experiment']}/{shown['id']}):"
+        yield from lines
 
 
 def _checkpoint_rows(checkpoint: "views.Checkpoint") -> Iterator[Row]:

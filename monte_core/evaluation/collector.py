@@ -14,6 +14,7 @@ from monte_core.evaluation.stalls import StallTimeout
 from monte_core.evidence.records import BASE, TARGET, EvalPlan, Rival
 from monte_core.evidence.sampling import for_hosted
 from monte_core.hosting.concurrency import each
+from monte_core.hosting.graders import has_details
 from monte_core.hosting.grading import OpenEnvironment, open_environment
 from monte_core.hosting.host import RunHost
 from monte_core.results.open_experiment import OpenExperiment
@@ -128,7 +129,8 @@ class Collector:
             # Only a simulated stack is told the reference.
             mock = self._plan.mock and on_stack
             sampling = for_hosted(one.exam.sampling) if hosted else one.exam.sampling
-            policy = FrozenPolicy(chat, sampling, exits, system=rival.system if rival else None, mock=mock)
+            system, metered = rival.system if rival else None, hosted or not self._plan.mock
+            policy = FrozenPolicy(chat, sampling, exits, system=system, mock=mock, metered=metered)
         env = self._opened.exams[one.exam.name].environment(self._context.root)
         environment = await exits.enter_async_context(open_environment(self._context, env, self._host, policy))
         return Ready(one, environment, policy)
@@ -167,7 +169,8 @@ class Collector:
         if not self.has_rollouts:
             raise GaveUp
         if forgiving and first.subject == TARGET and first.rollouts.done and first.rollouts.failures:
-            first.rollouts.count_failures_as(self._lowest_reward(first), sealed=sealed)
+            detailing = environment if has_details(self._context, environment.env.grader) else None
+            await first.rollouts.count_failures_as(self._lowest_reward(first), detailing, sealed=sealed)
             self._host.warn(f"{len(first.rollouts.failures)} failed rollouts on {first.title} count as wrong")
         self._host.log.write(f"{first.title}: {first.rollouts.done} of {first.rollouts.total} rollouts\n")
         remaining = self._experiment.exam(first.exam.name).tasks - first.exam.tasks

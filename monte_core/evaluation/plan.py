@@ -102,7 +102,10 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
     own = [one.name for one in planned if TARGET in one.subjects and not plan.smoke]
     retried = [name for name in own if history.first(plan.cohort, plan.checkpoint, name)]
     retry = f"this is a retry on {', '.join(retried)}: it will be kept, but only the first eval counts"
-    return PreparedEval(plan=plan, request=request, opened=opened, setup=setup, warnings=(retry,) if retried else ())
+    warnings = [retry] if retried else []
+    if claim and checkpoint and (general := opened.scoreboard.general(plan.cohort, checkpoint.name)):
+        warnings += filter(None, [general.warning])
+    return PreparedEval(plan=plan, request=request, opened=opened, setup=setup, warnings=tuple(warnings))
 
 
 def _check_flags(request: EvalRequest, exams: list[Exam], *, claiming: bool) -> None:

@@ -1,8 +1,10 @@
 """The model under test: any stack's `Chat`, with the frozen sampling, deadlines and retries."""
 
 import contextlib
+import time
 
 from monte_core.api import Answer, Answerer, Busy, Chat, Json, Refusal, Task, split_thinking, with_retries
+from monte_core.evaluation.metering import Meters
 from monte_core.evaluation.stalls import StallTimeout
 from monte_core.hosting.loopback import endpoint
 
@@ -51,10 +53,19 @@ def _reasoning(message: Json) -> str:
 
 class FrozenPolicy:
     def __init__(
-        self, chat: Chat, sampling: Json, exits: contextlib.AsyncExitStack, *, system: str | None, mock: bool
+        self,
+        chat: Chat,
+        sampling: Json,
+        exits: contextlib.AsyncExitStack,
+        *,
+        system: str | None,
+        mock: bool,
+        metered: bool = True,
     ) -> None:
         self.fatal: Refusal | None = None
         """Kept here because an environment that calls over HTTP sees only a 502."""
+        self.meters = Meters()
+        self._metered = metered
         self._chat = chat
         self._sampling = sampling
         self._exits = exits
@@ -100,11 +111,14 @@ class FrozenPolicy:
         if self._system is not None:
             turns = [turn for turn in request["messages"] if turn["role"] not in ("system", "developer")]
             request["messages"] = [{"role": "system", "content": self._system}, *turns]
+        began = time.perf_counter()
         try:
             reply = await self._chat({**request, **self._sampling})
         except Refusal as refusal:
             self.fatal = refusal
             raise
+        if self._metered:
+            self.meters.add(request["seed"], reply, time.perf_counter() - began)
         message = reply["choices"][0]["message"]
         thinking, message["content"] = split_thinking(message.get("content") or "")
         message["reasoning_content"] = _reasoning(message) or thinking or None

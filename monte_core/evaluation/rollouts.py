@@ -9,6 +9,7 @@ import attrs
 
 from monte_core.api import Answer, Grade, Json, Refusal, Task
 from monte_core.catalog.overlap import clusters
+from monte_core.evaluation.metering import Meter
 from monte_core.evaluation.policy import FrozenPolicy
 from monte_core.evaluation.stalls import StallTimeout
 from monte_core.evidence.records import TARGET, PlannedExam
@@ -16,7 +17,16 @@ from monte_core.hosting.concurrency import each
 from monte_core.hosting.grading import OpenEnvironment
 from monte_core.hosting.log import explain
 from monte_core.ledger.run_folder import RunFolder
-from monte_core.results.result_files import Journal, Slot, answer_line, answer_of, slot_of
+from monte_core.results.result_files import (
+    Journal,
+    Slot,
+    answer_line,
+    answer_of,
+    cost_of,
+    grade_fields,
+    grade_of,
+    slot_of,
+)
 
 
 class GaveUp(Exception):
@@ -42,6 +52,7 @@ class RolloutSet:
         self._repeats = repeats
         self._graded: set[Slot] = set()
         self._ungraded: dict[Slot, Answer] = {}
+        self._costs: dict[Slot, Json] = {}
         self._in_a_row = 0
         self._in_flight: set[Slot] = set()
         self._deadly: set[Slot] = set()
@@ -77,8 +88,10 @@ class RolloutSet:
             slot = slot_of(line)
             if slot[0] in self._tasks and slot[1] in range(self._repeats) and slot not in self._graded:
                 if "reward" in line and not regrade:
-                    self._store(slot, answer_of(line), Grade(reward=line["reward"], note=line.get("note", "")))
+                    self._costs[slot] = cost_of(line)
+                    self._store(slot, answer_of(line), grade_of(line))
                 elif slot not in self._ungraded:
+                    self._costs[slot] = cost_of(line)
                     self._keep(slot, answer_of(line))
 
     async def collect(
@@ -88,7 +101,7 @@ class RolloutSet:
             self._in_flight.add(slot)
             self.failures.pop(slot, None)
             try:
-                answer, grade = await self._roll(slot, environment, limits)
+                answer, grade = await self._roll(slot, environment, policy, limits)
             except Refusal:
                 raise
             except Exception as error:
@@ -118,31 +131,37 @@ class RolloutSet:
         slots = (slot for slot in self.missing() if slot not in self._deadly)
         await each(slots, attempt, min(limits.concurrency, self.total))
 
-    async def _roll(self, slot: Slot, environment: OpenEnvironment, limits: Limits) -> tuple[Answer, Grade]:
+    async def _roll(
+        self, slot: Slot, environment: OpenEnvironment, policy: FrozenPolicy | None, limits: Limits
+    ) -> tuple[Answer, Grade]:
         task = self._tasks[slot[0]]
         if slot not in self._ungraded:
             # The same for the baseline and every checkpoint, and different for each task and repeat.
             seed = int.from_bytes(hashlib.sha256(f"{limits.seed}:{slot[1]}:{slot[0]}".encode()).digest()[:4]) >> 1
-            async with limits.stall.waiting():
-                rollout = await environment.session.rollout(task, seed)
+            with policy.meters.running(seed) if policy else contextlib.nullcontext(Meter()) as meter:
+                async with limits.stall.waiting():
+                    rollout = await environment.session.rollout(task, seed)
+            self._costs[slot] = meter.as_fields(min(limits.concurrency, self.total))
             if rollout.grade is not None:
                 return rollout.answer, environment.checked(rollout.grade)
             self._keep(slot, rollout.answer)
         return self._ungraded[slot], await environment.grade(task, self._ungraded[slot])
 
-    def count_failures_as(self, reward: float, *, sealed: bool) -> None:
+    async def count_failures_as(self, reward: float, detailing: OpenEnvironment | None, *, sealed: bool) -> None:
+        """Give each failure a reward. With `detailing`, it also gets the label or the fields of a blank reply."""
+        blank = Answer(text="")
         for slot, error in self.failures.items():
-            answer = self._ungraded.get(slot, Answer(text=""))
-            self._store(slot, answer, Grade(reward=reward), failed=type(error).__name__ if sealed else explain(error))
+            grade = await detailing.grade(self._tasks[slot[0]], blank) if detailing else Grade(reward=reward)
+            failed = type(error).__name__ if sealed else explain(error)
+            self._store(slot, self._ungraded.get(slot, blank), attrs.evolve(grade, reward=reward, note=""), failed)
 
     def _keep(self, slot: Slot, answer: Answer) -> None:
-        self._answers.add(answer_line(slot, answer))
+        self._answers.add(answer_line(slot, answer) | self._costs[slot])
         self._ungraded[slot] = answer
 
     def _store(self, slot: Slot, answer: Answer, grade: Grade, failed: str | None = None) -> None:
-        line = answer_line(slot, answer)
-        line["reward"] = grade.reward
-        for field, value in (("cluster", self._clusters.get(slot[0])), ("note", grade.note), ("failed", failed)):
+        line = answer_line(slot, answer) | grade_fields(grade) | self._costs.pop(slot, {})
+        for field, value in (("cluster", self._clusters.get(slot[0])), ("failed", failed)):
             if value:
                 line[field] = value
         self._results.add(line)

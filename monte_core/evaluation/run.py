@@ -14,14 +14,19 @@ from monte_core.evaluation.claim import collect_claim
 from monte_core.evaluation.collector import Collector
 from monte_core.evaluation.plan import PreparedEval
 from monte_core.evaluation.rollouts import Assignment, GaveUp, RolloutSet
-from monte_core.evidence.conclusions import is_often_unfinished
-from monte_core.evidence.records import TARGET, EvalPlan, Outcome, PlannedExam, Result
+from monte_core.evidence.conclusions import forgetting, is_often_unfinished
+from monte_core.evidence.history import RunResult
+from monte_core.evidence.records import TARGET, EvalPlan, Exam, Outcome, PlannedExam, Result
+from monte_core.evidence.statistics import paired
 from monte_core.hosting.concurrency import run_async
+from monte_core.hosting.graders import has_details
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.log import explain
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.reader import ResultReader
-from monte_core.results.result_files import read_lines, result_name, summarise, surviving_lines
+from monte_core.results.result_files import read_lines, result_name, summarise, surviving_lines, task_scores
+
+_ENOUGH_TO_FORGET = 0.2
 
 
 class Evaluation:
@@ -63,6 +68,8 @@ class Evaluation:
 
     def _assign(self, exam: PlannedExam, files: contextlib.ExitStack) -> None:
         tasks = list(itertools.islice(frozen_tasks(self._context, self._opened.exams[exam.name]), exam.tasks))
+        # An older monte may have left grades without their labels or fields.
+        detailed = has_details(self._context, self._experiment.exam(exam.name).grader)
         for subject in exam.subjects:
             name = result_name(self._experiment, exam.name, subject)
             rollouts = RolloutSet(self._folder, name, tasks, self._plan.repeats)
@@ -70,7 +77,7 @@ class Evaluation:
             self._assignments.append(one := Assignment(exam=exam, subject=subject, rollouts=rollouts))
             interrupted = list(self._interrupted(exam.name, subject))
             for part, folder in itertools.product((RunFolder.RESULTS, RunFolder.UNGRADED), interrupted):
-                rollouts.adopt(surviving_lines(folder.path / part / name))
+                rollouts.adopt(surviving_lines(folder.path / part / name), regrade=detailed)
             if one.regrades and (earlier := self._history.earlier_answers(self._plan, exam.name, subject)):
                 # A reader of its own, since the file was last checked before the approval.
                 path = ResultReader(self._context, self._history).require(earlier)
@@ -116,7 +123,7 @@ class Evaluation:
         experiment, repeats = self._experiment, self._plan.repeats
         for result in results:
             exam, answers = experiment.exam(result.exam), result.tasks * repeats
-            if is_often_unfinished(result.unfinished, answers):
+            if is_often_unfinished(result.unfinished, answers) and not exam.general:
                 counts = f"{result.unfinished:,} of the base model's {answers:,} answers on {exam.name}"
                 if exam.role == "sealed":
                     counts = "more than a fifth of the base model's sealed answers"
@@ -135,10 +142,27 @@ class Evaluation:
             cause = f"{result.path} holds {result.tasks} of {one.exam.tasks} tasks"
             raise Refusal("E_VERIFICATION", cause, "launch again")
         baseline = self._history.first(self._plan.cohort, None, exam.name)
-        if self._plan.checkpoint and one.subject == TARGET and baseline and baseline.result.answers == result.answers:
+        if (
+            self._plan.checkpoint
+            and one.subject == TARGET
+            and baseline
+            and baseline.result.answers == result.answers
+            and not exam.general
+        ):
             warning = f"every answer on {exam.name} is identical to the baseline's: is the checkpoint being served?"
             self._host.warn(warning)
+        if exam.general and not self._plan.smoke:
+            self._warn_of_forgetting(exam, result, baseline)
         return result
+
+    def _warn_of_forgetting(self, exam: Exam, result: Result, baseline: RunResult | None) -> None:
+        if self._plan.checkpoint is None and result.score < _ENOUGH_TO_FORGET and not self._plan.mock:
+            self._host.warn(f"the base model scores only {result.score:.3f} on {exam.name}, so forgetting may not show")
+        elif self._plan.checkpoint and baseline and self._opened.reader.find(baseline):
+            own, declared = task_scores(read_lines(self._folder.path / result.path)), exam.grader.info.range
+            delta = paired(self._opened.reader.scores(baseline), own, repeats=self._plan.repeats, declared=declared)
+            if warning := forgetting(exam, baseline.result.score, result.score, delta):
+                self._host.warn(warning)
 
 
 def _name_missing(one: Assignment) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from monte_core.evidence.records import Experiment, Rival
+from monte_core.evidence.label_metrics import TITLES, Metric
+from monte_core.evidence.records import Exam, Experiment, Rival
 from monte_core.evidence.statistics import Delta, can_be_beaten
 
 WORDING = 1
@@ -32,7 +33,9 @@ def is_often_unfinished(unfinished: int, answers: int) -> bool:
     return 5 * unfinished > answers
 
 
-def claim_sentence(base: Delta, alternatives: Sequence[Alternative], *, unfinished: int, answers: int) -> str:
+def claim_sentence(
+    base: Delta, alternatives: Sequence[Alternative], *, unfinished: int, answers: int, metric: Metric | None = None
+) -> str:
     """Say how a checkpoint stands. `unfinished` of the base model's `answers` were cut off or blank."""
     sentences = [comparison("the base model", base)]
     if best := strongest(alternatives):
@@ -44,6 +47,8 @@ def claim_sentence(base: Delta, alternatives: Sequence[Alternative], *, unfinish
             sentences += [comparison(one.title, one.delta) for one in unbeaten]
     else:
         sentences.append("No alternative was tried.")
+    if metric:
+        sentences.append(f"The measure is {TITLES[metric]}.")
     if is_often_unfinished(unfinished, answers):
         counts = f"{unfinished:,} of the base model's {answers:,} answers"
         sentences.append(f"{counts} were cut off or blank, so its score may understate it.")
@@ -55,13 +60,24 @@ def comparison(title: str, delta: Delta) -> str:
     return f"{_OPENINGS[delta.direction]} {title} ({value}{', unpaired' if delta.method == 'unpaired' else ''})."
 
 
+def forgetting(exam: Exam, before: float, after: float, delta: Delta) -> str | None:
+    """Say so if a checkpoint has clearly fallen on the exam of general knowledge, and what to do about it."""
+    if not exam.general or delta.direction != "worse":
+        return None
+    guard = "" if exam.margin else " With --guard general:0.05, a new experiment selects no such checkpoint."
+    return (
+        f"General knowledge fell from {before:.3f} to {after:.3f} on {exam.name}. To forget less, mix ordinary chat "
+        f"rows into the training data, lower the learning rate (--set lr=) or take fewer steps.{guard}"
+    )
+
+
 def headroom_advice(experiment: Experiment, dev_scores: Sequence[tuple[Rival, float]]) -> str | None:
     """Say so if a rival's dev score leaves no model room to beat it on the sealed exam, and what to do instead."""
     declared = experiment.dev.grader.info.range
     bottom, top = declared or (0, 1)
     if any(not bottom <= score <= top for _, score in dev_scores):
         return None
-    width, tasks = top - bottom, experiment.test.clusters
+    width, tasks = top - bottom, experiment.test.units
     # Of equals, the later one leads: the simplest rivals are listed first.
     ranked = sorted(dev_scores, key=lambda pair: pair[1])[::-1]
     close = [(rival, score) for rival, score in ranked if not can_be_beaten(top - score, tasks, width=width)]

@@ -191,16 +191,17 @@ class History:
             return RunResult(run, own)
         return self.earlier_answers(plan, exam, subject)
 
-    def rival_scores(self, run: Run, exam: str) -> dict[str, float]:
-        """Return the scores of the rivals beside a run's result, those that were added since included."""
-        plan, scores = run.plan, {}
+    def rival_results(self, run: Run, exam: str) -> list[tuple[records.Rival, RunResult]]:
+        """List the rivals' results beside a run's own, those of rivals that were added since included."""
+        plan, sides = run.plan, []
         for rival in self.experiment.rivals:
             side = self.other_side(run, exam, rival.subject)
             if isinstance(plan, EvalPlan) and not plan.checkpoint and self.counts(run, exam):
                 side = self.first(plan.cohort, None, exam, rival.subject)
-            if result := side.result if side else run.result(exam, rival.subject):
-                scores[rival.name] = result.score
-        return scores
+            if not side and (result := run.result(exam, rival.subject)):
+                side = RunResult(run, result)
+            sides += [(rival, side)] if side else []
+        return sides
 
     def earlier_answers(self, plan: EvalPlan, exam: str, subject: str) -> RunResult | None:
         """Return the base model's or a rival's result from before a checkpoint's eval."""

@@ -4,7 +4,7 @@ import re
 
 from monte_core.api import Refusal, nearest
 from monte_core.evidence.history import Checkpoint, History, Run
-from monte_core.evidence.records import Exam, Experiment, bare_name
+from monte_core.evidence.records import GENERAL, Exam, Experiment, bare_name
 
 
 def split_run_name(name: str) -> tuple[str, str]:
@@ -80,6 +80,7 @@ def find_exam(experiment: Experiment, name: str) -> Exam:
     if name in ("dev", "test"):
         return experiment.dev if name == "dev" else experiment.test
     matches = [exam for exam in experiment.exams if name in (exam.name, bare_name(exam.name))]
+    matches = matches or [exam for exam in experiment.exams if exam.general and name == GENERAL]
     if len(matches) > 1:
         raise Refusal("E_REFUSAL", f"{name} names several exams", f"add the version, as {matches[0].name}")
     if not matches:

@@ -8,6 +8,7 @@ import attrs
 import rfc8785
 
 from monte_core.api import Algorithm, GraderPin, Json
+from monte_core.evidence.label_metrics import Metric
 
 Role = Literal["visible", "sealed", "guard"]
 Ending = Literal["succeeded", "failed", "stopped", "abandoned"]
@@ -15,6 +16,8 @@ Ending = Literal["succeeded", "failed", "stopped", "abandoned"]
 TARGET = "target"
 BASE = "base"
 RIVAL = "rival:"
+GENERAL = "general"
+"""What flags call the bundled exam of general knowledge."""
 SPARSE = {"sparse": True}
 """Marks a field that is not written while it has its default, so that an older plan keeps its bytes and its hash."""
 
@@ -87,6 +90,20 @@ class Exam:
     grader: GraderPin
     sampling: Json
     margin: float | None = None
+    metric: Metric | None = attrs.field(default=None, metadata=SPARSE)
+    """What its scores are, if not the mean reward."""
+    label_tasks: dict[str, int] = attrs.field(factory=dict, metadata=SPARSE)
+    """For a label task, how many tasks each label has."""
+    general: bool = attrs.field(default=False, metadata=SPARSE)
+    """It is the bundled exam of general knowledge."""
+
+    @property
+    def units(self) -> int:
+        """How many independent tasks it is worth. Under a metric that weighs labels alike, rare ones lower this."""
+        counts = [count for count in self.label_tasks.values() if count]
+        if not self.metric or not counts:
+            return self.clusters
+        return max(1, min(self.clusters, round(len(counts) ** 2 / sum(1 / count for count in counts))))
 
 
 @attrs.frozen(kw_only=True)
@@ -117,6 +134,9 @@ class Rival:
     fit: Fit | None = attrs.field(default=None, metadata=SPARSE)
     demanded: bool = attrs.field(default=False, metadata=SPARSE)
     """`--must-beat` names this fair rival itself, so a stack that cannot score it does not excuse it."""
+    input_price: float | None = attrs.field(default=None, metadata=SPARSE)
+    output_price: float | None = attrs.field(default=None, metadata=SPARSE)
+    """US dollars for a million tokens."""
 
     @property
     def subject(self) -> str:
@@ -128,7 +148,7 @@ class Rival:
 
     def sits(self, exam: Exam) -> bool:
         """Say whether it answers an exam. A guard tests other skills than the training rows teach."""
-        return self.fit is None or exam.role != "guard"
+        return not exam.general and (self.fit is None or exam.role != "guard")
 
 
 @attrs.frozen(kw_only=True)
@@ -158,6 +178,7 @@ class Experiment:
     fair_rivals: tuple[Rival, ...] = attrs.field(default=(), metadata=SPARSE)
     """Stored apart from `rivals`, where an older monte would take each for the base model. `joined_by` merges them."""
     left_out: dict[str, str] = attrs.field(factory=dict, metadata=SPARSE)
+    slices: tuple[str, ...] = attrs.field(default=(), metadata=SPARSE)
 
     def joined_by(self, additions: Iterable[NewRivals | None] = ()) -> "Experiment":
         """Return the experiment with all its rivals in `rivals`. The first to take a name keeps it."""
@@ -188,6 +209,10 @@ class Experiment:
     @property
     def test(self) -> Exam:
         return self.with_role("sealed")[0]
+
+    @property
+    def general(self) -> Exam | None:
+        return next((exam for exam in self.exams if exam.general), None)
 
 
 @attrs.frozen(kw_only=True)
@@ -295,6 +320,45 @@ class Started:
 
 
 @attrs.frozen(kw_only=True)
+class LabelCount:
+    """How many answers should have named a label, how many named it alone, and how many did so rightly."""
+
+    support: int
+    named: int
+    right: int
+
+
+@attrs.frozen(kw_only=True)
+class Part:
+    mean: float
+    answers: int
+
+
+@attrs.frozen(kw_only=True)
+class Spent:
+    """What a result's answers took. A total is None unless the stack reported it for every answer."""
+
+    answers: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    latency_median: float
+    latency_p95: float
+    concurrency: int | None
+
+
+@attrs.frozen(kw_only=True)
+class Breakdown:
+    """What a result's answers add up to, beside its score."""
+
+    labels: dict[str, LabelCount] = attrs.field(factory=dict, metadata=SPARSE)
+    no_label: int = attrs.field(default=0, metadata=SPARSE)
+    several_labels: int = attrs.field(default=0, metadata=SPARSE)
+    parts: dict[str, Part] = attrs.field(factory=dict, metadata=SPARSE)
+    parsed: float | None = attrs.field(default=None, metadata=SPARSE)
+    spent: Spent | None = attrs.field(default=None, metadata=SPARSE)
+
+
+@attrs.frozen(kw_only=True)
 class Result:
     exam: str
     subject: str
@@ -310,6 +374,8 @@ class Result:
     """A hash of every answer's text."""
     unfinished: int = attrs.field()
     """How many answers are cut off or blank. An older record knows only of the tasks with one that is cut off."""
+    breakdown: Breakdown | None = None
+    """None in an older record."""
 
     @unfinished.default
     def _at_least_the_truncated(self) -> int:

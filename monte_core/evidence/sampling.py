@@ -11,6 +11,7 @@ from monte_core.api import Json, Measure, Refusal, structure_options
 
 DEFAULTS = {"max_tokens": 512, "temperature": 0, "top_p": 1}
 _TEMPLATE = "chat_template_kwargs"
+NO_THINKING = {_TEMPLATE: {"enable_thinking": False}}
 NOT_IN_OPENAI = ("top_k", "min_p", "repetition_penalty", _TEMPLATE)
 
 

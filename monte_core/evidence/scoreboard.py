@@ -2,17 +2,26 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import attrs
 
 from monte_core.api import Json
-from monte_core.evidence.conclusions import Alternative, claim_sentence, headroom_advice
+from monte_core.evidence.conclusions import Alternative, claim_sentence, forgetting, headroom_advice
 from monte_core.evidence.history import Checkpoint, History, Run, RunResult
 from monte_core.evidence.records import BASE, EvalPlan, Rival
 from monte_core.evidence.statistics import Delta, Verdict, guard_verdict
 
 Compare = Callable[[RunResult, RunResult], Delta]
 """Gives the delta of the second eval against the first."""
+
+
+class General(NamedTuple):
+    exam: str
+    baseline_score: float
+    score: float
+    delta: Delta
+    warning: str | None
 
 
 @attrs.frozen(kw_only=True)
@@ -123,7 +132,27 @@ class Scoreboard:
         if not (claim and delta and (base := self.history.other_side(claim, experiment.test.name))):
             return None
         alternatives, answers = self.alternatives(claim, experiment.test.name), base.result.tasks * experiment.repeats
-        return claim_sentence(delta, alternatives, unfinished=base.result.unfinished, answers=answers)
+        unfinished, metric = base.result.unfinished, experiment.test.metric
+        return claim_sentence(delta, alternatives, unfinished=unfinished, answers=answers, metric=metric)
+
+    def general(self, cohort: Json, checkpoint: str) -> General | None:
+        """Return how a checkpoint did on the exam of general knowledge, if it has sat one."""
+        exam = self.history.experiment.general
+        if not exam or not (own := self.history.first(cohort, checkpoint, exam.name)):
+            return None
+        if not (base := self.history.other_side(own.run, exam.name)):
+            return None
+        before, after, delta = base.result.score, own.result.score, self.compare(base, own)
+        return General(exam.name, before, after, delta, forgetting(exam, before, after, delta))
+
+    @property
+    def selected_general(self) -> General | None:
+        """The same for the selected checkpoint, in the cohort that selected it."""
+        history = self.history
+        chooser = history.tickets[0] if history.tickets else history.shown
+        if not history.experiment.general or not chooser or not (selected := self.selection(chooser.cohort)):
+            return None
+        return self.general(chooser.cohort, selected.name)
 
     @cached_property
     def unbeaten(self) -> list[str]:

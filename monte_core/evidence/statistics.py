@@ -1,17 +1,18 @@
 """Paired deltas and their intervals. docs/statistics.md gives the method and its limits.
 
-The task is the unit, intervals are two-sided 95%, and nothing is random. No correction is made for looking at
-several checkpoints: that is the sealed exam's job.
+The task is the unit, intervals are two-sided 95%, and any resampling is seeded. No correction is made for
+looking at several checkpoints: that is the sealed exam's job.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import attrs
 
 from monte_core.api import Refusal
+from monte_core.evidence.label_metrics import Labelled, Metric, Resampler
 
 Z = 1.959963984540054
 Range = tuple[float, float] | None
@@ -24,6 +25,7 @@ class TaskScore(NamedTuple):
     """The mean over the task's repeats."""
     cluster: str | None = None
     truncated: bool = False
+    labelled: Labelled | None = None
 
 
 Scores = Mapping[str, TaskScore]
@@ -41,7 +43,7 @@ class Delta:
     low: float | None
     high: float | None
     p_value: float | None
-    method: Literal["tango", "t", "unpaired"]
+    method: Literal["tango", "t", "bootstrap", "unpaired"]
     improved: bool = attrs.field()
     won: int | None = None
     lost: int | None = None
@@ -57,7 +59,9 @@ class Delta:
         return "better" if self.improved else "worse" if self.high is not None and self.high < 0 else "unclear"
 
 
-def paired(baseline: Scores, candidate: Scores, *, repeats: int = 1, declared: Range = None) -> Delta:
+def paired(
+    baseline: Scores, candidate: Scores, *, repeats: int = 1, declared: Range = None, metric: Metric | None = None
+) -> Delta:
     if baseline.keys() != candidate.keys():
         odd = len(baseline.keys() ^ candidate.keys())
         raise Refusal("E_CORRUPT_STATE", f"the two evals' task sets differ by {odd} tasks", "monte fsck")
@@ -66,7 +70,9 @@ def paired(baseline: Scores, candidate: Scores, *, repeats: int = 1, declared: R
     differences = [after.reward - before.reward for before, after in pairs]
     won, lost = sum(change > 0 for change in differences), sum(change < 0 for change in differences)
     clusters = _clusters(baseline)
-    if _binary(rewards, clusters, repeats):
+    if metric:
+        delta = _resampled(Resampler(metric, clusters, *map(_labels, zip(*pairs, strict=True))), clusters)
+    elif _binary(rewards, clusters, repeats):
         delta = tango(only_baseline=lost, only_candidate=won, tasks=len(pairs))
     else:
         (value, low, high), p_value = _t_interval(differences, clusters, _width(rewards, declared))
@@ -98,9 +104,35 @@ def tango(*, only_baseline: int, only_candidate: int, tasks: int) -> Delta:
     return Delta(value=value, low=solve(Z, -1, value), high=solve(-Z, value, 1), p_value=p_value, method="tango")
 
 
-def single(scores: Scores, *, repeats: int = 1, declared: Range = None) -> Estimate:
+def _resampled(resampler: Resampler, clusters: Sequence[Hashable]) -> Delta:
+    """Take the bootstrap's interval, and stretch it to zero unless the swap test agrees that there is a difference."""
+    (value, low, high), p_value = _bootstrap(resampler, clusters, -1), 1.0
+    if low is not None and high is not None and (p_value := resampler.swap_test()) >= 0.05:
+        low, high = min(low, 0.0), max(high, 0.0)
+    return Delta(value=value, low=low, high=high, p_value=p_value, method="bootstrap")
+
+
+def _bootstrap(resampler: Resampler, clusters: Sequence[Hashable], bottom: float) -> Estimate:
+    value, n = resampler.value, len(clusters)
+    if _freedom(Counter(clusters).values()) < 4:
+        return Estimate(value, None, None)
+    # The t interval's floor. Without it, answers that are all alike would give an interval of no width.
+    (low, high), half = resampler.interval(), Z**2 / n
+    return Estimate(value, max(bottom, min(low, value - half)), min(1.0, max(high, value + half)))
+
+
+def _labels(scores: Iterable[TaskScore]) -> list[Labelled]:
+    labels = [score.labelled for score in scores]
+    if None in labels:
+        raise Refusal("E_VERIFICATION", "the metric needs every answer's label, and some have none", "monte fsck")
+    return list(filter(None, labels))
+
+
+def single(scores: Scores, *, repeats: int = 1, declared: Range = None, metric: Metric | None = None) -> Estimate:
     rewards = _checked([score.reward for score in scores.values()])
     clusters = _clusters(scores)
+    if metric:
+        return _bootstrap(Resampler(metric, clusters, _labels(scores.values())), clusters, 0)
     if _binary(rewards, clusters, repeats):
         n = len(rewards)
         share = sum(rewards) / n
@@ -154,8 +186,7 @@ def _t_interval(values: Sequence[float], clusters: Sequence[Hashable], width: fl
     groups = defaultdict(list)
     for value, cluster in zip(values, clusters, strict=True):
         groups[cluster].append(value - mean)
-    freedom = n**2 / sum(len(group) ** 2 for group in groups.values()) - 1
-    if freedom < 4:
+    if (freedom := _freedom([len(group) for group in groups.values()])) < 4:
         return Estimate(mean, None, None), 1.0
     squares = math.fsum((math.fsum(group) / (n - len(group))) ** 2 for group in groups.values())
     error = math.sqrt((len(groups) - 1) / len(groups) * squares)
@@ -165,6 +196,10 @@ def _t_interval(values: Sequence[float], clusters: Sequence[Hashable], width: fl
         half = max(half, float(stdtrit(freedom, 0.975)) * error)
         p_value = max(p_value, 2 * float(stdtr(freedom, -abs(mean) / error)))
     return Estimate(mean, mean - half, mean + half), p_value
+
+
+def _freedom(sizes: Collection[int]) -> float:
+    return sum(sizes) ** 2 / sum(size**2 for size in sizes) - 1
 
 
 def _checked(rewards: list[float]) -> list[float]:

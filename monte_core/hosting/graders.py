@@ -49,6 +49,16 @@ def pinned_grader(context: Context, pin: GraderPin) -> Grader | CanStart:
     return grader
 
 
+def reads_labels(context: Context, pin: GraderPin) -> bool:
+    return pin.name in context.registry.with_purpose("grader", "classes")
+
+
+def has_details(context: Context, pin: GraderPin) -> bool:
+    """Say whether a grader gives labels or fields, which grading a stored answer again recovers at no cost."""
+    kinds = reads_labels(context, pin) or pin.name in context.registry.with_purpose("grader", "json")
+    return kinds and pin.info.deterministic and not pin.info.destination
+
+
 def _revision(grader: Grader | CanStart) -> str:
     code: Any = grader.function if isinstance(grader, FunctionGrader) else type(grader)
     return grader.info.revision or hash_file(Path(inspect.getfile(inspect.unwrap(code)))).hash

@@ -51,13 +51,19 @@ class OpenEnvironment:
             return self.checked(await self.session.grade(task, answer))
 
     def checked(self, grade: Grade) -> Grade:
-        reward: object = grade.reward
-        if not isinstance(reward, float | numbers.Real) or not math.isfinite(reward):
-            raise ValueError(f"the grader gave {str(reward)[:40]}, which is not a finite number")
-        declared = self.env.grader.info.range
-        if declared and not declared[0] <= grade.reward <= declared[1]:
-            raise ValueError(f"the grader gave {reward}, outside its range {declared[0]:g} to {declared[1]:g}")
-        return grade if type(reward) is float else Grade(reward=float(grade.reward), note=grade.note)
+        reward, declared = _finite(grade.reward), self.env.grader.info.range
+        if declared and not declared[0] <= reward <= declared[1]:
+            raise ValueError(f"the grader gave {grade.reward}, outside its range {declared[0]:g} to {declared[1]:g}")
+        if reward is grade.reward and not grade.parts:
+            return grade
+        parts = {str(name): _finite(value, f" for the part {name!r}") for name, value in grade.parts.items()}
+        return attrs.evolve(grade, reward=reward, parts=parts)
+
+
+def _finite(value: object, where: str = "") -> float:
+    if not isinstance(value, float | numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"the grader gave {str(value)[:40]}{where}, which is not a finite number")
+    return float(value)
 
 
 def describe(context: Context, env: Environment, host: Host) -> EnvInfo:
@@ -77,20 +83,26 @@ def grade_all(
     context: Context, env: Environment, host: Host, answers: list[tuple[Task, Answer]]
 ) -> list[float | Exception]:
     """Return each answer's reward, or the error for which it has none."""
-    rewards: dict[int, float | Exception] = {}
+    return [one if isinstance(one, Exception) else one.reward for one in all_grades(context, env, host, answers)]
+
+
+def all_grades(
+    context: Context, env: Environment, host: Host, answers: list[tuple[Task, Answer]]
+) -> list[Grade | Exception]:
+    grades: dict[int, Grade | Exception] = {}
 
     async def grade_them() -> None:
         async with open_environment(context, env, host) as environment:
 
             async def grade_one(index: int) -> None:
                 try:
-                    rewards[index] = (await environment.grade(*answers[index])).reward
+                    grades[index] = await environment.grade(*answers[index])
                 except Refusal:
                     raise
                 except Exception as error:
-                    rewards[index] = error
+                    grades[index] = error
 
             await each(range(len(answers)), grade_one, 16)
 
     run_async(grade_them())
-    return [rewards[index] for index in range(len(answers))]
+    return [grades[index] for index in range(len(answers))]

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 from monte_core import views
 from monte_core.api import Refusal, Tracker
@@ -45,6 +46,7 @@ class Tracking:
                 "truncated": result["truncated"],
                 **delta_columns("delta", result["delta"]),
             }
+            values |= cast(dict[str, float], result["metrics"] or {}) | {"parsed": result["parsed"]}
             values |= {f"rival/{name}/score": score for name, score in result["rival_scores"].items()}
             for name, delta in result["rivals"].items():
                 values |= delta_columns(f"rival/{name}/delta", delta)

@@ -14,6 +14,7 @@ from monte_core import views
 from monte_core.api import Json, Refusal
 from monte_core.evidence.conclusions import WORDING, Alternative, claim_sentence
 from monte_core.evidence.history import Checkpoint, Run, RunResult
+from monte_core.evidence.label_metrics import METRICS, Labelled, Metric
 from monte_core.evidence.records import BASE, RIVAL, TARGET, File, hash_files, hash_json
 from monte_core.evidence.scoreboard import proves_gain
 from monte_core.evidence.statistics import Delta, Scores, TaskScore, paired, single
@@ -25,7 +26,7 @@ from monte_core.tables.prompts import SYSTEM_FILE
 
 EVIDENCE = "monte-evidence.json"
 CARD = "README.md"
-_FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses")
+_FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses", "general")
 
 
 def promoted_path(path: str, evidence: Json) -> str:
@@ -39,7 +40,7 @@ def with_checksum(evidence: Json) -> Json:
 
 
 def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
-    history, status = opened.history, status_view(opened.context, opened.scoreboard)
+    history, status = opened.history, status_view(opened.context, opened.scoreboard, opened.details)
     experiment, claim = history.experiment, history.claim
     assert claim is not None
     exams, runs = [], {claim.id: claim}
@@ -51,7 +52,7 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
             runs |= {side.run.id: side.run for side in sides.values()}
             scores = {name: opened.reader.scores(side) for name, side in sides.items()}
             declared = experiment.exam(result.exam).grader.info.range
-            tasks = [
+            tasks: list[Json] = [
                 {
                     "id": task,
                     "cluster": own.cluster,
@@ -60,9 +61,11 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
                 }
                 for task, own in sorted(scores[TARGET].items())
             ]
+            if experiment.exam(result.exam).metric:
+                _add_labels(tasks, scores)
             exam = {"exam": result.exam, "range": declared, "failed": result.failed, "tasks": tasks}
             exam["base_unfinished"] = sides[BASE].result.unfinished
-            exams.append({**exam, **_statistics(exam, experiment.repeats)})
+            exams.append({**exam, **_statistics(exam, experiment.repeats, experiment.exam(result.exam).metric)})
     measurement = {**experiment_view(experiment), "serving": None}
     if experiment.model.files:
         measurement["model"] = experiment.model.label
@@ -85,6 +88,31 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
     return evidence | _conclusion(evidence) | {"wording": WORDING}
 
 
+def _add_labels(tasks: list[Json], scores: dict[str, Scores]) -> None:
+    """Give each task its label and what each side named, as numbers, so that no sealed text is written."""
+    labelled = {
+        name: {task: own.labelled for task, own in side.items() if own.labelled} for name, side in scores.items()
+    }
+    labels = sorted({one.label for one in labelled[TARGET].values()})
+    numbers: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
+    for task in tasks:
+        task["label"] = numbers[labelled[TARGET][task["id"]].label]
+        task["named"] = {name: list(map(numbers.get, side[task["id"]].named)) for name, side in labelled.items()}
+
+
+def _labelled(task: Json, side: str) -> Labelled | None:
+    if "label" not in task:
+        return None
+    # Padded, so that they sort as the labels did.
+    return Labelled(f"{task['label']:09}", tuple(None if one is None else f"{one:09}" for one in task["named"][side]))
+
+
+def metric_of(evidence: Json, exam: Json) -> Metric | None:
+    """Return the metric that was frozen for an exam, or None for the mean reward."""
+    frozen = {one["name"]: one.get("metric", "reward") for one in evidence["measurement"]["exams"]}
+    return METRICS[frozen[exam["exam"]]]
+
+
 def _conclusion(evidence: Json) -> Json:
     """Derive the strongest alternative and the claim's sentence from the deciding exam's statistics."""
     exam, repeats = evidence["exams"][0], evidence["evals"][0]["plan"]["repeats"]
@@ -95,7 +123,8 @@ def _conclusion(evidence: Json) -> Json:
         if (side := RIVAL + rival["name"]) in deltas
     ]
     unfinished = max(exam.get("base_unfinished", 0), sum(BASE in task["truncated"] for task in exam["tasks"]))
-    sentence = claim_sentence(deltas[BASE], alternatives, unfinished=unfinished, answers=len(exam["tasks"]) * repeats)
+    answers, metric = len(exam["tasks"]) * repeats, metric_of(evidence, exam)
+    sentence = claim_sentence(deltas[BASE], alternatives, unfinished=unfinished, answers=answers, metric=metric)
     return {"strongest": strongest_view(alternatives), "conclusion": sentence}
 
 
@@ -108,20 +137,24 @@ def _pinned(run: Run) -> Json:
     return {"run": run.id, "config_hash": run.started.config_hash, "plan": as_json(run.plan)}
 
 
-def _statistics(exam: Json, repeats: int) -> Json:
-    """Compute the scores, and the checkpoint's delta against each other side, from the per-task rewards alone."""
+def _statistics(exam: Json, repeats: int, metric: Metric | None) -> Json:
+    """Compute the scores, and the checkpoint's delta against each other side, from the per-task entries alone."""
     declared = (exam["range"][0], exam["range"][1]) if exam["range"] else None
     sides: dict[str, Scores] = {
         name: {
-            task["id"]: TaskScore(task["rewards"][name], task["cluster"], name in task["truncated"])
+            task["id"]: TaskScore(
+                task["rewards"][name], task["cluster"], name in task["truncated"], _labelled(task, name)
+            )
             for task in exam["tasks"]
         }
         for name in exam["tasks"][0]["rewards"]
     }
-    deltas = {name: paired(side, sides[TARGET], repeats=repeats, declared=declared) for name, side in sides.items()}
+    rules: Json = {"repeats": repeats, "declared": declared, "metric": metric}
     return {
-        "scores": {name: single(side, repeats=repeats, declared=declared).value for name, side in sides.items()},
-        "deltas": {name: attrs.asdict(delta) for name, delta in deltas.items() if name != TARGET},
+        "scores": {name: single(side, **rules).value for name, side in sides.items()},
+        "deltas": {
+            name: attrs.asdict(paired(side, sides[TARGET], **rules)) for name, side in sides.items() if name != TARGET
+        },
     }
 
 
@@ -150,6 +183,7 @@ def verify(folder: Path) -> views.Verification:
         "verified": True,
         "files": len(evidence["files"]),
         "exam": deciding["exam"],
+        "metric": metric_of(evidence, deciding) or "reward",
         "delta": deltas[BASE],
         "rivals": {side.removeprefix(RIVAL): delta for side, delta in deltas.items() if side != BASE},
         "strongest": conclusion["strongest"],
@@ -179,7 +213,7 @@ def _evidence_problems(evidence: Json) -> list[str]:
     for run in evidence["lineage"] + evidence["evals"]:
         checks[f"the plan of {run['run']} fails its hash"] = hash_json(run["plan"]) == run["config_hash"]
     for exam in evidence["exams"]:
-        recomputed = _statistics(exam, claim["repeats"])
+        recomputed = _statistics(exam, claim["repeats"], metric_of(evidence, exam))
         stated = {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
         checks[f"the statistics of {exam['exam']} do not follow from its rewards"] = _agree(recomputed, stated)
     if "wording" in evidence:

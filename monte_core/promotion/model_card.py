@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from monte_core.api import Json, format_limit
+from monte_core.evidence.label_metrics import TITLES
 from monte_core.evidence.records import BASE, RIVAL, TARGET, bare_name
+from monte_core.promotion.evidence_file import metric_of
 from monte_core.promotion.usage import usage
 
 _VERDICTS = {"better": "better", "worse": "worse", "unclear": "not shown better"}
@@ -48,8 +50,8 @@ def _metadata(evidence: Json) -> str:
             dataset_name=exam["exam"],
             dataset_split="test",
             dataset_revision=pinned[exam["exam"]]["fingerprint"],
-            metric_type="reward",
-            metric_name=f"Mean reward ({pinned[exam['exam']]['grader']})",
+            metric_type=(metric := metric_of(evidence, exam)) or "reward",
+            metric_name=f"{TITLES[metric] if metric else 'Mean reward'} ({pinned[exam['exam']]['grader']})",
             metric_value=exam["scores"][TARGET],
         )
         for exam in evidence["exams"]
@@ -86,7 +88,14 @@ def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
         for side, delta in exam["deltas"].items():
             required = " (must beat)" if side.removeprefix(RIVAL) in measurement["must_beat"] else ""
             scores = (f"{exam['scores'][name]:.3f}" for name in (side, TARGET))
-            yield exam["exam"], titles[side] + required, *scores, _delta(delta), _VERDICTS[delta["direction"]]
+            metric = metric_of(evidence, exam)
+            yield (
+                exam["exam"] + (f", {TITLES[metric]}" if metric else ""),
+                titles[side] + required,
+                *scores,
+                _delta(delta),
+                _VERDICTS[delta["direction"]],
+            )
 
 
 def _conditions(evidence: Json) -> Iterator[str]:
@@ -107,6 +116,16 @@ def _conditions(evidence: Json) -> Iterator[str]:
 def _limits(evidence: Json) -> Iterator[str]:
     yield "The claim covers tasks like the exam's, under its grader and sampling, and nothing else."
     yield f"This checkpoint was the best of {evidence['candidates']} on the visible exam, and the only one tested."
+    if general := evidence["general"]:
+        change = (
+            f"from {general['baseline_score']:.3f} to {general['score']:.3f}, a change of {_delta(general['delta'])}"
+        )
+        verb = (
+            "**It has forgotten some general knowledge.** Its score fell"
+            if general["warning"]
+            else "General knowledge went"
+        )
+        yield f"{verb} {change}, on {_text(general['exam'])}, a visible exam of simple factual questions."
     if truncated := evidence["exams"][0]["deltas"][BASE]["truncated_flips"]:
         yield f"Tasks won or lost that involve an answer cut off at the token limit: {truncated:,}."
     if failed := sum(exam["failed"] for exam in evidence["exams"]):

@@ -65,6 +65,8 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
     dest = dest if is_url else str(target)
     write_record(context.ledger.folder(name) / "promotions" / f"{new_id()}.json", Promotion(dest=dest, time=now()))
     _warn_of_alternatives(context, opened.scoreboard.alternatives(claim, history.experiment.test.name))
+    if (general := opened.scoreboard.selected_general) and general.warning:
+        context.console.warn(general.warning)
     return {**report, "path": dest}
 
 

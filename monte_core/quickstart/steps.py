@@ -5,7 +5,7 @@ import json
 import shlex
 import shutil
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,12 +16,15 @@ from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
 from monte_core.catalog.fitting import pin_for_file
 from monte_core.catalog.freezing import add_environment, check_name, import_dataset
 from monte_core.catalog.inventory import added_view, delete_versions
-from monte_core.catalog.measurement import check_new_name, check_serving, create_experiment
+from monte_core.catalog.measurement import check_new_name, check_serving, metric_named
 from monte_core.catalog.models import pin_model, thinks
 from monte_core.context import Context
 from monte_core.envelopes.stored import refuse_deleting
 from monte_core.evidence import sampling
+from monte_core.evidence.records import Experiment
+from monte_core.forgetting.exam import start_experiment
 from monte_core.ledger.manifests import Ref
+from monte_core.quickstart.answers import Answers
 from monte_core.quickstart.choices import settle
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.summaries import announce_experiment
@@ -29,6 +32,7 @@ from monte_core.tables.rows import read_examples, read_tasks
 from monte_core.tables.split import split_file
 
 _RECIPES = {"sft": "sft", "preference": "dpo", "training": "grpo"}
+_IMBALANCED = 3
 
 
 def quickstart(
@@ -90,7 +94,8 @@ def quickstart(
                 note(added_view(context, added), "env", "add", **flags)
             undo.callback(_take_back, context, added.ref)
 
-        experiment = announce_experiment(context, create_experiment(context, request))
+        created = start_experiment(context, request)
+        experiment = announce_experiment(context, created, *_imbalance(created, request, settled.survey.answers))
         note(experiment, "experiment", "init", name, **_init_flags(request))
         undo.pop_all()
 
@@ -108,9 +113,20 @@ def _check_request(context: Context, request: InitRequest) -> bool:
     check_name(f"{request.name}-train")
     refuse_credentials(request)
     sampling.asked(request.measure)
+    metric_named(request.metric)
     serving = check_serving(context, request.serving)
     check_new_name(context, request.name)
     return context.registry.is_mock("serving", serving.name if serving else None)
+
+
+def _imbalance(experiment: Experiment, request: InitRequest, answers: Answers) -> Iterator[str]:
+    """Suggest a metric where accuracy would hide the rare labels."""
+    counts = answers.counts.values() if answers.counts and experiment.dev.label_tasks else [0]
+    if not request.metric and max(counts) > _IMBALANCED * min(counts):
+        yield (
+            f"the labels are imbalanced, with {min(counts):,} to {max(counts):,} rows each, so accuracy can hide a "
+            "model that fails the rare ones; to decide on every label alike, start again with --metric macro_f1"
+        )
 
 
 def _with_labels(rows: Rows, labels: Sequence[str]) -> Rows:
@@ -139,6 +155,9 @@ def _init_flags(request: InitRequest) -> Json:
         "rival": list(rivals),
         "fair": request.fair,
         "must_beat": list(request.must_beat),
+        "metric": request.metric,
+        "slice": list(request.slices),
+        "general": request.general or None,
     }
     return {"model": request.model, **exams, **compared, **attrs.asdict(request.measure), **serving}
 

@@ -1,20 +1,26 @@
 """The tasks won and lost between two evals."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from monte_core import views
 from monte_core.api import Refusal, nearest
 from monte_core.catalog import sources
+from monte_core.catalog.columns import no_such_column
 from monte_core.evidence.history import History, Run, RunResult, cohort_differences
 from monte_core.evidence.naming import find_run, split_run_name
 from monte_core.evidence.records import RIVAL, TARGET, EvalPlan
+from monte_core.results.figures import figures_view
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.reader import ResultReader
 from monte_core.results.result_files import read_lines
 from monte_core.results.summaries import delta_view
+from monte_core.tables.cells import column_name
 
 
-def diff_runs(opened: OpenExperiment, after: Run, before_name: str | None, rival: str | None) -> views.Diff:
+def diff_runs(
+    opened: OpenExperiment, after: Run, before_name: str | None, rival: str | None, slices: Sequence[str]
+) -> views.Diff:
     """Compare `after` with a named eval, or else with its baseline. With `rival`, its answers are the other side."""
     history, before = opened.history, None
     if before_name:
@@ -41,8 +47,13 @@ def diff_runs(opened: OpenExperiment, after: Run, before_name: str | None, rival
         raise Refusal("E_REFUSAL", cause, f"monte status {history.experiment.name}")
     first = shown[0][0].run.id
     diff = views.Diff(experiment=opened.name, before=first, after=after.id, rival=rival, exams=[], won=[], lost=[])
+    columns = list(dict.fromkeys([*history.experiment.slices, *map(column_name, slices)]))
     for pair in shown:
-        _add_exam(diff, opened, *pair)
+        _add_exam(diff, opened, *pair, columns)
+    sliced = {row["column"] for exam in diff["exams"] for row in exam["slices"]}
+    if unknown := [column for column in map(column_name, slices) if column not in sliced]:
+        exam = diff["exams"][0]["exam"]
+        raise no_such_column(unknown[0], exam, sources.exam_tasks(opened.context, exam, "E_REFUSAL"))
     return diff
 
 
@@ -65,7 +76,9 @@ def _other_side(history: History, before: Run | None, after: Run, exam: str, riv
     return RunResult(before or after, result) if result else None
 
 
-def _add_exam(diff: views.Diff, opened: OpenExperiment, before: RunResult, after: RunResult) -> None:
+def _add_exam(
+    diff: views.Diff, opened: OpenExperiment, before: RunResult, after: RunResult, columns: list[str]
+) -> None:
     context, reader, exam = opened.context, opened.reader, after.result.exam
     delta, old, new = reader.compare(before, after), reader.scores(before), reader.scores(after)
     flipped = {task for task in new if new[task].reward != old[task].reward}
@@ -83,7 +96,21 @@ def _add_exam(diff: views.Diff, opened: OpenExperiment, before: RunResult, after
             )
             diff[side].append(flip)
     changed = [totals for _, totals in sorted(by_label.items()) if totals["won"] or totals["lost"]]
-    diff["exams"].append({"exam": exam, "tasks": len(new), "delta": delta_view(delta), "by_label": changed})
+    details, experiment = opened.details, opened.experiment
+    rival = next((one for one in experiment.rivals if one.subject == before.result.subject), None)
+    figures = figures_view(details.breakdown(after), details.breakdown(before), experiment.repeats, rival)
+    diff["exams"].append(
+        {
+            "exam": exam,
+            "tasks": len(new),
+            "metric": experiment.exam(exam).metric or "reward",
+            "delta": delta_view(delta),
+            "by_label": changed,
+            **figures,
+            "confusions": details.confusions(before, after) if figures["labels"] else [],
+            "slices": details.slices(before, after, columns),
+        }
+    )
 
 
 def _first_answers(reader: ResultReader, side: RunResult, tasks: set[str]) -> dict[str, views.GradedAnswer]:

@@ -11,13 +11,14 @@ from monte_core.evidence.naming import alias
 from monte_core.evidence.records import BASE, TARGET
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.results.result_files import parse_metrics, read_lines
+from monte_core.results.result_files import parse_metrics
 from monte_core.results.summaries import delta_columns
 
 _TABLES = ("runs", "tasks", "metrics")
 _RUN = ("alias", "kind", "status", "admissible", "mock", "step", "checkpoint", "label", "started", "seconds", "box")
 _RESULT = ("exam", "role", "counts", "tasks", "truncated", "failed", "score", "low", "high", "baseline_score", "guard")
 _DELTA = ("p_value", "method", "improved", "won", "lost")
+_USAGE = ("prompt_tokens", "completion_tokens", "latency_median", "latency_p95", "concurrency")
 _TRAINING = ("algorithm", "trainer", "source", "rows", "dropped_rows", "parent", "resume", "start_step", "settings")
 
 
@@ -35,8 +36,9 @@ def export_rows(opened: OpenExperiment, runs: Sequence[Run], table: str, costs: 
 
 def _run_rows(opened: OpenExperiment, runs: Iterable[Run], costs: Mapping[str, float]) -> Iterator[Json]:
     """Yield one row for each exam of an eval, and one for any other run."""
-    for run in runs:
-        view = opened.view(run)
+    viewed = [(run, opened.view(run)) for run in runs]
+    parts = sorted({name for _, view in viewed for result in view["results"] for name in result["parts"]})
+    for run, view in viewed:
         for result in list[views.ExamResult | None](view["results"]) or [None]:
             delta = result["delta"] if result else None
             row = {"run": run.id, **_pick(view, _RUN), "cost_usd": costs.get(run.id), **_pick(result, _RESULT)}
@@ -56,7 +58,26 @@ def _run_rows(opened: OpenExperiment, runs: Iterable[Run], costs: Mapping[str, f
             for name in (rival.name for rival in opened.experiment.rivals):
                 against = result["rivals"].get(name) if result else None
                 row[f"rival_{name}_direction"] = against["direction"] if against else None
-            yield row
+            yield row | _figure_columns(result, parts, [rival.name for rival in opened.experiment.rivals])
+
+
+def _figure_columns(result: views.ExamResult | None, parts: Sequence[str], rivals: Sequence[str]) -> Json:
+    figures = _pick(result, views.ExamResult.__annotations__)
+    columns = {"metric": figures["metric"]}
+    for side in ("", "baseline_"):
+        columns |= _prefixed(side, figures[f"{side}metrics"], views.Metrics.__annotations__)
+        columns |= _prefixed(side, figures[f"{side}unlabelled"], views.Unlabelled.__annotations__)
+        columns[f"{side}parsed"] = figures[f"{side}parsed"]
+        columns |= _prefixed(f"{side}part_", figures[f"{side}parts"], parts)
+    columns |= _pick(figures["usage"], _USAGE)
+    for name in rivals:
+        usage = (figures["rival_usage"] or {}).get(name)
+        columns |= _prefixed(f"rival_{name}_", usage, (*_USAGE, "cost_per_1000_tasks"))
+    return columns
+
+
+def _prefixed(prefix: str, values: Mapping[str, object] | None, keys: Iterable[str]) -> Json:
+    return {prefix + key: value for key, value in _pick(values, keys).items()}
 
 
 def _pick(values: Mapping[str, object] | None, keys: Iterable[str]) -> Json:
@@ -84,7 +105,7 @@ def _task_rows(opened: OpenExperiment, runs: Iterable[Run]) -> Iterator[Json]:
                 "counts": history.counts(run, exam, subject),
                 "model": (run.checkpoint or BASE) if own else subject,
             }
-            for line in read_lines(opened.reader.require(side)):
+            for line in opened.details.lines(side):
                 task = tasks[line["id"]]
                 yield {
                     **shared,
@@ -93,6 +114,7 @@ def _task_rows(opened: OpenExperiment, runs: Iterable[Run]) -> Iterator[Json]:
                     "reference": task.answer,
                     "answer": line["text"],
                     **_pick(line, ("thinking", "tool_calls", "note", "failed")),
+                    **_pick(line, ("named", "parts", "parsed", "prompt_tokens", "completion_tokens", "seconds")),
                 }
 
 

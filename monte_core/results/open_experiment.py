@@ -7,6 +7,7 @@ from monte_core.context import Context
 from monte_core.evidence.history import History, Run
 from monte_core.evidence.scoreboard import Scoreboard
 from monte_core.ledger.manifests import Manifest
+from monte_core.results.details import Details
 from monte_core.results.reader import ResultReader
 from monte_core.results.summaries import run_view
 from monte_core.vault.sync import sync_experiment
@@ -29,6 +30,7 @@ class OpenExperiment:
         self.history, self.experiment = history, history.experiment
         self.reader = ResultReader(self.context, history)
         self.scoreboard = Scoreboard(history, self.reader.compare)
+        self.details = Details(self.context, history, self.reader)
         self._exams: dict[str, Manifest] = {}
 
     @property
@@ -38,7 +40,7 @@ class OpenExperiment:
         return self._exams
 
     def view(self, run: Run) -> views.Run:
-        return run_view(self.scoreboard, run)
+        return run_view(self.scoreboard, self.details, run)
 
 
 def require_here(context: Context, name: str) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Refusal
+from monte_core.api import Json, Refusal
 from monte_core.context import Context
 from monte_core.evidence.history import History, Run, RunResult
 from monte_core.evidence.records import File
@@ -24,11 +24,12 @@ class ResultReader:
         self._deltas: dict[tuple[str, ...], Delta] = {}
         self._read = lru_cache(4)(lambda path: task_scores(read_lines(path)))
         self._vault_has_failed = False
+        self.lacks_an_exam = False
 
     @property
     def complete(self) -> bool:
         """Whether every file that was asked for could be reached."""
-        return all(self._checked.values())
+        return all(self._checked.values()) and not self.lacks_an_exam
 
     def find(self, side: RunResult) -> Path | None:
         return self.fetch(side.run, side.result.path, side.result.file)
@@ -66,11 +67,15 @@ class ResultReader:
             raise damaged(f"the task set of {after.run.name}", f"differs from that of {before.run.name}")
         if not all([self.find(before), self.find(after)]):
             return unpaired(*(Estimate(one.score, one.low, one.high) for one in (before.result, after.result)))
-        repeats = self._history.experiment.repeats
-        declared = self._history.experiment.exam(after.result.exam).grader.info.range
-        key = f"delta:{before.result.file.hash}:{after.result.file.hash}:{repeats}:{declared}"
+        rules = self.rules(after.result.exam)
+        key = f"delta:{before.result.file.hash}:{after.result.file.hash}:{rules}"
 
         def derive() -> object:
-            return attrs.asdict(paired(self.scores(before), self.scores(after), repeats=repeats, declared=declared))
+            return attrs.asdict(paired(self.scores(before), self.scores(after), **rules))
 
         return Delta(**self._context.ledger.index.cached(key, derive))
+
+    def rules(self, name: str) -> Json:
+        """Return how an exam is scored, as the arguments that `paired` and `single` take."""
+        exam = self._history.experiment.exam(name)
+        return {"repeats": self._history.experiment.repeats, "declared": exam.grader.info.range, "metric": exam.metric}

@@ -1,6 +1,7 @@
 """A run's files of JSON lines, written as they arrive: one line for each rollout, or for each training report."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -9,14 +10,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from monte_core.api import Answer, Json
+from monte_core.api import Answer, Grade, Json
+from monte_core.evidence.label_metrics import Labelled
 from monte_core.evidence.records import TARGET, Exam, Experiment, Result, bare_name
 from monte_core.evidence.statistics import Scores, TaskScore, single
 from monte_core.ledger.files import flush
 from monte_core.ledger.hashing import hash_file
+from monte_core.results.tally import Tally
 
 Slot = tuple[str, int]
 """A task's id and a repeat."""
+
+_COST = ("prompt_tokens", "completion_tokens", "seconds", "concurrency")
 
 
 def result_name(experiment: Experiment, exam: str, subject: str) -> str:
@@ -41,6 +46,29 @@ def answer_line(slot: Slot, answer: Answer) -> Json:
 def answer_of(line: Json) -> Answer:
     fields = ("text", "truncated", "thinking", "tool_calls", "transcript")
     return Answer(**{field: line[field] for field in fields if field in line})
+
+
+def grade_fields(grade: Grade) -> Json:
+    fields: Json = {"reward": grade.reward}
+    if grade.note:
+        fields["note"] = grade.note
+    if grade.parts:
+        fields["parts"] = grade.parts
+    if grade.parsed is not None:
+        fields["parsed"] = bool(grade.parsed)
+    if grade.label is not None:
+        fields |= {"label": grade.label, "named": list(grade.named)}
+    return fields
+
+
+def grade_of(line: Json) -> Grade:
+    return Grade(
+        **{field: line[field] for field in ("reward", "note", "parts", "parsed", "label", "named") if field in line}
+    )
+
+
+def cost_of(line: Json) -> Json:
+    return {field: line[field] for field in _COST if field in line}
 
 
 class Journal:
@@ -78,19 +106,28 @@ def surviving_lines(path: Path) -> Iterator[Json]:
 def task_scores(lines: Iterable[Json]) -> Scores:
     repeats: dict[str, list[TaskScore]] = defaultdict(list)
     for line in lines:
-        repeats[line["id"]].append(TaskScore(line["reward"], line.get("cluster"), line["truncated"]))
+        labelled = _labelled(line["label"], *line["named"]) if "label" in line else None
+        repeats[line["id"]].append(TaskScore(line["reward"], line.get("cluster"), line["truncated"], labelled))
     return {task: scores[0] if len(scores) == 1 else _mean(scores) for task, scores in repeats.items()}
+
+
+# Cached, so that the tasks of a large exam share a few objects.
+@functools.lru_cache(4096)
+def _labelled(label: str, *named: str) -> Labelled:
+    return Labelled(label, named if len(named) == 1 else (None,))
 
 
 def _mean(scores: list[TaskScore]) -> TaskScore:
     reward = math.fsum(score.reward for score in scores) / len(scores)
-    return TaskScore(reward, scores[0].cluster, any(score.truncated for score in scores))
+    labels = [score.labelled for score in scores if score.labelled]
+    labelled = Labelled(labels[0].label, tuple(one.named[0] for one in labels)) if len(labels) == len(scores) else None
+    return TaskScore(reward, scores[0].cluster, any(score.truncated for score in scores), labelled)
 
 
 def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -> Result:
     """Score a finished file by reading it back, so that the record describes what is on disk."""
     failed: set[str] = set()
-    answers = unfinished = 0
+    tally, answers, unfinished = Tally(), 0, 0
 
     def lines() -> Iterator[Json]:
         nonlocal answers, unfinished
@@ -101,11 +138,12 @@ def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -
                 unfinished += line["truncated"] or not (line["text"].strip() or line.get("tool_calls"))
             said = f"{line['id']}\0{line['repeat']}\0{line['text']}\0{line.get('thinking', '')}"
             answers ^= int.from_bytes(hashlib.sha256(said.encode(errors="replace")).digest())
+            tally.add(line)
             yield line
 
     flush(folder / path)
     scores = task_scores(lines())
-    estimate = single(scores, repeats=repeats, declared=exam.grader.info.range)
+    estimate = single(scores, repeats=repeats, declared=exam.grader.info.range, metric=exam.metric)
     return Result(
         exam=exam.name,
         subject=subject,
@@ -119,6 +157,7 @@ def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -
         high=estimate.high,
         answers=f"{answers:064x}",
         unfinished=unfinished,
+        breakdown=tally.breakdown(),
     )
 
 

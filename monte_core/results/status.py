@@ -31,7 +31,7 @@ def experiment_status(context: Context, name: str) -> "views.Status":
     # Taken before reading, so that a change made meanwhile is a miss next time.
     state = _state(context.root, watched, locks)
     opened = OpenExperiment(context, name)
-    status = status_view(context, opened.scoreboard)
+    status = status_view(context, opened.scoreboard, opened.details)
     if opened.reader.complete:
         context.index.put(key, {"watched": watched, "locks": locks, "state": state, "status": status})
     return status

@@ -8,16 +8,18 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Json
-from monte_core.catalog.measurement import cautions, reward_width
+from monte_core.catalog.cautions import cautions, reward_width
 from monte_core.context import Context
 from monte_core.evidence.conclusions import Alternative, strongest
-from monte_core.evidence.history import Checkpoint, History, Run
+from monte_core.evidence.history import Checkpoint, History, Run, RunResult
 from monte_core.evidence.naming import alias
-from monte_core.evidence.records import TARGET, EvalPlan, Experiment, Result, Rival, total_size
-from monte_core.evidence.scoreboard import Candidate, Scoreboard, proves_gain
+from monte_core.evidence.records import TARGET, Breakdown, EvalPlan, Experiment, Result, Rival, total_size
+from monte_core.evidence.scoreboard import Candidate, General, Scoreboard, proves_gain
 from monte_core.evidence.statistics import Delta, detectable_effect, guard_verdict
 from monte_core.ledger.encoding import as_json
 from monte_core.ledger.store import Ledger
+from monte_core.results.details import Details
+from monte_core.results.figures import figures_view, usage_view
 
 
 def delta_view(delta: Delta) -> views.Delta:
@@ -35,22 +37,25 @@ def strongest_view(alternatives: Sequence[Alternative]) -> views.Strongest | Non
     return {"name": best.name, "score": best.score, "delta": delta_view(best.delta)} if best else None
 
 
-def run_view(scoreboard: Scoreboard, run: Run) -> views.Run:
-    view = cast(views.Run, {**run_summary(scoreboard, run), "plan": as_json(plan := run.plan)})
+def run_view(scoreboard: Scoreboard, details: Details, run: Run) -> views.Run:
+    view = cast(views.Run, {**run_summary(scoreboard, details, run), "plan": as_json(plan := run.plan)})
     if run is scoreboard.history.claim and scoreboard.conclusion:
         view["conclusion"] = scoreboard.conclusion
     scored_rivals = run.admissible and any(result.subject != TARGET for result in run.results)
     if scored_rivals and isinstance(plan, EvalPlan) and not plan.checkpoint:
-        view["baseline"], view["advice"] = _baseline_views(scoreboard, plan.cohort), scoreboard.advice(plan.cohort)
+        view["baseline"], view["advice"] = (
+            _baseline_views(scoreboard, details, plan.cohort),
+            scoreboard.advice(plan.cohort),
+        )
     return view
 
 
-def _baseline_views(scoreboard: Scoreboard, cohort: Json) -> list[views.Baseline]:
+def _baseline_views(scoreboard: Scoreboard, details: Details, cohort: Json) -> list[views.Baseline]:
     firsts = (scoreboard.history.first(cohort, None, exam.name) for exam in scoreboard.history.experiment.exams)
-    return [{"run": run.id, **_result_view(scoreboard, run, result)} for run, result in filter(None, firsts)]
+    return [{"run": run.id, **_result_view(scoreboard, details, run, result)} for run, result in filter(None, firsts)]
 
 
-def run_summary(scoreboard: Scoreboard, run: Run) -> views.RunSummary:
+def run_summary(scoreboard: Scoreboard, details: Details, run: Run) -> views.RunSummary:
     plan, outcome = run.plan, run.outcome
     return {
         "id": run.id,
@@ -61,7 +66,9 @@ def run_summary(scoreboard: Scoreboard, run: Run) -> views.RunSummary:
         "step": plan.step,
         "checkpoint": run.checkpoint,
         "config_hash": run.started.config_hash,
-        "results": [_result_view(scoreboard, run, result) for result in run.results if result.subject == TARGET],
+        "results": [
+            _result_view(scoreboard, details, run, result) for result in run.results if result.subject == TARGET
+        ],
         "alias": alias(run),
         "label": plan.label,
         "smoke": plan.smoke,
@@ -76,11 +83,16 @@ def run_summary(scoreboard: Scoreboard, run: Run) -> views.RunSummary:
     }
 
 
-def _result_view(scoreboard: Scoreboard, run: Run, result: Result) -> views.ExamResult:
+def _result_view(scoreboard: Scoreboard, details: Details, run: Run, result: Result) -> views.ExamResult:
     history = scoreboard.history
     exam, blind = history.experiment.exam(result.exam), history.is_blind(result.exam)
     delta, baseline = scoreboard.delta(run, exam.name), history.other_side(run, exam.name)
-    alternatives, rival_scores = scoreboard.alternatives(run, exam.name), history.rival_scores(run, exam.name)
+    alternatives, rivals = scoreboard.alternatives(run, exam.name), history.rival_results(run, exam.name)
+    own = RunResult(run, result)
+
+    def shown(side: RunResult | None) -> Breakdown:
+        return details.breakdown(side) if side and not blind else Breakdown()
+
     return {
         "exam": exam.name,
         "role": exam.role,
@@ -93,11 +105,15 @@ def _result_view(scoreboard: Scoreboard, run: Run, result: Result) -> views.Exam
         "baseline_score": baseline.result.score if baseline and not blind else None,
         "delta": delta_view(delta) if delta else None,
         "rivals": _deltas_by_name(alternatives),
-        "rival_scores": {name: None if blind else score for name, score in rival_scores.items()},
+        "rival_scores": {rival.name: None if blind else side.result.score for rival, side in rivals},
         "strongest": strongest_view(alternatives),
         "guard": guard_verdict(delta, exam.margin) if delta and exam.margin else None,
         "margin": exam.margin,
         "counts": history.counts(run, exam.name),
+        "metric": exam.metric or "reward",
+        **figures_view(shown(own), shown(baseline), history.experiment.repeats),
+        "rival_usage": {rival.name: usage_view(shown(side), rival) for rival, side in rivals},
+        "slices": details.slices(baseline, own, history.experiment.slices) if baseline and not blind else [],
     }
 
 
@@ -108,16 +124,19 @@ def _deltas_by_name(alternatives: Sequence[Alternative]) -> dict[str, views.Delt
 def rival_view(rival: Rival) -> views.Rival:
     stored = as_json(rival)
     fit = {key: stored["fit"][key] for key in views.Fit.__annotations__} if rival.fit else None
-    derived = {"title": rival.title, "model": rival.model.label if rival.model else None, "fit": fit}
+    derived: Json = {"title": rival.title, "model": rival.model.label if rival.model else None, "fit": fit}
+    derived |= {"input_price": rival.input_price, "output_price": rival.output_price}
     return cast(views.Rival, {key: (stored | derived)[key] for key in views.Rival.__annotations__})
 
 
 def experiment_view(experiment: Experiment) -> views.Experiment:
     exams = [
         {
-            **as_json(exam),
+            **{key: value for key, value in as_json(exam).items() if key in views.Exam.__annotations__},
             "grader": exam.grader.name,
-            "detectable_effect": detectable_effect(exam.clusters, width=reward_width(exam)),
+            "detectable_effect": detectable_effect(exam.units, width=reward_width(exam)),
+            "metric": exam.metric or "reward",
+            "general": exam.general,
         }
         for exam in experiment.exams
     ]
@@ -128,12 +147,13 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
         "weights": experiment.model.weights,
         "revision": experiment.model.revision,
     }
-    return cast(views.Experiment, {**as_json(experiment), **model, "exams": exams, **rivals})
+    measure = {"exams": exams, "metric": experiment.test.metric or "reward", "slices": list(experiment.slices)}
+    return cast(views.Experiment, {**as_json(experiment), **model, **measure, **rivals})
 
 
-def announce_experiment(context: Context, experiment: Experiment) -> views.NewExperiment:
+def announce_experiment(context: Context, experiment: Experiment, *more: str) -> views.NewExperiment:
     """Warn of whatever limits a new experiment, and return its view."""
-    warnings, reuse = cautions(experiment), context.ledger.sealed_reuse(experiment.id)
+    warnings, reuse = [*cautions(experiment), *more], context.ledger.sealed_reuse(experiment.id)
     if reuse.other_claims or reuse.visible_uses:
         counts = f"{reuse.other_claims} other claims and {reuse.visible_uses} visible uses"
         warnings.append(f"its sealed prompts have had {counts}")
@@ -142,7 +162,7 @@ def announce_experiment(context: Context, experiment: Experiment) -> views.NewEx
     return {**experiment_view(experiment), "warnings": warnings, "next": f"monte eval {experiment.name}"}
 
 
-def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
+def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> views.Status:
     history = scoreboard.history
     experiment = history.experiment
     cohort = history.shown.cohort if history.shown else None
@@ -157,23 +177,24 @@ def status_view(context: Context, scoreboard: Scoreboard) -> views.Status:
         "mock": bool(history.mock),
         "cohort": cohort,
         "other_cohorts": [other for other in history.cohorts if other != cohort],
-        "baseline": _baseline_views(scoreboard, cohort) if cohort else [],
-        "runs": [run_summary(scoreboard, run) for run in history.runs],
+        "baseline": _baseline_views(scoreboard, details, cohort) if cohort else [],
+        "runs": [run_summary(scoreboard, details, run) for run in history.runs],
         "checkpoints": _checkpoint_views(context, history),
-        "cycles": [_cycle_view(scoreboard, one) for one in candidates if one.is_cycle],
+        "cycles": [_cycle_view(scoreboard, one, cohort or {}) for one in candidates if one.is_cycle],
         "candidates": len(candidates),
         "selected": selected.name if selected else None,
         "ticket": {"attempt": ticket.attempt, "checkpoint": ticket.checkpoint, "time": ticket.time} if ticket else None,
-        "claim": _claim_view(scoreboard),
+        "claim": _claim_view(scoreboard, details),
         "other_claims": reuse.other_claims,
         "visible_uses": reuse.visible_uses,
         "promotions": promotions,
         "advice": scoreboard.advice(),
+        "general": _general_view(scoreboard.selected_general),
         "next": command,
     }
 
 
-def _cycle_view(scoreboard: Scoreboard, cycle: Candidate) -> views.Cycle:
+def _cycle_view(scoreboard: Scoreboard, cycle: Candidate, cohort: Json) -> views.Cycle:
     alternatives = scoreboard.alternatives(cycle.dev.run, cycle.dev.result.exam)
     return {
         "run": cycle.dev.run.id,
@@ -183,16 +204,21 @@ def _cycle_view(scoreboard: Scoreboard, cycle: Candidate) -> views.Cycle:
         "delta": delta_view(cycle.delta),
         "score": cycle.dev.result.score,
         "guards": cycle.guards,
+        "general": _general_view(scoreboard.general(cohort, cycle.checkpoint.name)),
         "rivals": _deltas_by_name(alternatives),
         "strongest": strongest_view(alternatives),
     }
 
 
-def _claim_view(scoreboard: Scoreboard) -> views.Claim | None:
+def _general_view(general: General | None) -> views.General | None:
+    return cast(views.General, general._asdict() | {"delta": delta_view(general.delta)}) if general else None
+
+
+def _claim_view(scoreboard: Scoreboard, details: Details) -> views.Claim | None:
     run, delta = scoreboard.history.claim, scoreboard.claim_delta
     if run is None or delta is None or run.checkpoint is None:
         return None
-    view = run_summary(scoreboard, run)
+    view = run_summary(scoreboard, details, run)
     return {
         "run": run.id,
         "checkpoint": run.checkpoint,

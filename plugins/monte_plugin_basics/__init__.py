@@ -62,7 +62,7 @@ def monte_box_providers() -> Iterator[Plugin]:
 @hookimpl
 def monte_graders() -> Iterator[Plugin]:
     purposes = {"exact": ("default",), "label": ("classes", "labels"), "choice": ("classes", "letters")}
-    purposes |= {"number": ("numbers",), "json": ("json",), "file": ("python",)}
+    purposes |= {"number": ("numbers",), "json": ("json",), "contains": ("phrases",), "file": ("python",)}
     for name, summary, load in (
         ("exact", "The reply is the answer, ignoring case and outer spaces", "text:Exact"),
         ("contains", "The reply contains the answer, ignoring case", "text:Contains"),

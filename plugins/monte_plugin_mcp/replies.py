@@ -57,6 +57,10 @@ class Result(BaseModel):
     rival_scores: dict[str, float]
     guard: str | None
     counts: bool
+    metric: str
+    metrics: dict[str, float] | None
+    parts: dict[str, float]
+    parsed: float | None
 
 
 class Exam(BaseModel):
@@ -66,6 +70,7 @@ class Exam(BaseModel):
     grader: str
     margin: float | None
     detectable_effect: float | None
+    metric: str
 
 
 class Experiment(BaseModel):

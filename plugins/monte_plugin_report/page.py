@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from monte_core.api import Json
-from monte_plugin_report import charts, flips, wording
+from monte_plugin_report import charts, flips, matrix, wording
 from monte_plugin_report.record import Record
 
 _LEADING_METRICS = ("loss", "reward")
@@ -31,12 +31,18 @@ def render(record: Record) -> bytes:
         "signed": "{:+.3f}".format,
         "grouped": "{:,}".format,
         "duration": _duration,
+        "latency": _latency,
         "plain": lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
     }
     style, script = (
         (files(__package__) / "templates" / name).read_text("utf-8") for name in ("style.css", "search.js")
     )
     diffs = [diff for diff in record.diffs if isinstance(diff, dict)]
+    lead = record.lead
+    confused = next(
+        (exam for diff in diffs for exam in diff["exams"] if lead and exam["exam"] == lead["exam"] and exam["labels"]),
+        None,
+    )
     page = environment.get_template("report.html").render(
         record=record,
         verdict=wording.verdict(record),
@@ -45,6 +51,10 @@ def render(record: Record) -> bytes:
         comparisons=_comparisons(record),
         training=list(_training(record)),
         flips=flips.embed(diffs),
+        lead=lead,
+        confused=confused,
+        matrix=matrix.confusion_matrix(confused, record.measurement["repeats"]) if confused else None,
+        metrics=wording.METRICS,
         flipped_exams=[exam for diff in diffs for exam in diff["exams"]],
         style=Markup(style),
         script=Markup(script),
@@ -94,6 +104,10 @@ def _comparisons(record: Record) -> list[Json]:
     for row, mark in zip(rows, marks, strict=True):
         row["at"] = {key: round(100 * (value - low) / span, 2) for key, value in mark.items() if value is not None}
     return rows
+
+
+def _latency(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "under 1 ms"
 
 
 def _duration(seconds: float) -> str:

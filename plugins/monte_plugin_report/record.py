@@ -86,6 +86,11 @@ class Record:
         scored = [one for one in self.checkpoints.values() if one.dev]
         return next(reversed(scored or list(self.checkpoints.values())), None)
 
+    @property
+    def lead(self) -> views.ExamResult | None:
+        """The result that the page breaks down: the claim's, else the focus's on dev, else the base model's."""
+        return self.claim["results"][0] if self.claim else (self.focus and self.focus.dev) or self.baseline
+
     def ancestry(self, name: str | None) -> Iterator[Checkpoint]:
         """Yield the checkpoint, then its ancestors."""
         while name in self.checkpoints:

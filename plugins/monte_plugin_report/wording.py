@@ -8,6 +8,8 @@ from monte_core import views
 from monte_core.api import Refusal, format_limit
 from monte_plugin_report.record import Record
 
+METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "balanced_accuracy": "balanced accuracy"}
+
 
 class Verdict(NamedTuple):
     tone: Literal["good", "mixed", "bad", "open"]
@@ -24,11 +26,15 @@ def limits(delta: views.Delta, threshold: float = 0) -> str:
 
 def verdict(record: Record) -> Verdict:
     found = _of_claim(record.claim) if record.claim else Verdict("open", *_before_claim(record))
+    if (general := record.status["general"]) and general["warning"]:
+        fall = f"from {general['baseline_score']:.3f} to {general['score']:.3f}"
+        found = found._replace(detail=f"{found.detail} The selected checkpoint's general knowledge fell {fall}.")
     return found._replace(sentence=f"[mock] {found.sentence}") if record.status["mock"] else found
 
 
 def _of_claim(claim: views.Claim) -> Verdict:
     result, delta = claim["results"][0], claim["delta"]
+    measure = METRICS.get(result["metric"], "score")
     change = f"from {result['baseline_score']:.3f} to {result['score']:.3f}"
     detail = f"The change on {result['tasks']:,} sealed tasks is {delta['value']:+.3f} (95% interval: {limits(delta)})."
     if delta["method"] == "unpaired":
@@ -39,14 +45,16 @@ def _of_claim(claim: views.Claim) -> Verdict:
     if not delta["improved"]:
         if delta["direction"] == "worse":
             return Verdict(
-                "bad", f"Post-training made the model worse: on the sealed test, its score fell {change}.", detail
+                "bad", f"Post-training made the model worse: on the sealed test, its {measure} fell {change}.", detail
             )
         sentence = "An honest null: the sealed test does not show that post-training helped."
         return Verdict("mixed", sentence, f"{detail} That does not prove that it had no effect.")
     if unbeaten := claim["unbeaten"] or [name for name, against in claim["rivals"].items() if not against["improved"]]:
         sentence = f"Post-training improved on the base model, but not on {_rivals(unbeaten)}."
         return Verdict("mixed", sentence, detail + " So it cannot be promoted." * bool(claim["unbeaten"]))
-    return Verdict("good", f"Post-training improved the model: on the sealed test, its score rose {change}.", detail)
+    return Verdict(
+        "good", f"Post-training improved the model: on the sealed test, its {measure} rose {change}.", detail
+    )
 
 
 def _flipped(delta: views.Delta) -> int:
@@ -88,6 +96,8 @@ def caveats(record: Record) -> Iterator[str]:
     yield "The result covers tasks like those of these exams, under the same grader and sampling, and nothing else."
     if status["selected"]:
         yield f"Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
+    if record.lead and (rare := sum(row["too_few"] for row in record.lead["labels"])):
+        yield f"Labels with too few tasks on {record.lead['exam']} to judge: {rare:,}."
     for result in record.results:
         delta, exam = result["delta"], result["exam"]
         if delta and delta["truncated_flips"]:

@@ -35,10 +35,10 @@ def test_it_stands_for_the_commands_that_it_prints(monte, tmp_path):
         if line.startswith("$ "):
             run(by_hand, line[2:])
     assert fingerprints(monte) == fingerprints(by_hand)
-    assert fingerprints(monte).keys() == {"bank-dev", "bank-test", "bank-train"}
+    assert fingerprints(monte).keys() == {"bank-dev", "bank-test", "bank-train", "general-facts"}
     exams = monte.json("experiment", "show", "bank")["exams"]
     assert exams == by_hand.json("experiment", "show", "bank")["exams"]
-    assert [(exam["tasks"], exam["sampling"]["max_tokens"]) for exam in exams] == [(30, 9), (50, 9)]
+    assert [(exam["tasks"], exam["sampling"]["max_tokens"]) for exam in exams] == [(30, 9), (50, 9), (200, 12)]
 
     labels = sorted([*LABELS, "rare"])
     assert monte.json("env", "show", "bank-dev")["grader_options"] == {"labels": labels}
@@ -50,7 +50,7 @@ def test_it_stands_for_the_commands_that_it_prints(monte, tmp_path):
     monte.ok("eval", "bank", "--claim", "--yes")
     assert monte.json("status", "bank")["claim"]["verdict"] == "improved"
     assert monte.refusal("quickstart", "all.csv", *START)["code"] == "E_EXPERIMENT_EXISTS"
-    assert len(monte.json("env", "list")) == 2
+    assert len(monte.json("env", "list")) == 3
 
 
 def test_a_given_system_prompt_is_kept(monte, tmp_path):

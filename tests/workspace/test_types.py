@@ -185,6 +185,14 @@ def use_a_loop(monte):
     monte.show_experiment("x")
 
 
+def use_the_figures(monte, tabled):
+    tabled.add([{"answer": "ab"[n % 2], "tier": n % 3} for n in range(9)], "--grader", "label")
+    tabled.begin(["a"] * 9, "--metric", "macro_f1", "--slice", "tier", "--general", name="figures")
+    run = tabled.cycle(["b"] * 9, name="figures")
+    monte.status("figures")
+    monte.diff(None, f"figures/{run['id']}")
+
+
 def stop_a_run(monte, cli):
     chunk = ["--recipe", "sft", "--source", "train", "--steps", 60, "--from-base", "--set", "delay=1", "--yes"]
     with cli.start("train", "x", *chunk) as slow:
@@ -233,7 +241,7 @@ def use_a_box(monte, cli):
     monte.box_down(force=True)
 
 
-def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, install, cloud, monkeypatch):
+def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, install, tabled, cloud, monkeypatch):
     monkeypatch.setattr("monte_core.remote.fleet.SSH_TIMEOUT", 0)
     install("monte_plugin_kit", INSTALLABLE)
     # A mock experiment never promotes, so this starts from a root with a real claim.
@@ -252,9 +260,10 @@ def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, ins
     stop_a_run(checked, monte)
     use_an_envelope(checked)
     use_the_rest(checked)
+    use_the_figures(checked, tabled)
     use_a_box(checked, monte)
 
     methods = {name for name, _ in inspect.getmembers(Workspace, inspect.isfunction) if not name.startswith("_")}
     assert methods - checked.called == NEED_A_MACHINE
     declared = {kind for name, kind in vars(views).items() if is_typeddict(kind) and not name.startswith("_")}
-    assert declared - checked.seen == {views.Watchdog}
+    assert declared - checked.seen == {views.Watchdog, views.Figures}

@@ -74,7 +74,7 @@ class Worker:
             await self.ready()
             hangs, self._hangs = self._hangs, 0
             try:
-                return Grade(reward=(await self._exchange(request, self._timeout))["reward"])
+                return Grade(**await self._exchange(request, self._timeout))
             except TimeoutError:
                 self._hangs = hangs + 1
                 raise

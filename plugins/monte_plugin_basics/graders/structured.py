@@ -17,8 +17,10 @@ _OPENER = re.compile(r'\{\s*["}]|\[\s*(?:[-\d"\[\]{]|true|false|null)')
 _FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class SameJson(CanFit):
+    partial: bool = False
+
     info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
 
     def fit(self, answers: list[str]) -> Json:
@@ -35,9 +37,25 @@ class SameJson(CanFit):
             given = list(_values(answer.text, type(expected)))
         except (ValueError, ArithmeticError, RecursionError):
             given = []
+        fields = _fields(expected)
+        parts = {
+            name: float(bool(given) and all(_has(value, name, fields[name]) for value in given)) for name in fields
+        }
         if not given:
-            return Grade(reward=0.0, note="no valid JSON")
-        return Grade(reward=float(all(_same(value, expected) for value in given)))
+            return Grade(reward=0.0, note="no valid JSON", parts=parts, parsed=False)
+        reward = float(all(_same(value, expected) for value in given))
+        invented = {name for value in given for name in _fields(value)} - fields.keys()
+        if self.partial and fields:
+            reward = sum(parts.values()) / (len(fields) + len(invented))
+        return Grade(reward=reward, note="invents a field" if invented else "", parts=parts, parsed=True)
+
+
+def _fields(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _has(value: Any, name: str, expected: Any) -> bool:
+    return name in _fields(value) and _same(value[name], expected)
 
 
 def _values(text: str, kind: type) -> Iterator[Any]:

@@ -73,6 +73,10 @@ class Label(CanFit):
     def _pattern(self) -> re.Pattern[str]:
         return re.compile("|".join(map(_label_pattern, sorted(map(fold, self.labels), key=len, reverse=True))))
 
+    @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {fold(label): label for label in self.labels}
+
     async def grade(self, task: Task, answer: Answer) -> Grade:
         right = fold(reference(task))
         if not self.labels or not self._pattern.fullmatch(right):
@@ -82,7 +86,8 @@ class Label(CanFit):
             # In a sentence, "a" and "I'm" are not the labels A and I.
             named -= {"a", "i"} - {letter.lower() for letter in re.findall(_LETTER, answer.text)}
         note = "names no label" if not named else "names several labels" if len(named) > 1 else ""
-        return Grade(reward=float(named == {right}), note=note)
+        spelt = sorted(self._spellings[label] for label in named)
+        return Grade(reward=float(named == {right}), note=note, label=self._spellings[right], named=spelt)
 
 
 def _label_pattern(label: str) -> str:
@@ -107,21 +112,23 @@ class Choice(CanFit):
         return {}
 
     async def grade(self, task: Task, answer: Answer) -> Grade:
-        chosen = _chosen(answer.text)
-        return Grade(reward=float(chosen == _chosen(reference(task)) != ""), note="" if chosen else "no single choice")
+        chosen, right = _chosen(answer.text), _chosen(reference(task))
+        label, note = right[0] if len(right) == 1 else None, "" if len(chosen) == 1 else "no single choice"
+        return Grade(reward=float(chosen == [label]), note=note, label=label, named=chosen)
 
 
-def _chosen(text: str) -> str:
-    """The letter that a reply picks, or "" if it picks none or several.
+def _chosen(text: str) -> list[str]:
+    """The letter that a reply picks, or those that it hedges between.
 
     That is a letter alone, else the last one stated as the answer, else the opening one, else the only one.
     """
     if alone := _ONE_LETTER.fullmatch(text):
-        return alone[1].upper()
+        return [alone[1].upper()]
     if stated := list(_STATED.finditer(text)):
-        return "" if stated[-1]["hedge"] else (stated[-1][1] or stated[-1][2]).upper()
+        capital, small, _, hedged = stated[-1].groups()
+        return [letter.upper() for letter in (capital, small, hedged) if letter]
     letters = set(re.findall(rf"(?<!not )(?<!n't ){_LETTER}", text))
     if opening := _OPENING.match(text):
         listed = re.findall(r"(?<!\w)([A-Z])[).:](?:\s|$)", text[opening.end() :])
         letters = {opening[1].upper(), *listed}
-    return letters.pop() if len(letters) == 1 else ""
+    return sorted(letters)

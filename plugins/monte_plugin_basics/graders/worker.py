@@ -55,17 +55,25 @@ def _load(path: str) -> Callable[..., Any]:
     return grade  # type: ignore[no-any-return]
 
 
-def _grade(grade: Callable[..., Any], request: dict[str, Any]) -> float:
-    reward = grade(_Task(request["task"]), request["answer"])
-    if inspect.iscoroutine(reward):
+def _grade(grade: Callable[..., Any], request: dict[str, Any]) -> dict[str, Any]:
+    graded = grade(_Task(request["task"]), request["answer"])
+    if inspect.iscoroutine(graded):
         import asyncio
 
-        reward = asyncio.run(reward)
-    if not hasattr(reward, "__float__"):
-        raise TypeError(f"grade returned {type(reward).__name__}, not a number")
-    if not math.isfinite(reward):
-        raise ValueError(f"grade returned {reward}, not a finite number")
-    return float(reward)
+        graded = asyncio.run(graded)
+    parts = dict(graded) if isinstance(graded, dict) else {"reward": graded}
+    if "reward" not in parts:
+        raise TypeError('grade returned a dict without "reward"')
+    reward, parts = _number(parts.pop("reward")), parts.pop("parts", {}) | parts
+    return {"reward": reward, "parts": {str(name): _number(one, f" for {name!r}") for name, one in parts.items()}}
+
+
+def _number(value: Any, where: str = "") -> float:
+    if not hasattr(value, "__float__"):
+        raise TypeError(f"grade returned {type(value).__name__}{where}, not a number")
+    if not math.isfinite(value):
+        raise ValueError(f"grade returned {value}{where}, not a finite number")
+    return float(value)
 
 
 def _describe(error: BaseException) -> str:
@@ -90,7 +98,7 @@ def main() -> None:
     reply()
     for line in requests:
         try:
-            reply(reward=_grade(grade, json.loads(line)))
+            reply(**_grade(grade, json.loads(line)))
         except (Exception, SystemExit) as error:
             reply(error=_describe(error))
 

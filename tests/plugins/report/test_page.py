@@ -1,12 +1,15 @@
 """The report in headless Chromium."""
 
 import contextlib
+import json
+import random
 import shutil
 from pathlib import Path
 
 import pytest
 
 from monte_core.testing import Monte
+from support.story import HOSTILE
 from support.tools import program
 
 pytestmark = pytest.mark.slow
@@ -60,7 +63,7 @@ def test_the_demo_report_reads_and_searches(opened, tmp_path):
     with opened(monte, "demo") as page:
         assert page.inner_text("h1").endswith(f"rose from {claim['baseline_score']:.3f} to {claim['score']:.3f}.")
         assert page.locator("section").evaluate_all("all => all.map(one => one.id)") == [
-            *("dev", "lineage", "comparisons", "training", "flips", "measurement", "caveats", "cost")
+            *("dev", "lineage", "comparisons", "labels", "training", "flips", "measurement", "caveats", "cost")
         ]
         assert page.locator(".checkpoints td:nth-child(5) b").all_inner_texts() == [
             f"{cycle['delta']['value']:+.3f}" for cycle in status["cycles"]
@@ -108,3 +111,47 @@ def test_hostile_text_stays_text_at_every_width_and_in_every_scheme(opened, stor
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") == width
             assert page.locator("#dev svg:visible").get_attribute("class") == f"chart {chart}"
+
+
+NAMES = [*HOSTILE, "items", "__proto__", "x" * 150, "\u202egnp.exe", "{{ 7 * 7 }}"]
+
+
+def check_names_are_text_at_every_width(page, section):
+    spelt = {name.replace("\x1b", r"\x1b").replace("\x07", r"\x07") for name in NAMES}
+    assert set(page.locator(f"{section} .figures bdi").all_text_contents()) >= spelt
+    assert page.locator("img").count() == 0
+    for width in (320, 760, 1400):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_the_confusions_of_77_hostile_labels_can_be_read(opened, tabled, monte):
+    chance, labels = random.Random(0), [*NAMES, *(f"intent_{n}_of_the_customer" for n in range(67))]
+    truth = labels * 6
+    confused = [NAMES[n - 1] if n < 10 else label for n, label in enumerate(labels)] * 3 + labels * 3
+    tabled.add([{"answer": label, "tier": NAMES[n % 10]} for n, label in enumerate(truth)], "--grader", "label")
+    tabled.begin([chance.choice(labels) for _ in truth], "--metric", "macro_f1", "--slice", "tier")
+    tabled.cycle([*confused[:-20], *["no idea"] * 20])
+    with opened(monte, "x") as page:
+        assert page.locator("#labels .figures tbody tr").count() == 77
+        assert page.locator(".matrix tbody tr").count() == 16
+        assert "16 of 77 labels" in page.inner_text("#labels")
+        rows = page.locator(".matrix tbody tr").evaluate_all(
+            "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+        )
+        assert {sum(int(cell or 0) for cell in row[1:]) for row in rows} == {6}
+        assert page.locator(".matrix td.bad").all_text_contents().count("3") == 10
+        check_names_are_text_at_every_width(page, "#slices")
+        check_names_are_text_at_every_width(page, "#labels")
+        page.set_viewport_size({"width": 320, "height": 800})
+        assert min(page.locator(".matrix tbody td").evaluate_all("all => all.map(one => one.offsetWidth)")) >= 30
+
+
+def test_hostile_field_names_stay_text(opened, tabled, monte):
+    fields = dict.fromkeys(NAMES, 1)
+    tabled.add([{"answer": json.dumps(fields)}] * 8, "--grader", "json").begin([])
+    tabled.cycle([json.dumps(fields | {"items": n % 2}) for n in range(8)])
+    with opened(monte, "x") as page:
+        check_names_are_text_at_every_width(page, "#parts")
+        assert "0.000 → 0.500" in page.locator("#parts tr", has_text="items").inner_text()
+        assert "none reported" in page.inner_text("#usage")

@@ -1,0 +1,1 @@
+"""The bundled exam of general knowledge, which shows what training made a model forget."""
