@@ -1,4 +1,4 @@
-"""Macro-F1 and balanced accuracy: the values against scikit-learn's, the interval and the swap test against plain loops."""
+"""Macro-F1 and balanced accuracy, against scikit-learn and against plain loops."""
 
 import itertools
 import random

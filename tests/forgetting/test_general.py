@@ -78,12 +78,8 @@ def test_quickstart_adds_it_last_and_once_and_keeps_its_own_sampling(monte):
     *_, guard = exams = monte.json(*QUICKSTART, "b", "--guard", "general:0.1", "--sampling", "general:max_tokens=40")[
         "exams"
     ]
-    assert (len(exams), guard["name"], guard["margin"], guard["sampling"]["max_tokens"]) == (
-        3,
-        general["name"],
-        0.1,
-        40,
-    )
+    assert (len(exams), guard["tasks"], guard["margin"], guard["sampling"]["max_tokens"]) == (3, 200, 0.1, 40)
+    assert monte.json(*QUICKSTART, "again")["exams"][-1]["name"] == general["name"] == "general-sample@1"
     assert len(monte.json(*QUICKSTART, "c", "--no-general")["exams"]) == 2
 
 

@@ -45,7 +45,8 @@ async def complete(request):
         else:
             message["content"], reason = step["cut"], "length"
     choices = [{"index": 0, "finish_reason": reason, "message": message}]
-    return web.json_response({"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": choices})
+    reply = {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": choices}
+    return web.json_response(reply | {"usage": {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 11}})
 
 
 async def models(request):

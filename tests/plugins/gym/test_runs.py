@@ -74,6 +74,10 @@ def test_rewards_and_prompts_equal_those_of_gyms_own_cli(gym, tmp_path):
         "count@1": 1,
     }
 
+    # A token for each reply: one for each question, and eight over the three conversations.
+    tokens = {each["exam"]: each["usage"] and each["usage"]["completion_tokens"] for each in run["results"]}
+    assert (tokens["quiz@1"], tokens["count@1"]) == (6, 8)
+
     sent = [request for request in read_lines(tmp_path / "monte.jsonl") if "Plain" not in str(request)]
     assert {request["temperature"] for request in sent} == {0.5}
     assert all(isinstance(request["seed"], int) for request in sent)
