@@ -24,7 +24,7 @@ _QUESTIONS = Path(__file__).with_name("questions.csv")
 _SAMPLING = {"max_tokens": 12}
 # Neither is named `general`, which stays free for the user. A guard needs every question to pass a small margin,
 # while a report has only to show a clear fall, and must be quick.
-_WHOLE, _SAMPLE = ("general-facts", None), ("general-sample", 80)
+_WHOLE, _SAMPLE = ("general-facts", None), ("general-sample", 64)
 
 
 def start_experiment(context: Context, request: InitRequest) -> Experiment:

@@ -38,7 +38,7 @@ def test_it_stands_for_the_commands_that_it_prints(monte, tmp_path):
     assert fingerprints(monte).keys() == {"bank-dev", "bank-test", "bank-train", "general-sample"}
     exams = monte.json("experiment", "show", "bank")["exams"]
     assert exams == by_hand.json("experiment", "show", "bank")["exams"]
-    assert [(exam["tasks"], exam["sampling"]["max_tokens"]) for exam in exams] == [(30, 9), (50, 9), (80, 12)]
+    assert [(exam["tasks"], exam["sampling"]["max_tokens"]) for exam in exams] == [(30, 9), (50, 9), (64, 12)]
 
     labels = sorted([*LABELS, "rare"])
     assert monte.json("env", "show", "bank-dev")["grader_options"] == {"labels": labels}
