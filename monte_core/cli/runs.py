@@ -75,7 +75,9 @@ def _diff_lines(diff: views.Diff) -> Iterator[str]:
         metric = "" if exam["metric"] == "reward" else f"{METRICS[exam['metric']]} "
         yield f"\n{exam['exam']}  {tasks}  {metric}{interval(delta)}  {delta['direction']}  {flips(delta)}"
         totals = [(one_line(row["label"], 40), row["tasks"], row["won"], row["lost"]) for row in exam["by_label"]]
-        yield from table([("LABEL", "TASKS", "WON", "LOST"), *totals] if totals else [], "  ")
+        # Free-form answers occur about once each, and their totals would only list the flips again.
+        repeated = exam["labels"] or sum(row["tasks"] for row in exam["by_label"]) >= 2 * len(totals)
+        yield from table([("LABEL", "TASKS", "WON", "LOST"), *totals] if totals and repeated else [], "  ")
         yield from figure_lines(exam, ("before", "after"))
         yield from confusion_lines(exam["confusions"])
         yield from slice_lines(exam["slices"], most=None)
