@@ -50,7 +50,8 @@ asyncio.run(main())
 """
 
 
-def through_monte(tasks: Path) -> Cost:
+def through_monte(tasks: Path, *, labels: bool = False) -> Cost:
+    """With `labels`, each reply is also read as a label, and macro-F1 is the score."""
     folder = Path(tempfile.mkdtemp(dir=tasks.parent))
     (folder / "model").mkdir()
     (folder / "model/weights").write_text("none")
@@ -58,12 +59,14 @@ def through_monte(tasks: Path) -> Cost:
     def monte(*args: object) -> Cost:
         return measure(MONTE, *args, cwd=folder, MONTE_LOCAL=folder / "root")
 
-    monte("env", "add", "--eval", tasks, "--as", "dev")
-    monte("env", "add", "--eval", write_tasks(folder / "test.jsonl", 8), "--as", "test")
+    grader, metric = (("--grader", "label"), ("--metric", "macro_f1")) if labels else ((), ())
+    monte("env", "add", "--eval", tasks, "--as", "dev", *grader)
+    monte("env", "add", "--eval", write_tasks(folder / "test.jsonl", 8), "--as", "test", *grader)
     serving = ("--serving", "command", "--serving-set", f"command={shlex.join(SERVER)} {{port}}")
-    monte("experiment", "init", "x", "--model", "model", "--dev", "dev", "--test", "test", *serving)
+    monte("experiment", "init", "x", "--model", "model", "--dev", "dev", "--test", "test", *serving, *metric)
     cost = monte("eval", "x", "--exam", "dev", "--concurrency", 64, "--yes")
-    assert json.loads(monte("show", "x/eval@0", "--json").output)["results"][0]["score"] == 0.75
+    [result] = json.loads(monte("show", "x/eval@0", "--json").output)["results"]
+    assert (result["metrics"]["accuracy"] if labels else result["score"]) == 0.75
     return cost
 
 
@@ -86,7 +89,7 @@ if __name__ == "__main__":
             )
             assert float(theirs.output) == 0.75
             ours = statistics.median(through_monte(files[FEW]).seconds for _ in range(3))
-            most = through_monte(files[MANY])
+            most = {"exact": through_monte(files[MANY]), "macro-F1": through_monte(files[MANY], labels=True)}
             bare = {
                 count: measure(sys.executable, "-c", BARE, files[count], url, cwd=folder).seconds for count in files
             }
@@ -95,8 +98,9 @@ if __name__ == "__main__":
     speedup = theirs.seconds / ours
     print(f"{FEW} tasks: monte {ours:.2f} s, Inspect AI {theirs.seconds:.1f} s")
     print(f"  {speedup:.1f} times faster (at least 20: {verdict(speedup >= 20)})")
-    further = (most.seconds - ours) / (MANY - FEW) * 1000
     floor = (bare[MANY] - bare[FEW]) / (MANY - FEW) * 1000
-    print(f"each further task: monte {further:.3f} ms, bare aiohttp {floor:.3f} ms")
-    print(f"  {further / floor:.2f} times its cost (at most 2: {verdict(further <= 2 * floor)})")
-    print(f"{MANY} tasks: {most.megabytes:.0f} MB (under 300: {verdict(most.megabytes < 300)})")
+    for name, cost in most.items():
+        further = (cost.seconds - ours) / (MANY - FEW) * 1000
+        print(f"each further task, {name}: monte {further:.3f} ms, bare aiohttp {floor:.3f} ms")
+        print(f"  {further / floor:.2f} times its cost (at most 2: {verdict(further <= 2 * floor)})")
+        print(f"  {MANY} tasks: {cost.megabytes:.0f} MB (under 300: {verdict(cost.megabytes < 300)})")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from unicodedata import normalize
 
 from monte_core.api import Answer, Refusal, Task, nearest
 from monte_core.catalog import sources
@@ -43,7 +44,7 @@ def slice_tasks(tasks: Iterable[Task], column: str) -> dict[str, list[str]]:
     for task in tasks:
         cell = _cells(task).get(column)
         value = "" if cell is None else " ".join(as_text(cell).split())
-        groups.setdefault(spellings.setdefault(value.casefold(), value), []).append(task.id)
+        groups.setdefault(spellings.setdefault(normalize("NFKC", value).casefold(), value), []).append(task.id)
         if len(groups) > _MOST_VALUES:
             cause = f"the column {column} has more than {_MOST_VALUES} different values"
             raise Refusal("E_REFUSAL", cause, "give --slice a column that many tasks share, such as a language")

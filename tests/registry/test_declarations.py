@@ -63,6 +63,16 @@ def test_a_second_default_grader_is_refused_and_does_not_take_over(declare, mont
     assert Monte(monte.root, {"MONTE_DISABLE_PLUGINS": "monte-plugin-mine"}).json(*add)["grader"] == "exact"
 
 
+def test_a_plugins_grading_function_can_return_parts(declare, monte):
+    source = "def grade(task, answer): return {'reward': 1, 'brief': True, 'parts': {'polite': 0.25}}"
+    declare("graders", 'load="monte_plugin_mine:grade"', source)
+    for name in ("dev", "test"):
+        monte.ok("env", "add", "--eval", write_rows("t.jsonl", questions(name, 6)), "--as", name, "--grader=mine")
+    monte.ok("experiment", "init", "x", "--model=any/name", "--serving=mock", "--dev=dev", "--test=test")
+    dev, _ = monte.json("eval", "x", "--yes")["results"]
+    assert (dev["score"], dev["parts"]) == (1, {"brief": 1, "polite": 0.25})
+
+
 GRADER = """
 class Mine(CanFit):
     info = GraderInfo(revision="1")

@@ -67,7 +67,7 @@ def test_a_bad_part_fails_the_task(tabled, monte, returned, words):
 
 
 def test_slices_give_each_values_delta_and_decide_nothing(tabled, monte):
-    languages = ["en"] * 20 + ["EN "] * 10 + ["de"] * 8 + [""] * 2
+    languages = ["en"] * 20 + ["EN "] * 10 + ["fran\u00e7ais", "Franc\u0327ais"] * 4 + [""] * 2
     rows = [{"answer": "yes", "Home Language": one, "tier": n % 2} for n, one in enumerate(languages)]
     tabled.add(rows).begin(["no"] * 30 + ["yes"] * 10, "--slice", "home language")
     run = tabled.cycle(["yes"] * 30 + ["no"] * 8 + ["yes"] * 2)
@@ -75,7 +75,7 @@ def test_slices_give_each_values_delta_and_decide_nothing(tabled, monte):
     slices = run["results"][0]["slices"]
     assert [(one["value"], one["tasks"], one["baseline_score"], one["score"]) for one in slices] == [
         ("en", 30, 0, 1),
-        ("de", 8, 1, 0),
+        ("fran\u00e7ais", 8, 1, 0),
         ("", 2, 1, 1),
     ]
     assert slices[1]["delta"]["high"] == tango(only_baseline=8, only_candidate=0, tasks=8).high < 0
