@@ -21,16 +21,17 @@ def test_the_tutorial_ends_with_a_promoted_model(request, monte, tmp_path, size)
     if size == "tiny":
         page = page.replace("--from-base", "--from-base --set lora_rank=0 --set lr=0.01")
     copy, *commands = map(shlex.split, re.findall(r"^\$ (.*)", page, re.MULTILINE))
-    tickets = Path(shutil.copy(CHECKOUT / copy[1], copy[2]))
+    data = Path(shutil.copytree(CHECKOUT / copy[-2], copy[-1]))
     if size == "tiny":
         # All that a random model can learn in twenty steps.
-        save(tickets, [{"prompt": f"ticket {n}", "answer": "yes" if n % 4 else "no"} for n in range(300)])
+        save(data / "weather.jsonl", [{"prompt": f"day {n}", "answer": "yes" if n % 4 else "no"} for n in range(300)])
     for command in commands:
         monte.ok(*command[1:])
 
-    assert [command[1] for command in commands] == ["quickstart", "loop", "diff", "eval", "promote", "verify"]
-    assert monte.json("status", "tickets")["claim"]["verdict"] == "improved"
-    assert (tmp_path / "ticket-router/model.safetensors").is_file()
+    assert [command[1] for command in commands] == ["quickstart", "eval", "loop", "diff", "eval", "promote", "verify"]
+    assert monte.json("status", "weather")["claim"]["verdict"] == "improved"
+    assert (tmp_path / "weather-parser/model.safetensors").is_file()
+    assert (tmp_path / "weather-parser/system.txt").read_text().strip() == (data / "system.txt").read_text().strip()
 
 
 @pytest.mark.heavy
