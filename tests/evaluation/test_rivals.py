@@ -107,7 +107,7 @@ def test_three_kinds_of_rival_reach_the_evidence(own, monte, hosted, tmp_path):
     for task in evidence["exams"][0]["tasks"]:
         task["rewards"]["rival:live"] = 1
     for recomputed, named in ((False, "do not follow from its rewards"), (True, "not an improvement")):
-        evidence["exams"][0] |= _statistics(evidence["exams"][0], 1) if recomputed else {}
+        evidence["exams"][0] |= _statistics(evidence["exams"][0], 1, None) if recomputed else {}
         (out / "monte-evidence.json").write_text(json.dumps(with_checksum(evidence)))
         error = monte.refusal("verify", out)
         assert (error["exit"], named in error["cause"]) == (13, True)
