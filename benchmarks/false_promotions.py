@@ -22,7 +22,7 @@ from monte_core.evidence.label_metrics import Labelled, Resampler
 from monte_core.evidence.scoreboard import Scoreboard
 from monte_core.evidence.statistics import TaskScore, paired
 
-LOOPS, CYCLES = 4000, 10
+LOOPS, METRIC_LOOPS, CYCLES = 4000, 2000, 10
 COHORT, SERVING = {"serving": "simulated"}, r.PluginSpec(name="simulated")
 FILE = r.File(hash="", size=0)
 SCORES = (TaskScore(0.0), TaskScore(1.0))
@@ -45,8 +45,6 @@ TRUTH = [label for label, size in SIZES.items() for _ in range(size)]
 
 
 class Simulation:
-    cycles = CYCLES
-
     def __init__(self, tasks: int, chance: random.Random, *, fair: bool = False) -> None:
         self.chance, self.skill = chance, SKILL if fair else {}
         self.passing = {exam: [chance.betavariate(1 / 3, 1 / 3) for _ in range(tasks)] for exam in ("dev", "test")}
@@ -65,7 +63,9 @@ class Simulation:
             built = Built([(r.Rival(name=name, fit=FIT), None) for name in SKILL if name != "base"])
             self.experiment = self.experiment.joined_by([new_rivals((), built, [FAIR])])
         self.paired = functools.cache(
-            lambda *sides: paired(*(self.scores[side] for side in sides), metric=self.experiment.test.metric)
+            lambda *sides: paired(
+                *(self.scores[side] for side in sides), metric=self.experiment.exam(sides[0][1]).metric
+            )
         )
 
     def rollouts(self, exam: str, skill: float = 1) -> dict[str, TaskScore]:
@@ -102,7 +102,7 @@ class Simulation:
         """Whether monte promotes, and whether a careless method would."""
         baseline, parent = self.evaluate(None, "dev", "test"), None
         recipe = {"algorithm": "sft", "trainer": "", "settings": {}, "source": "", "source_fingerprint": "", "rows": 1}
-        for step in range(1, self.cycles + 1):
+        for step in range(1, CYCLES + 1):
             run = self.record(r.TrainPlan, step=step, start_step=step - 1, parent=parent, launcher=SERVING, **recipe)
             self.evaluate(parent := f"{run}/{step}", "dev")
         scoreboard = self.scoreboard()
@@ -124,11 +124,10 @@ class Simulation:
 class RareLabels(Simulation):
     """With `trading`, the checkpoints gain on the rare labels just the recall that they lose on the common ones."""
 
-    cycles = 3
-
     def __init__(self, metric: str, chance: random.Random, *, trading: bool) -> None:
         super().__init__(len(TRUTH), chance)
-        exams = tuple(attrs.evolve(exam, metric=metric) for exam in self.experiment.exams)
+        # Resampling is slow, and how dev picks among equal checkpoints cannot move the claim.
+        exams = (self.experiment.dev, attrs.evolve(self.experiment.test, metric=metric))
         self.experiment, self.trading = attrs.evolve(self.experiment, exams=exams), trading
         self.skill = {"base": 0}
 
@@ -149,11 +148,15 @@ class RareLabels(Simulation):
 
 
 def rates(loops) -> list[float]:
-    return [sum(column) / LOOPS for column in zip(*(loop.run() for loop in loops), strict=True)]
+    return [sum(column) / len(column) for column in zip(*(loop.run() for loop in loops), strict=True)]
 
 
-if __name__ == "__main__":
-    limit = 0.025 + 1.96 * math.sqrt(0.025 * 0.975 / LOOPS)
+def highest_rate(loops: int) -> float:
+    return 0.025 + 1.96 * math.sqrt(0.025 * 0.975 / loops)
+
+
+def by_mean_reward() -> None:
+    limit = highest_rate(LOOPS)
     for tasks in (50, 200):
         chance = random.Random(tasks)
         promoted, fished = rates(Simulation(tasks, chance) for _ in range(LOOPS))
@@ -168,10 +171,19 @@ if __name__ == "__main__":
             f"  as good as a fair rival: {improved:.1%} beat the base model, and monte promotes {promoted:.1%} "
             f"(at most {limit:.1%}: {verdict(promoted <= limit)})"
         )
+
+
+def by_metric() -> None:
+    limit = highest_rate(METRIC_LOOPS)
     for metric, trading in (("macro_f1", False), ("balanced_accuracy", False), ("balanced_accuracy", True)):
         chance = random.Random(3)
-        promoted, alone = rates(RareLabels(metric, chance, trading=trading) for _ in range(LOOPS))
+        promoted, alone = rates(RareLabels(metric, chance, trading=trading) for _ in range(METRIC_LOOPS))
         print(
             f"{metric}, labels of three tasks{', equal by a trade between labels' * trading}: monte promotes "
             f"{promoted:.1%} (at most {limit:.1%}: {verdict(promoted <= limit)}); the bootstrap alone, {alone:.1%}"
         )
+
+
+if __name__ == "__main__":
+    by_mean_reward()
+    by_metric()
