@@ -46,6 +46,7 @@ from ._optional import CanInstall as CanInstall
 from ._optional import CanList as CanList
 from ._optional import CanPreview as CanPreview
 from ._optional import CanStart as CanStart
+from ._optional import HasRevisions as HasRevisions
 from ._options import structure_options as structure_options
 from ._processes import ProcessGroup as ProcessGroup
 from ._processes import public_environment as public_environment

@@ -1,12 +1,13 @@
 """Methods that a plugin may add to those of its kind. Inherit a protocol, and a misspelt method is an error."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from monte_core.api._errors import Json
-from monte_core.api._grading import GraderInfo
+from monte_core.api._grading import Grader, GraderInfo
 from monte_core.api._host import Grading, Host
 from monte_core.api._training import Chunk, TokenizerFolder
 
@@ -28,6 +29,15 @@ class CanStart(Protocol):
     @abstractmethod
     def start(self, folder: Path, host: Host) -> AbstractAsyncContextManager[Grading]:
         """Yield the object that grades. `folder` is the frozen environment."""
+
+
+@runtime_checkable
+class HasRevisions(Protocol):
+    """A grader that keeps its older rules, for the exams that pin them and for `--grader NAME@REVISION`."""
+
+    @abstractmethod
+    def earlier(self) -> Sequence[Grader | CanStart]:
+        """Return a grader with these same options for each older revision."""
 
 
 @runtime_checkable

@@ -25,7 +25,21 @@ if TYPE_CHECKING:
 
 Kind = Literal["storage", "box", "serving", "trainer", "grader", "rival", "format", "launcher", "tracker", "command"]
 Purpose = Literal[
-    "files", "names", "default", "python", "classes", "labels", "letters", "numbers", "json", "phrases", "own", "direct"
+    "files",
+    "names",
+    "default",
+    "python",
+    "classes",
+    "labels",
+    "letters",
+    "numbers",
+    "json",
+    "phrases",
+    "own",
+    "direct",
+    "text",
+    "sets",
+    "calls",
 ]
 _HOOKS: dict[Kind, tuple[str, str]] = {
     "storage": ("monte_storage_backends", "storage scheme"),

@@ -61,16 +61,16 @@ def monte_box_providers() -> Iterator[Plugin]:
 
 @hookimpl
 def monte_graders() -> Iterator[Plugin]:
-    purposes = {"exact": ("default",), "label": ("classes", "labels"), "choice": ("classes", "letters")}
-    purposes |= {"number": ("numbers",), "json": ("json",), "contains": ("phrases",), "file": ("python",)}
-    for name, summary, load in (
-        ("exact", "The reply is the answer, ignoring case and outer spaces", "text:Exact"),
-        ("contains", "The reply contains the answer, ignoring case", "text:Contains"),
-        ("label", "The reply names the right label and no other", "text:Label"),
-        ("choice", "The reply picks the right letter", "text:Choice"),
-        ("number", "The reply's final number or formula equals the answer", "number:Number"),
-        ("json", "The reply holds the same JSON value as the answer", "structured:SameJson"),
-        ("judge", "A model behind an OpenAI-compatible endpoint decides", "judge:Judge"),
-        ("file", "Your own grade(task, answer), given as --grader FILE.py", "file:FileGrader"),
+    for name, load, purposes, summary in (
+        ("exact", "text:Exact", "default text", "The reply is the answer, ignoring case and outer spaces"),
+        ("contains", "text:Contains", "phrases text", "The reply contains the answer, ignoring case"),
+        ("label", "label:Label", "classes labels text", "The reply names the right label and no other"),
+        ("labels", "label:Labels", "sets", "The reply names every right label and no other"),
+        ("choice", "choice:Choice", "classes letters text", "The reply picks the right letter"),
+        ("number", "number:Number", "numbers text", "The reply's final number or formula equals the answer"),
+        ("json", "structured:SameJson", "json", "The reply holds the same JSON value as the answer"),
+        ("tool", "tool:Tool", "calls", "The reply calls the same tools with the same arguments"),
+        ("judge", "judge:Judge", "text", "A model behind an OpenAI-compatible endpoint decides"),
+        ("file", "file:FileGrader", "python", "Your own grade(task, answer), given as --grader FILE.py"),
     ):
-        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}", purposes=purposes.get(name, ()))
+        yield Plugin(name=name, summary=summary, load=f"{__name__}.graders.{load}", purposes=tuple(purposes.split()))

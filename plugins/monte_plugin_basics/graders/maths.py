@@ -1,9 +1,13 @@
-"""Mathematical equivalence through math-verify, written as a grader file for the `number` grader's worker."""
+"""Mathematical equivalence through math-verify.
+
+As a grader file, this is revision 1 of `number`. Exams pin that, so no grade here may ever change.
+"""
 
 import logging
 import math
 import re
 import signal
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -32,19 +36,31 @@ def fault_in_reference(text: str) -> str | None:
 
 
 def grade(task: dict[str, Any], answer: str) -> float:
-    import math_verify
-
-    expected = _parse_reference(_final_answer(task["answer"]))
+    expected = parse_reference(task["answer"])
     if not expected:
         raise ValueError("the task's answer is not a number or a formula")
+    return verify(expected, lambda: parse_reply(answer))
+
+
+def parse_reference(text: str) -> list[Any]:
+    return _parse_reference(_final_answer(text))
+
+
+def parse_reply(text: str) -> list[Any]:
+    reply = _final_answer(text)
+    return parse(f"${reply}$" if _is_formula(reply) and re.search(r"[\\^a-z(]", reply) else reply)
+
+
+def verify(expected: list[Any], read: Callable[[], list[Any]]) -> float:
+    """Return 1 if what `read` gives equals the reference, and both steps end in time."""
+    import math_verify
+
     # Counted in CPU time, so that a busy machine cannot change a grade.
     signal.signal(signal.SIGVTALRM, _interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     try:
-        reply = _final_answer(answer)
-        given = _parse(f"${reply}$" if _is_formula(reply) and re.search(r"[\\^a-z(]", reply) else reply)
         return float(
-            math_verify.verify(expected, given, float_rounding=_decimal_places(expected), timeout_seconds=None)
+            math_verify.verify(expected, read(), float_rounding=_decimal_places(expected), timeout_seconds=None)
         )
     except _TooCostly:
         return 0.0
@@ -57,8 +73,13 @@ def _interrupt(*_: object) -> None:
 
 
 def _final_answer(text: str) -> str:
-    """The text after GSM8K's `####`, or all of it, with 1e3, +1, .5, -$5 and 5 million spelled for math-verify."""
-    text = text.rpartition("\n#### ")[2].strip().replace("\u2212", "-").removeprefix("+")
+    """The text after GSM8K's `####`, or all of it."""
+    return spell_numbers(text.rpartition("\n#### ")[2])
+
+
+def spell_numbers(text: str) -> str:
+    """Spell 1e3, +1, .5, -$5 and 5 million for math-verify."""
+    text = text.strip().replace("\u2212", "-").removeprefix("+")
     text = re.sub(r"(?<![^\s$=-])\.(?=\d)", "0.", text)
     if text.count("$") == 1:
         text = re.sub(r"(?<![\w)])-\$(?=\d)", "-", text)
@@ -69,7 +90,7 @@ def _final_answer(text: str) -> str:
 
 
 def _parse_reference(text: str) -> list[Any]:
-    return _parse(f"${text}$" if _is_formula(text) and not _PLAIN.fullmatch(text) else text)
+    return parse(f"${text}$" if _is_formula(text) and not _PLAIN.fullmatch(text) else text)
 
 
 def _is_formula(text: str) -> bool:
@@ -77,7 +98,7 @@ def _is_formula(text: str) -> bool:
     return not re.search(r"[$\n]|\\boxed|\\[(\[]|(?<!\S)[A-Za-z]{2,}(?=[\s:.,]|$)", text)
 
 
-def _parse(text: str) -> list[Any]:
+def parse(text: str) -> list[Any]:
     import math_verify
 
     logging.getLogger("math_verify").setLevel(logging.CRITICAL)

@@ -1,82 +1,85 @@
 """The `json` grader."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any
 
 import attrs
 
-from monte_core.api import Answer, BadReference, CanFit, Grade, GraderInfo, Json, Task
+from monte_core.api import Answer, BadReference, CanFit, Grade, Grader, GraderInfo, HasRevisions, Json, Task
+from monte_plugin_basics.graders import first_revision
+from monte_plugin_basics.graders.json_values import compare, parse
+from monte_plugin_basics.graders.markup import tagged
 from monte_plugin_basics.graders.text import reference
 
-_DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)
-_OPENER = re.compile(r'\{\s*["}]|\[\s*(?:[-\d"\[\]{]|true|false|null)')
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_LANGUAGE = re.compile(r"\Ajson[c5l]?|\A[\w+-]{1,20}(?=[ \t]*\n\s*+\S)", re.IGNORECASE)
+_OPENER = re.compile(r'\{\s*+["}]|\[\s*+(?:[-\d"\[\]{]|true|false|null)')
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_NOT_MEANT_AS_JSON = re.compile(r'\.\.\.|…|: ?<|\A\[\d[^"\[{,]*+\]\Z')
 
 
 @attrs.frozen(kw_only=True)
-class SameJson(CanFit):
+class SameJson(CanFit, HasRevisions):
     partial: bool = False
 
-    info = GraderInfo(revision="1", range=(0, 1), needs_answer=True)
+    info = GraderInfo(revision="2", range=(0, 1), needs_answer=True)
+
+    def earlier(self) -> list[Grader]:
+        return [first_revision.SameJson(partial=self.partial)]
 
     def fit(self, answers: list[str]) -> Json:
         for answer in answers:
-            try:
-                _DECODER.decode(answer)
-            except (ValueError, ArithmeticError, RecursionError) as error:
-                raise BadReference(answer, "is not JSON", "correct it, or use --grader exact") from error
+            if len(_set_apart(answer)) != 1:
+                raise BadReference(answer, "is not JSON", "correct it, or use --grader exact")
         return {}
 
     async def grade(self, task: Task, answer: Answer) -> Grade:
-        expected = _DECODER.decode(reference(task))
+        (expected,) = _set_apart(reference(task))
         try:
-            given = list(_values(answer.text, type(expected)))
-        except (ValueError, ArithmeticError, RecursionError):
+            given = _set_apart(answer.text) or [
+                value for part in tagged(answer.text) for value in _in_prose(part, type(expected))
+            ]
+        except ValueError:
             given = []
-        fields = _fields(expected)
-        parts = {
-            name: float(bool(given) and all(_has(value, name, fields[name]) for value in given)) for name in fields
-        }
-        if not given:
-            return Grade(reward=0.0, note="no valid JSON", parts=parts, parsed=False)
-        reward = float(all(_same(value, expected) for value in given))
-        invented = {name for value in given for name in _fields(value)} - fields.keys()
-        if self.partial and fields:
-            reward = sum(parts.values()) / (len(fields) + len(invented))
-        return Grade(reward=reward, note="invents a field" if invented else "", parts=parts, parsed=True)
+        return compare(given, expected, partial=self.partial)
 
 
-def _fields(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
+def _set_apart(text: str) -> list[Any]:
+    """Return the one value that the text is, or else those that fill its answer tags or its code fences."""
+    return _parsed([text]) or [value for part in tagged(text) for value in _parsed([part]) or _fenced(part)]
 
 
-def _has(value: Any, name: str, expected: Any) -> bool:
-    return name in _fields(value) and _same(value[name], expected)
+def _fenced(text: str) -> list[Any]:
+    # A string in the value may itself hold a fence.
+    outermost = text.partition("```")[2].rpartition("```")[0]
+    return _parsed([_LANGUAGE.sub("", outermost)]) or _parsed(
+        [_LANGUAGE.sub("", one) for one in text.split("```")[1::2]]
+    )
 
 
-def _values(text: str, kind: type) -> Iterator[Any]:
-    """Yield the reply as one JSON value, or else each outermost value of type `kind` in it. A broken one raises."""
-    fenced = _FENCE.fullmatch(text.strip())
-    with contextlib.suppress(ValueError):
-        yield _DECODER.decode(fenced[1] if fenced else text)
-        return
+def _parsed(texts: list[str]) -> list[Any]:
+    values = []
+    for text in texts:
+        with contextlib.suppress(ValueError):
+            values.append(parse(text))
+    return values
+
+
+def _in_prose(text: str, kind: type) -> Iterator[Any]:
+    """Yield each outermost value of type `kind`. A broken one raises, unless it is a sketch or a citation."""
     position = 0
     while opener := _OPENER.search(text, position):
-        value, position = _DECODER.raw_decode(text, opener.start())
-        if isinstance(value, kind):
-            yield value
+        position = _closing(text, opener.start())
+        span = text[opener.start() : position]
+        if kind is (dict if span[0] == "{" else list):
+            yield from _parsed([span]) if _NOT_MEANT_AS_JSON.search(span) else [parse(span)]
 
 
-def _same(given: Any, expected: Any) -> bool:
-    """Whether two JSON values are equal. Unlike with `==`, `true` is not 1."""
-    if type(given) is not type(expected):
-        return False
-    if isinstance(given, dict):
-        return given.keys() == expected.keys() and all(_same(given[key], expected[key]) for key in given)
-    if isinstance(given, list):
-        return len(given) == len(expected) and all(map(_same, given, expected))
-    return bool(given == expected)
+def _closing(text: str, start: int) -> int:
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start):
+        depth += (token[0] in "{[") - (token[0] in "}]")
+        if not depth:
+            return token.end()
+    raise ValueError("a bracket is never closed")

@@ -13,6 +13,8 @@ GRADED = {
     "exact": ("Paris", " paris ", "Paris, France"),
     "contains": ("Paris", "Paris, France", "Lyon"),
     "label": ("refund", "This is a refund.", "refunded"),
+    "labels": ("refund, delivery", "Delivery and refund.", "refund"),
+    "tool": ('{"name": "f", "arguments": {"a": 1}}', '<tool_call>{"name":"f","arguments":{"a":1.0}}</tool_call>', "f"),
     "choice": ("B", "The answer is B.", "C"),
     "number": ("1/2", "It is 0.5", "2"),
     "json": ('{"a": 1}', '{"a":1.0}', '{"a": 2}'),
@@ -29,7 +31,7 @@ class TestGraders(testing.GraderSuite):
 
     @pytest.fixture
     def options(self):
-        return {"labels": ["refund", "delivery"]} if self.name == "label" else {}
+        return {"labels": ["refund", "delivery"]} if self.name.startswith("label") else {}
 
 
 class TestPlain(testing.FormatSuite):

@@ -7,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monte_core.api import Answer, Refusal, Task
-from monte_plugin_basics.graders import maths
+from monte_plugin_basics.graders import amounts, maths
+from monte_plugin_basics.graders.choice import Choice
+from monte_plugin_basics.graders.label import Label, Labels
 from monte_plugin_basics.graders.number import Number
 from monte_plugin_basics.graders.structured import SameJson
-from monte_plugin_basics.graders.text import Choice, Contains, Exact, Label
+from monte_plugin_basics.graders.text import Contains, Exact
+from monte_plugin_basics.graders.tool import Tool
 
 
 def reward(grader, reference, reply):
@@ -49,8 +52,9 @@ CASES = [
 
 @pytest.mark.parametrize(("grader", "reference", "right", "wrong"), CASES)
 def test_replies(grader, reference, right, wrong):
-    rewards = {reply: reward(grader, reference, reply) for reply in right + wrong}
-    assert rewards == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
+    for revision in (grader, *getattr(grader, "earlier", list)()):
+        rewards = {reply: reward(revision, reference, reply) for reply in right + wrong}
+        assert rewards == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0), revision.info.revision
 
 
 @pytest.mark.parametrize(
@@ -70,16 +74,18 @@ def test_replies(grader, reference, right, wrong):
         ("3 a day for 24 days\n#### 72", ["72"], ["24"]),
     ],
 )
-def test_number(reference, right, wrong):
+@pytest.mark.parametrize("rule", [maths, amounts])
+def test_number(rule, reference, right, wrong):
     assert Number().fit([reference]) == {}
-    rewards = {reply: maths.grade({"answer": reference}, reply) for reply in right + wrong}
+    rewards = {reply: rule.grade({"answer": reference}, reply) for reply in right + wrong}
     assert rewards == dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
 
 
-def test_number_gives_up_on_a_tower_of_powers(monkeypatch):
-    assert maths.grade({"answer": "42"}, "\\boxed{42}") == 1
+@pytest.mark.parametrize("rule", [maths, amounts])
+def test_number_gives_up_on_a_tower_of_powers(rule, monkeypatch):
+    assert rule.grade({"answer": "42"}, "\\boxed{42}") == 1
     monkeypatch.setattr(maths, "_CPU_SECONDS", 0.5)
-    assert maths.grade({"answer": "42"}, "\\boxed{9^{9^{9^9}}}") == 0
+    assert rule.grade({"answer": "42"}, "\\boxed{9^{9^{9^9}}}") == 0
 
 
 @given(st.lists(st.text("aAi1.?_ -'卡", min_size=1, max_size=5).filter(str.strip), min_size=1, max_size=6))
@@ -98,6 +104,10 @@ def test_any_label_names_itself_and_no_other(answers):
         (Label(labels=("yes", "no")), "yse", "not one of the labels"),
         (Choice(), "Paris", "not the letter of a choice"),
         (SameJson(), "{a: 1}", "not JSON"),
+        (Labels(labels=("late", "lost")), "late, lsot", "'lsot', which is not a label"),
+        (Labels(), '[{"a": 1}]', "not a list of labels"),
+        (Tool(), '{"tool": "timer"}', "not a call"),
+        (Tool(), "Paris", "calls no tool"),
         (Number(), "Paris", "not a number"),
         (Number(), "1,5", "decimal comma"),
         (Number(), "2024-01-02", "date"),
