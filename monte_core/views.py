@@ -25,6 +25,30 @@ DeletedSources = TypedDict("DeletedSources", {"deleted": list[str]})
 TaskProblem = TypedDict("TaskProblem", {"id": str, "problem": str})
 
 
+class Turn(TypedDict):
+    role: str
+    text: str
+    context_only: bool
+
+
+class FirstRow(TypedDict):
+    """What the model is shown, and the answers that count as right or the one that it learns."""
+
+    turns: list[Turn]
+    tools: list[str]
+    references: list[str]
+    chosen: NotRequired[str]
+    rejected: NotRequired[str]
+
+
+class Reading(TypedDict):
+    """How a file was read. `first` is None where that row is in a sealed exam."""
+
+    layout: str
+    first: FirstRow | None
+    other_columns: list[str]  # The model never sees these. A grader does.
+
+
 class Source(TypedDict):
     """One version of an environment, which has `tasks` and a grader, or of a dataset, which has `rows`."""
 
@@ -47,6 +71,7 @@ class Source(TypedDict):
     prepared: NotRequired[str]  # From Gym, as is `domain`. Another format may add keys of its own.
     domain: NotRequired[str]
     pushed: NotRequired[str]  # From `add_environment` and `add_dataset`.
+    reading: NotRequired[Reading]  # From those too, for a file.
     previous: NotRequired["Source | None"]  # From `show_source`.
     fetched: NotRequired[bool]  # From `install_sources`.
 
@@ -60,6 +85,16 @@ class NewEnvironment(TypedDict):
     eval_configs: NotRequired[str]
 
 
+class NewerRevision(TypedDict):
+    """What the newest revision of an environment's grader makes of its stored answers, blind ones apart."""
+
+    pinned: str
+    newest: str
+    answers: int
+    differ: int
+    command: str
+
+
 class EnvironmentCheck(TypedDict):
     name: str
     version: int
@@ -67,6 +102,7 @@ class EnvironmentCheck(TypedDict):
     references: int
     ok: bool
     problems: list[TaskProblem]
+    newer_revision: NotRequired[NewerRevision]
 
 
 # Experiments

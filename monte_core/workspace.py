@@ -67,18 +67,24 @@ class Workspace:
         format: str | None = None,
     ) -> views.Source:
         """Freeze a file, or a source that a format knows by name, as the next version of an environment."""
-        from monte_core.catalog import freezing, inventory
+        from monte_core.catalog import added, freezing
+        from monte_core.tables.reading import Reading
 
-        context, grader, rows = self._context, grader or api.Choice(), rows or api.Rows()
-        added = freezing.add_environment(context, name, source, kind=kind, grader=grader, rows=rows, format_name=format)
-        return inventory.added_view(context, added)
+        context, grader, rows, reading = self._context, grader or api.Choice(), rows or api.Rows(), Reading()
+        manifest = freezing.add_environment(
+            context, name, source, kind=kind, grader=grader, rows=rows, format_name=format, reading=reading
+        )
+        return added.announce_with_doubts(context, manifest, reading)
 
     def add_dataset(self, name: str, source: str, *, hub: bool = False, rows: api.Rows | None = None) -> views.Source:
         """Freeze a file, or with `hub` a Hugging Face dataset, as the next version of a dataset."""
-        from monte_core.catalog import freezing, inventory
+        from monte_core.catalog import added, freezing
+        from monte_core.tables.reading import Reading
 
-        added = freezing.import_dataset(self._context, name, source, rows or api.Rows(), hub=hub)
-        return inventory.added_view(self._context, added)
+        manifest = freezing.import_dataset(
+            self._context, name, source, rows or api.Rows(), reading := Reading(), hub=hub
+        )
+        return added.announce_with_doubts(self._context, manifest, reading)
 
     def split(
         self,
@@ -129,10 +135,18 @@ class Workspace:
         return delete_versions(self._context, shelf, name, yes=yes, veto=refuse_deleting)
 
     def check_environment(self, name: str) -> views.EnvironmentCheck:
-        """Try an environment's grader on each task's own reference and on a blank answer."""
-        from monte_core.catalog.inventory import check_environment
+        """Try an environment's grader on each task's own reference and on a blank answer.
 
-        return check_environment(self._context, name)
+        Where the grader has a newer revision, it also counts the stored answers that this would grade differently.
+        """
+        from monte_core.catalog.inventory import check_environment
+        from monte_core.ledger.manifests import Ref
+        from monte_core.results.regrade import newer_revision
+
+        report = check_environment(self._context, name)
+        if newer := newer_revision(self._context, Ref("environments", report["name"], report["version"])):
+            report["newer_revision"] = newer
+        return report
 
     # Experiments
 

@@ -18,6 +18,14 @@ class Rows:
     id_column: str | None = None
     cluster_column: str | None = None
     system: str | None = None
+    input_columns: Sequence[str] = ()
+    """Columns whose text follows the prompt."""
+    grader_columns: Sequence[str] = ()
+    """Columns that no layout may show to the model."""
+    choices_from: str | None = None
+    """How a multiple-choice key names its option: counting from "0" or "1", or by its "text"."""
+    first_answer: bool = False
+    """Of a list of accepted answers, the first is the one to learn."""
 
 
 @attrs.frozen(kw_only=True)

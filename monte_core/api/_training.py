@@ -41,8 +41,8 @@ class Chunk:
     """What is known before a launch.
 
     Each line of `rows` has `id` and `messages`, and may have `tools`. For `sft` the messages end with an assistant
-    turn. For the others they are the prompt; `dpo` adds the texts `chosen` and `rejected`, and `grpo` rows are
-    `Task.as_row()`.
+    turn, and one with `"weight": 0` is context that must not be learnt. For the others they are the prompt; `dpo`
+    adds the texts `chosen` and `rejected`, and `grpo` rows are `Task.as_row()`.
     """
 
     algorithm: Algorithm

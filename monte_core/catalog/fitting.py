@@ -4,11 +4,14 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import BadReference, Choice, GraderPin, Rows
+from monte_core.api import BadReference, Choice, GraderPin, Json, Rows
 from monte_core.context import Context
-from monte_core.hosting.graders import pin_grader
+from monte_core.hosting.graders import chosen_grader, grader_file, grader_name, pin_grader, what_it_compares
+from monte_core.tables import layouts, options
 from monte_core.tables.cells import BadRow
+from monte_core.tables.columns import KNOWN
 from monte_core.tables.formats import read_table
+from monte_core.tables.references import Compares
 from monte_core.tables.rows import read_answers
 
 PROMPTS = {"prompt", "messages"}
@@ -22,7 +25,7 @@ def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> Gr
     first_row: dict[str, int] = {}
 
     def answers() -> list[str]:
-        first_row.update(read_answers(path, rows))
+        first_row.update(read_answers(path, rows, compared_by(context, grader)))
         return sorted(first_row)
 
     try:
@@ -33,16 +36,36 @@ def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> Gr
         raise BadRow(bad.cause, bad.fix).at(path, first_row[bad.answer]) from bad
 
 
+def needs_answer(context: Context, grader: Choice) -> bool:
+    return not grader_file(grader) and chosen_grader(context, grader).info.needs_answer
+
+
+def compared_by(context: Context, grader: Choice) -> Compares:
+    """Say what a grader compares a reply with. One that needs no reference takes the rows as they are."""
+    return what_it_compares(context, grader_name(context, grader)) if needs_answer(context, grader) else None
+
+
+def open_roles(cells: Json, rows: Rows) -> tuple[bool, bool]:
+    """Say whether the prompt, and the answer, is given by no flag, no column of monte's own and no layout."""
+    has_prompt = rows.prompt_column or PROMPTS & cells.keys()
+    by_layout = not has_prompt and layouts.supplies_prompt(cells)
+    has_answer = bool(rows.answer_column or ANSWERS & cells.keys())
+    if not has_answer and not rows.prompt_column:
+        has_answer = layouts.supplies_answer(cells) or (by_layout and options.supplies_key(cells))
+    return not (has_prompt or by_layout), not has_answer
+
+
 def guess_columns(path: Path, rows: Rows) -> Rows:
     """Name the prompt and answer columns that the user did not, where exactly one column looks the part."""
-    _, cells = next(read_table(path, PROMPTS | ANSWERS | LIKE_PROMPTS | LIKE_ANSWERS))
+    _, cells = next(read_table(path, KNOWN | LIKE_PROMPTS | LIKE_ANSWERS))
+    no_prompt, no_answer = open_roles(cells, rows)
 
-    def only(usual: set[str], alike: set[str]) -> str | None:
+    def only(alike: set[str]) -> str | None:
         found = alike & cells.keys()
-        return found.pop() if len(found) == 1 and not usual & cells.keys() else None
+        return found.pop() if len(found) == 1 else None
 
     return attrs.evolve(
         rows,
-        prompt_column=rows.prompt_column or only(PROMPTS, LIKE_PROMPTS),
-        answer_column=rows.answer_column or only(ANSWERS, LIKE_ANSWERS),
+        prompt_column=only(LIKE_PROMPTS) if no_prompt else rows.prompt_column,
+        answer_column=only(LIKE_ANSWERS) if no_answer else rows.answer_column,
     )

@@ -9,7 +9,7 @@ from typing import Literal, cast
 
 from monte_core import views
 from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task
-from monte_core.catalog.fitting import pin_for_file
+from monte_core.catalog.fitting import compared_by, pin_for_file
 from monte_core.context import Context
 from monte_core.hosting.graders import GRADER_FILE, grader_file
 from monte_core.hosting.grading import grade_all
@@ -19,8 +19,9 @@ from monte_core.ledger.files import scratch_folder
 from monte_core.ledger.hashing import hash_folder
 from monte_core.ledger.manifests import Manifest
 from monte_core.ledger.store import NAME
-from monte_core.tables.hub import read_hub_examples
-from monte_core.tables.rows import SUFFIXES, Kind, read_examples, read_tasks
+from monte_core.tables.hub import read_hub_rows
+from monte_core.tables.reading import Reading
+from monte_core.tables.rows import SUFFIXES, Kind, as_examples, as_tasks, read_rows
 from monte_core.vault.sources import publish
 
 
@@ -30,13 +31,21 @@ def check_name(name: str) -> None:
 
 
 def _describe_source(
-    context: Context, name: str, kind: Literal["eval", "training"], grader: Choice, rows: Rows, *, own_format: bool
+    context: Context,
+    name: str,
+    kind: Literal["eval", "training"],
+    grader: Choice,
+    rows: Rows,
+    reading: Reading,
+    *,
+    own_format: bool,
 ) -> Source:
     """Read `name` as a file of rows if it is one. Any other name is left to the format."""
     path = Path(name).expanduser()
     if path.suffix.lower() in SUFFIXES or (not own_format and (path.is_file() or "." in path.name)):
         pin = pin_for_file(context, grader, path, rows)
-        tasks = read_tasks(path, rows, needs_answer=pin.info.needs_answer)
+        read, compares = reading.watch(read_rows(path, rows)), compared_by(context, grader)
+        tasks = as_tasks(read, rows, needs_answer=pin.info.needs_answer, compares=compares)
         return Source(name=name, kind=kind, grader=pin, tasks=tasks)
     if grader != Choice() or rows != Rows():
         raise Refusal("E_NOT_FOUND", f"{name} is not a file, so it takes no grader or column flags", "check the path")
@@ -65,10 +74,13 @@ def add_environment(
     grader: Choice,
     rows: Rows,
     format_name: str | None = None,
+    reading: Reading | None = None,
 ) -> Manifest:
     """Freeze a file, or a source that a format knows by name, as the next version of an environment."""
     check_name(name)
-    source = _describe_source(context, origin, kind, grader, rows, own_format=format_name is not None)
+    source = _describe_source(
+        context, origin, kind, grader, rows, reading or Reading(), own_format=format_name is not None
+    )
     format_name = format_name or context.registry.for_purpose("format", "names" if source.tasks is None else "files")
     file, plugin = grader_file(grader), context.registry.format(format_name)
     with temporary_host(context) as host, scratch_folder(context.root / "environments" / name) as folder:
@@ -98,10 +110,13 @@ def add_environment(
         return publish(context.vault, draft, folder)
 
 
-def import_dataset(context: Context, name: str, origin: str, rows: Rows, *, hub: bool = False) -> Manifest:
+def import_dataset(
+    context: Context, name: str, origin: str, rows: Rows, reading: Reading | None = None, *, hub: bool = False
+) -> Manifest:
     """Freeze a file, or a dataset in the hub's layout, as the next version of a dataset."""
     check_name(name)
-    kind, examples = read_hub_examples(origin, rows) if hub else read_examples(Path(origin).expanduser(), rows)
+    read = read_hub_rows(origin, rows) if hub else read_rows(Path(origin).expanduser(), rows)
+    kind, examples = as_examples(reading.watch(read) if reading else read, rows)
     return add_dataset(context, name, kind, examples, origin)
 
 

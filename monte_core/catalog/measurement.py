@@ -3,14 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import attrs
 
-from monte_core.api import Choice, InitRequest, Json, Refusal, nearest
+from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, nearest
 from monte_core.catalog import sources
 from monte_core.catalog.columns import count_labels, no_such_column, slice_tasks
 from monte_core.catalog.models import pin_model, thinks
 from monte_core.catalog.overlap import clusters
+from monte_core.catalog.revisions import at_revision_of
 from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
 from monte_core.context import Context
 from monte_core.evidence import sampling
@@ -144,7 +146,7 @@ def _exams(
     known = {scope for names in scopes for scope in names}
     if unknown := [scope for scope in asked if scope and scope not in known]:
         raise Refusal("E_REFUSAL", f"--sampling names {unknown[0]}, which is not an exam", nearest(unknown[0], known))
-    exams = []
+    exams: list[Exam] = []
     for (role, name), ref, margin, own in zip(named, refs, margins, scopes, strict=True):
         shared = general.sampling if general and ref == general.ref else asked[None]
         manifest = sources.intact(context, ref, "E_REFUSAL")
@@ -153,6 +155,8 @@ def _exams(
             raise Refusal("E_REFUSAL", f"{ref} is {what}, which cannot be an exam", "add one with monte env add --eval")
         if margin is not None and not 0 < margin < math.inf:
             raise Refusal("E_REFUSAL", f"the margin of the guard {name} must be above 0", f"give it as {name}:0.05")
+        if role == "sealed" and all(exam.role != "sealed" for exam in exams):
+            manifest = at_revision_of(context, manifest, exams[0].grader)
         joined = clusters(list(sources.frozen_tasks(context, manifest)))
         exam = Exam(
             name=str(ref),
@@ -160,7 +164,7 @@ def _exams(
             fingerprint=manifest.fingerprint,
             tasks=manifest.rows,
             clusters=joined.count(None) + len(set(joined) - {None}),
-            grader=manifest.grader,
+            grader=cast(GraderPin, manifest.grader),
             sampling=sampling.merge(sampling.DEFAULTS, shared, *(asked.get(scope, {}) for scope in own)),
             margin=margin,
             label_tasks=count_labels(context, manifest),

@@ -96,6 +96,7 @@ def build_fair(context: Context, experiment: Experiment, source: str, host: Host
         (task for exam in exams for task in sources.frozen_tasks(context, exam)),
         seed=experiment.seed,
         classes=experiment.dev.grader.name in context.registry.with_purpose("grader", "classes"),
+        calls=experiment.dev.grader.name in context.registry.with_purpose("grader", "calls"),
     )
     rows = TrainingRows(
         tasks=sample.tasks,

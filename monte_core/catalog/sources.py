@@ -1,8 +1,10 @@
 """Finding an environment or dataset by name, here or in the Vault, and checking that it is intact."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+
+import attrs
 
 from monte_core.api import Code, Json, Refusal, Task, nearest
 from monte_core.context import Context
@@ -80,7 +82,7 @@ def rows_path(context: Context, manifest: Manifest) -> Path:
     return context.root / manifest.ref.key / manifest.rows_file
 
 
-def frozen_rows(context: Context, manifest: Manifest) -> Iterator[Json]:
+def frozen_rows(context: Context, manifest: Manifest) -> Generator[Json, None, None]:
     with rows_path(context, manifest).open("rb") as lines:
         yield from map(json.loads, lines)
 
@@ -95,11 +97,15 @@ def exam_tasks(context: Context, exam: str, drift: Code) -> Iterator[Task]:
 
 
 def pinned_exams(context: Context, experiment: Experiment) -> dict[str, Manifest]:
-    """Return the manifest of each of an experiment's exams, once each is exactly as it was frozen."""
+    """Return the manifest of each of an experiment's exams, once each is exactly as it was frozen.
+
+    Each has the grader that the experiment pins, whose revision may differ from the environment's own.
+    """
     manifests = {}
     for exam in experiment.exams:
-        manifests[exam.name] = manifest = intact(context, Ref.exam(exam.name), "E_PREFLIGHT")
+        manifest = intact(context, Ref.exam(exam.name), "E_PREFLIGHT")
         if manifest.fingerprint != exam.fingerprint:
             cause = f"{exam.name} has the fingerprint {manifest.fingerprint}, not {exam.fingerprint} as frozen"
             raise Refusal("E_PREFLIGHT", cause, f"monte env install {exam.name} --force")
+        manifests[exam.name] = attrs.evolve(manifest, grader=exam.grader)
     return manifests

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Json, Task
+from monte_core.api import Json, Task, split_thinking
+from monte_core.tables.chats import without_weights
 from monte_core.tables.prompts import user_text, user_texts
+from monte_core.tables.references import calls_as_text, last_call
 
 MOST_ROWS = 20_000
 MOST_BYTES = 24_000_000
@@ -27,8 +29,11 @@ class Sample:
     overlapping_rows: int
 
 
-def sample_rows(path: Path, exam_tasks: Iterable[Task], *, seed: int, classes: bool) -> Sample:
-    """Read a source's frozen rows once, and draw from them. `classes` says that the grader takes answers as labels."""
+def sample_rows(path: Path, exam_tasks: Iterable[Task], *, seed: int, classes: bool, calls: bool = False) -> Sample:
+    """Read a source's frozen rows once, and draw from them.
+
+    `classes` says that the grader takes answers as labels, and `calls` that it compares calls of tools.
+    """
     prompts = {user_text(task.messages) for task in exam_tasks}
     # Only each row's place in the file is kept, by answer, so that a million rows take a few megabytes.
     places: dict[str | None, array[int]] = defaultdict(lambda: array("q"))
@@ -38,7 +43,7 @@ def sample_rows(path: Path, exam_tasks: Iterable[Task], *, seed: int, classes: b
             row = json.loads(line)
             if not prompts.isdisjoint(_prompts_in(row["messages"])):
                 overlapping += 1
-            elif answer := _answer(row):
+            elif answer := _taught(row, calls)[1]:
                 is_label = len(answer) <= _LONGEST_LABEL and (answer in places or len(places) < MOST_LABELS)
                 places[answer if is_label else None].append(position)
             position += len(line)
@@ -56,7 +61,7 @@ def sample_rows(path: Path, exam_tasks: Iterable[Task], *, seed: int, classes: b
         tasks = []
         for at in chosen:
             file.seek(at)
-            tasks.append(_as_task(json.loads(file.readline())))
+            tasks.append(_as_task(json.loads(file.readline()), calls))
     return Sample(tasks=tasks, labels=labels, usable_rows=usable, overlapping_rows=overlapping)
 
 
@@ -73,16 +78,18 @@ def _prompts_in(messages: list[Json]) -> Iterator[str]:
         yield from (user_text([turn]) for turn in messages if turn["role"] == "user")
 
 
-def _answer(row: Json) -> str:
-    """Return the text that a row teaches, or nothing if it teaches none or a call of a tool."""
-    last = row["messages"][-1]
-    if last["role"] == "assistant":
-        answer = None if last.get("tool_calls") else last["content"]
+def _taught(row: Json, calls: bool) -> tuple[list[Json], str]:
+    """Return a row's prompt and the answer that it teaches, which is blank if the grader could not take it."""
+    messages = row["messages"]
+    if calls and (at := last_call(messages)) is not None:
+        return messages[:at], calls_as_text(messages[at]["tool_calls"])
+    if (last := messages[-1])["role"] == "assistant":
+        messages, answer = messages[:-1], None if last.get("tool_calls") else last["content"]
     else:
         answer = row.get("answer", row.get("chosen"))
-    return answer.strip() if isinstance(answer, str) else ""
+    return messages, split_thinking(answer)[1].strip() if isinstance(answer, str) else ""
 
 
-def _as_task(row: Json) -> Task:
-    messages = row["messages"][:-1] if row["messages"][-1]["role"] == "assistant" else row["messages"]
-    return Task.from_row({**row, "messages": messages, "answer": _answer(row)})
+def _as_task(row: Json, calls: bool) -> Task:
+    messages, answer = _taught(row, calls)
+    return Task.from_row({**row, "messages": without_weights(messages), "answer": answer})

@@ -49,6 +49,10 @@ def _rows(
     cluster_column: Annotated[str | None, option("C", "Rows that share its value are related.")] = None,
     system: Annotated[str | None, option("TEXT", "A system prompt for every row.")] = None,
     system_file: Annotated[Path | None, option("FILE", "The same, from a file.")] = None,
+    input_column: Annotated[list[str] | None, option("C", "Add this column's text to the prompt.")] = None,
+    grader_column: Annotated[list[str] | None, option("C", "Keep this column from the model.")] = None,
+    choices_from: Annotated[str | None, option("0|1|text", "How a multiple-choice key names its option.")] = None,
+    first_answer: Annotated[bool, typer.Option("--first-answer", help="Learn the first of a list of answers.")] = False,
 ) -> Rows:
     from monte_core.catalog.rivals import read_system
 
@@ -60,6 +64,10 @@ def _rows(
         id_column=id_column,
         cluster_column=cluster_column,
         system=read_system(system_file) if system_file else system,
+        input_columns=tuple(input_column or ()),
+        grader_columns=tuple(grader_column or ()),
+        choices_from=choices_from,
+        first_answer=first_answer,
     )
 
 

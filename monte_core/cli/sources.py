@@ -16,6 +16,9 @@ from monte_core.workspace import Workspace
 environments = group("Add and manage environments: tasks with a grader.", "monte env list")
 datasets = group("Add, split and manage training data.", "monte dataset list")
 
+_MOST_LINES = 12
+_WIDTH = 200
+
 As = Annotated[str, option("NAME", "Lowercase letters, digits and -.", "--as")]
 Named = Annotated[str, argument("NAME[@N]", "A bare name is the newest version.")]
 Stored = Annotated[bool, typer.Option("--stored", help="List the Vault's.")]
@@ -35,6 +38,8 @@ def _unit(source: views.Source) -> Literal["tasks", "rows"]:
 
 def added_lines(source: views.Source) -> list[str]:
     rows = [("prepared", source["prepared"])] if source.get("prepared") else []
+    if "reading" in source:
+        rows += _reading_rows(source)
     if "grader" in source:
         rows.append(("grader", f"{source['grader']}  sha256 {_short(source['grader_hash'])}"))
     rows += [
@@ -42,7 +47,40 @@ def added_lines(source: views.Source) -> list[str]:
         ("added", f"{_ref(source)} ({source['kind']})  fingerprint {source['fingerprint']}"),
         ("pushed", source["pushed"]),
     ]
-    return [f"{title:<12}{text}" for title, text in rows]
+    return [f"{title:<12}{text}".rstrip() for title, text in rows]
+
+
+def _reading_rows(source: views.Source) -> Iterator[tuple[str, str]]:
+    reading, is_exam = source["reading"], "grader" in source
+    yield "layout", reading["layout"]
+    title = "first task" if is_exam else "first row"
+    if not (first := reading["first"]):
+        yield title, "not shown, since it is sealed"
+    else:
+        said = [f"{turn['role']}{' (not learnt)' * turn['context_only']}: {turn['text']}" for turn in first["turns"]]
+        said = said if len(said) <= _MOST_LINES else [*said[:2], "...", *said[3 - _MOST_LINES :]]
+        yield from _titled(title, *said)
+        if first["tools"]:
+            yield from _titled("tools", ", ".join(first["tools"]))
+        answers = first["references"]
+        if len(answers) > 1:
+            yield from _titled("reference", f"any of: {' | '.join(answers)}")
+        elif answers:
+            yield from _titled("reference" if is_exam else "learns", answers[0])
+        elif "chosen" in first:
+            yield from (*_titled("chosen", first["chosen"]), *_titled("rejected", first["rejected"]))
+    yield from _titled(
+        "grader only" if is_exam else "not learnt", ", ".join(reading["other_columns"]) or "no column", width=None
+    )
+
+
+def _titled(title: str, *texts: str, width: int | None = _WIDTH) -> Iterator[tuple[str, str]]:
+    """Lay out texts beside a title, leaving out the middle of what is long."""
+    for text in texts:
+        lines = text.split("\n")
+        for line in lines if len(lines) <= _MOST_LINES else [*lines[:3], "...", *lines[4 - _MOST_LINES :]]:
+            yield title, f"{line[: width // 2]} ... {line[-width // 2 :]}" if width and len(line) > width + 5 else line
+            title = ""
 
 
 def _show_lines(source: views.Source) -> list[str]:
@@ -146,6 +184,12 @@ def _check_lines(report: views.EnvironmentCheck) -> Iterator[str]:
     graded = f"{count(report['references'], 'reference')} and {count(report['tasks'], 'blank answer')}"
     yield f"{_ref(report)}: graded {graded}; {count(len(report['problems']), 'problem')}"
     yield from table(((one["id"], one["problem"]) for one in report["problems"]), "  ")
+    if newer := report.get("newer_revision"):
+        effect = f"would grade {newer['differ']:,} of {count(newer['answers'], 'stored answer')} differently"
+        effect = effect if newer["answers"] else "has no stored answer to be tried on, blind ones apart"
+        yield f"it pins {newer['pinned']}; the newer revision {newer['newest']} {effect}"
+        yield "to move to it, add the tasks again, and init a new experiment with that version as its dev exam:"
+        yield f"  {newer['command']}"
 
 
 @command(environments, "check", render=_check_lines, example="monte env check tickets-dev")

@@ -15,13 +15,28 @@ from monte_core.api import Answer, EnvInfo, Environment, Grade, Grader, Grading,
 from monte_core.context import Context
 from monte_core.hosting.concurrency import each, run_async
 from monte_core.hosting.log import explain
+from monte_core.tables.references import accepted_answers
 
 
 @attrs.frozen
 class AsyncGrader:
     grader: Grader | Grading
+    top: float | None = None
+    """The highest reward, where the grader declares one."""
 
     async def grade(self, task: Task, answer: Answer) -> Grade:
+        """Grade against each answer that the task accepts, and keep the best grade."""
+        first = best = await self._grade(task, answer)
+        for accepted in accepted_answers(task)[1:]:
+            if best.reward != self.top:
+                other = await self._grade(attrs.evolve(task, answer=accepted), answer)
+                best = other if other.reward > best.reward else best
+        # A task is counted under one label, whichever of its answers the reply gave.
+        return (
+            best if best is first or first.label is None else attrs.evolve(best, label=first.label, named=[first.label])
+        )
+
+    async def _grade(self, task: Task, answer: Answer) -> Grade:
         grade: Grade | Awaitable[Grade]
         if inspect.iscoroutinefunction(self.grader.grade):
             grade = self.grader.grade(task, answer)

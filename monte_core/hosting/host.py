@@ -102,12 +102,13 @@ class RunHost:
 
     @contextlib.asynccontextmanager
     async def grader(self, env: Environment) -> AsyncIterator[Grading]:
-        grader = pinned_grader(self.context, env.grader)
+        grader, declared = pinned_grader(self.context, env.grader), env.grader.info.range
+        top = declared[1] if declared else None
         if isinstance(grader, CanStart):
             async with grader.start(env.folder, self) as started:
-                yield AsyncGrader(started)
+                yield AsyncGrader(started, top)
         else:
-            yield AsyncGrader(grader)
+            yield AsyncGrader(grader, top)
 
     def _record(self, handle: Handle) -> None:
         write_record(self._work / HANDLES / f"{handle.tag}.json", handle)

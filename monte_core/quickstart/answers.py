@@ -12,7 +12,7 @@ import attrs
 from monte_core.api import Refusal
 from monte_core.catalog.training_rows import MOST_LABELS, are_labels
 
-Kind = Literal["json", "letters", "numbers", "labels", "text"]
+Kind = Literal["json", "letters", "numbers", "labels", "text", "sets", "calls"]
 
 _PLAIN = r"[-+\u2212]?\$?(?:(?:0|[1-9]\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?|\.\d+)"
 _NUMBER = re.compile(rf"(?s:.*\n#### )?{_PLAIN}(?:/[1-9]\d*)?")

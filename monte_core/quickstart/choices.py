@@ -7,14 +7,14 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Choice, Measure, Refusal, Rows
-from monte_core.catalog.fitting import guess_columns
+from monte_core.catalog.fitting import guess_columns, needs_answer
 from monte_core.context import Context
 from monte_core.evidence import sampling
-from monte_core.hosting.graders import grader_file
+from monte_core.hosting.graders import grader_name
 from monte_core.quickstart.answers import Answers, Kind
 from monte_core.quickstart.columns import infer_columns
+from monte_core.quickstart.survey import Survey
 from monte_core.registry.plugins import Purpose
-from monte_core.tables.rows import read_tasks
 
 _PURPOSES: dict[Kind, Purpose] = {
     "json": "json",
@@ -22,30 +22,21 @@ _PURPOSES: dict[Kind, Purpose] = {
     "numbers": "numbers",
     "labels": "labels",
     "text": "default",
+    "sets": "sets",
+    "calls": "calls",
 }
-_FEWEST_TOKENS: dict[Kind, int] = {"labels": 64, "letters": 128, "json": 128, "text": 128, "numbers": 512}
+_FEWEST_TOKENS: dict[Kind, int] = {
+    "labels": 64,
+    "letters": 128,
+    "json": 128,
+    "text": 128,
+    "numbers": 512,
+    "sets": 64,
+    "calls": 256,
+}
 _THINKING_TOKENS = 2048
 _MOST_TOKENS = 8192
 _LONG_TEXT_WORDS = 8
-
-
-@attrs.frozen
-class Survey:
-    """One pass over the file."""
-
-    tasks: int
-    instructed: bool
-    """Some row has a system prompt."""
-    answers: Answers
-
-    @classmethod
-    def of(cls, path: Path, rows: Rows) -> "Survey":
-        tasks, instructed, answers = 0, False, Answers()
-        for task in read_tasks(path, rows, needs_answer=False, repeats=True):
-            tasks += 1
-            instructed = instructed or task.messages[0]["role"] in ("system", "developer")
-            answers.add(task.answer or "")
-        return cls(tasks, instructed, answers)
 
 
 @attrs.frozen
@@ -108,14 +99,8 @@ def _column(role: str, name: str, why: str) -> views.Inferred:
     return {"flag": f"--{role}-column", "value": name, "why": why}
 
 
-def _needs_answer(context: Context, grader: Choice) -> bool:
-    if grader_file(grader) or grader.name in context.registry.with_purpose("grader", "python"):
-        return False
-    return not grader.name or context.registry.grader(grader.name, dict(grader.options)).info.needs_answer
-
-
 def _infer(context: Context, path: Path, given: Rows, grader: Choice, measure: Measure, *, thinks: bool) -> Settled:
-    rows, choices = infer_columns(path, given, needs_answer=_needs_answer(context, grader)), []
+    rows, choices = infer_columns(path, given, needs_answer=needs_answer(context, grader)), []
     for role, name, why in (
         ("prompt", rows.prompt_column, "no other column reads like requests"),
         ("answer", rows.answer_column, "no other column could hold the answers"),
@@ -124,10 +109,14 @@ def _infer(context: Context, path: Path, given: Rows, grader: Choice, measure: M
             choices.append(_column(role, name, why))
     survey = Survey.of(path, rows)
     graders = {kind: context.registry.for_purpose("grader", purpose) for kind, purpose in _PURPOSES.items()}
-    kind = next((kind for kind, name in graders.items() if name == grader.name), None)
+    kind = next((kind for kind, name in graders.items() if grader.name and name == grader_name(context, grader)), None)
     if not grader.name and survey.answers.rows:
-        kind, why = survey.answers.kind(graders)
-        if kind == "text" and survey.answers.words > _LONG_TEXT_WORDS * survey.answers.rows:
+        kind, why = survey.kind(graders)
+        if (
+            kind == "text"
+            and not survey.reading.lists
+            and survey.answers.words > _LONG_TEXT_WORDS * survey.answers.rows
+        ):
             why += ", though few replies will match such long ones exactly: consider a judge or a grader file"
         grader = attrs.evolve(grader, name=graders[kind])
         choices.append({"flag": "--grader", "value": graders[kind], "why": why})

@@ -7,25 +7,30 @@ from pathlib import Path
 import attrs
 
 from monte_core.api import Refusal, Rows
-from monte_core.catalog.fitting import ANSWERS, LIKE_ANSWERS, LIKE_PROMPTS, PROMPTS
+from monte_core.catalog.fitting import ANSWERS, LIKE_ANSWERS, LIKE_PROMPTS, PROMPTS, open_roles
 from monte_core.quickstart.answers import Answers
 from monte_core.tables.cells import as_text, column_name
+from monte_core.tables.columns import KNOWN
 from monte_core.tables.formats import read_table
+from monte_core.tables.layouts import IN_A_PROMPT
 
 _LOOKED_AT = 2000
-_BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index|uuid)|cluster|tools|system|#|unnamed:_\d+")
+_BOOKKEEPING = re.compile(r"(.*_)?(id|idx|index|uuid)|cluster|tools|system(_prompt)?|#|unnamed:_\d+")
 
 
 def infer_columns(path: Path, rows: Rows, *, needs_answer: bool) -> Rows:
     """Name the columns that `rows` and the usual names leave open, or refuse with the candidates."""
-    given = (rows.prompt_column, rows.answer_column, rows.id_column, rows.cluster_column)
+    given: tuple[str | None, ...] = (rows.prompt_column, rows.answer_column, rows.id_column, rows.cluster_column)
+    given += (*rows.input_columns, *rows.grader_columns)
     named = {column_name(name) for name in given if name}
-    known = PROMPTS | ANSWERS | LIKE_PROMPTS | LIKE_ANSWERS | named
+    known = KNOWN | LIKE_PROMPTS | LIKE_ANSWERS | named
     table = [cells for _, cells in itertools.islice(read_table(path, known), _LOOKED_AT)]
-    no_prompt = not (rows.prompt_column or PROMPTS & table[0].keys())
-    no_answer = needs_answer and not (rows.answer_column or ANSWERS & table[0].keys())
+    no_prompt, no_answer = open_roles(table[0], rows)
+    no_answer = no_answer and needs_answer
     if not (no_prompt or no_answer):
         return rows
+    if not no_prompt and not rows.prompt_column and not PROMPTS & table[0].keys():
+        named |= IN_A_PROMPT
     texts = {
         name: [as_text(cells.get(name) or "") for cells in table]
         for name in table[0]

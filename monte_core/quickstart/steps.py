@@ -13,9 +13,10 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
-from monte_core.catalog.fitting import pin_for_file
+from monte_core.catalog.added import announce_source, doubts
+from monte_core.catalog.fitting import compared_by, pin_for_file
 from monte_core.catalog.freezing import add_environment, check_name, import_dataset
-from monte_core.catalog.inventory import added_view, delete_versions
+from monte_core.catalog.inventory import delete_versions
 from monte_core.catalog.measurement import check_new_name, check_serving, metric_named
 from monte_core.catalog.models import pin_model, thinks
 from monte_core.context import Context
@@ -26,8 +27,10 @@ from monte_core.forgetting.exam import start_experiment
 from monte_core.ledger.manifests import Ref
 from monte_core.quickstart.answers import Answers
 from monte_core.quickstart.choices import settle
+from monte_core.quickstart.survey import Survey
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.summaries import announce_experiment
+from monte_core.tables.references import Compares
 from monte_core.tables.rows import read_examples, read_tasks
 from monte_core.tables.split import split_file
 
@@ -55,11 +58,13 @@ def quickstart(
     request = attrs.evolve(request, measure=settled.measure)
     pin = pin_for_file(context, grader, path, rows)
     purposes = context.registry.declared("grader", pin.name).purposes
-    if "labels" in purposes and not settled.survey.instructed:
-        rows = _with_labels(rows, pin.options["labels"])
+    compares = compared_by(context, grader)
+    rows = _as_compared(rows, compares, settled.survey)
+    if {"labels", "sets"} & set(purposes) and not settled.survey.instructed:
+        rows = _with_labels(rows, pin.options["labels"], several="sets" in purposes)
     # A fault must be reported at its row in the user's file, not in a split.
-    if pin.info.needs_answer and settled.survey.answers.rows < total:
-        deque(read_tasks(path, rows, needs_answer=True, repeats=True), maxlen=0)
+    if pin.info.needs_answer and (settled.survey.answers.rows < total or settled.survey.closing_calls):
+        deque(read_tasks(path, rows, needs_answer=True, compares=compares, repeats=True), maxlen=0)
     kind, examples = read_examples(path, rows)
     deque(examples, maxlen=0)
 
@@ -75,27 +80,34 @@ def quickstart(
         shutil.rmtree(folder, ignore_errors=True)
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
         parts = split_file(path, folder, dev=dev, test=test, stratify=stratify, seed=seed or 0, rows=rows)
-        row_flags = attrs.asdict(rows)
+        row_flags = {flag.replace("_columns", "_column"): value for flag, value in attrs.asdict(rows).items()}
         if rows.system:
             (folder / "system.txt").write_text(row_flags.pop("system"), encoding="utf-8")
             row_flags["system_file"] = folder / "system.txt"
         note(parts, "dataset", "split", file, dev=dev, test=test, out=folder, stratify=stratify, seed=seed, **row_flags)
 
+        flags: Json
         for part in ("dev", "test", "train"):
             source, part_name = parts[part]["path"], f"{name}-{part}"
             if part == "train" and kind != "prompts":
                 added = import_dataset(context, part_name, source, Rows())
-                note(added_view(context, added), "dataset", "add", from_file=source, as_=part_name)
+                words, flags = ("dataset", "add"), {"from_file": source, "as_": part_name}
             else:
                 fitted = _as_fitted(context, grader, pin, Path(source))
                 role: Literal["eval", "training"] = "training" if part == "train" else "eval"
                 added = add_environment(context, part_name, source, kind=role, grader=fitted, rows=Rows())
+                words = ("env", "add")
                 flags = {role: source, "as_": part_name, "grader": fitted.name, "grader_set": fitted.options}
-                note(added_view(context, added), "env", "add", **flags)
             undo.callback(_take_back, context, added.ref)
+            # The parts are plain rows, so the layout to report is that of the user's file.
+            note(announce_source(context, added, settled.survey.reading, sealed=part == "test"), *words, **flags)
+            if part == "dev":
+                cautions = list(doubts(context, added, settled.survey.reading))
 
         created = start_experiment(context, request)
-        experiment = announce_experiment(context, created, *_imbalance(created, request, settled.survey.answers))
+        experiment = announce_experiment(
+            context, created, *cautions, *_imbalance(created, request, settled.survey.answers)
+        )
         note(experiment, "experiment", "init", name, **_init_flags(request))
         undo.pop_all()
 
@@ -129,9 +141,19 @@ def _imbalance(experiment: Experiment, request: InitRequest, answers: Answers) -
         )
 
 
-def _with_labels(rows: Rows, labels: Sequence[str]) -> Rows:
+def _as_compared(rows: Rows, compares: Compares, survey: Survey) -> Rows:
+    """Set the flags by which the training rows teach a reply that the grader takes."""
+    if compares in ("text", "letters") and survey.reading.lists:
+        rows = attrs.evolve(rows, first_answer=True)
+    if compares == "letters" and survey.has_options and survey.answers.longest > 1 and not rows.choices_from:
+        rows = attrs.evolve(rows, choices_from="text")
+    return rows
+
+
+def _with_labels(rows: Rows, labels: Sequence[str], *, several: bool) -> Rows:
     listed = ("\n" if any("," in label for label in labels) else ", ").join(labels)
-    return attrs.evolve(rows, system=f"Answer with one of these labels and nothing else:\n{listed}")
+    which = "all of these labels that apply, separated by commas," if several else "one of these labels"
+    return attrs.evolve(rows, system=f"Answer with {which} and nothing else:\n{listed}")
 
 
 def _as_fitted(context: Context, grader: Choice, pin: GraderPin, part: Path) -> Choice:
@@ -169,8 +191,8 @@ def _command(*words: str, **flags: Any) -> str:
         if isinstance(value, Mapping):
             for key, item in value.items():
                 argv += [flag, f"{key}={item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)}"]
-        elif isinstance(value, list):
+        elif isinstance(value, list | tuple):
             argv += [word for item in value for word in (flag, item)]
-        elif value is not None:
+        elif value is not None and value is not False:
             argv += [flag] if value is True else [flag, str(value)]
     return shlex.join(argv)

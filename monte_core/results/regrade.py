@@ -1,18 +1,23 @@
 """Running the frozen grader again over stored answers."""
 
 import math
+from collections.abc import Iterator
+
+import attrs
 
 from monte_core import views
 from monte_core.api import Host, Json, Refusal
 from monte_core.catalog import sources
-from monte_core.catalog.inventory import require_regradable
+from monte_core.catalog.inventory import local_experiments, require_regradable
+from monte_core.catalog.revisions import adding_again, revision_name
 from monte_core.context import Context
 from monte_core.evidence.history import Run, RunResult
 from monte_core.evidence.records import TARGET
+from monte_core.hosting.graders import revised_pins
 from monte_core.hosting.grading import grade_all
 from monte_core.hosting.host import temporary_host
 from monte_core.hosting.log import explain
-from monte_core.ledger.manifests import Manifest
+from monte_core.ledger.manifests import Manifest, Ref
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.result_files import answer_of, read_lines
 
@@ -36,6 +41,34 @@ def regrade_lines(context: Context, manifest: Manifest, lines: list[Json], host:
         for line, reward in zip(lines, rewards, strict=True)
         if isinstance(reward, Exception) or not math.isclose(reward, line["reward"], abs_tol=1e-9)
     ]
+
+
+def newer_revision(context: Context, ref: Ref) -> views.NewerRevision | None:
+    """Grade an environment's stored answers by its grader's newest revision, if it pins an older one."""
+    manifest = sources.intact(context, ref, "E_REFUSAL")
+    pinned = manifest.grader
+    if not pinned or not (pins := revised_pins(context, pinned)) or pins[0].info.revision == pinned.info.revision:
+        return None
+    answers, differ, revised = 0, 0, attrs.evolve(manifest, grader=pins[0])
+    with temporary_host(context) as host:
+        for lines in _open_answers(context, manifest):
+            answers += len(lines)
+            differ += len(regrade_lines(context, revised, lines, host))
+    names = revision_name(pinned), revision_name(pins[0])
+    command = adding_again(context, manifest, pins[0])
+    return {"pinned": names[0], "newest": names[1], "answers": answers, "differ": differ, "command": command}
+
+
+def _open_answers(context: Context, manifest: Manifest) -> Iterator[list[Json]]:
+    """Yield the graded lines of each result on this data root that is not blind."""
+    name = str(manifest.ref)
+    for experiment in local_experiments(context):
+        if any(exam.name == name and exam.grader == manifest.grader for exam in experiment.exams):
+            opened = OpenExperiment(context, experiment.name)
+            runs = () if opened.history.is_blind(name) else opened.history.runs
+            for side in (RunResult(run, result) for run in runs for result in run.results if result.exam == name):
+                if path := opened.reader.find(side):
+                    yield [line for line in read_lines(path) if "failed" not in line]
 
 
 def regrade_run(opened: OpenExperiment, run: Run) -> views.Regrade:

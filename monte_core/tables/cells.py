@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import itertools
 import json
 import math
 import re
@@ -26,6 +27,11 @@ class BadRow(Exception):
 
     def at(self, path: Path | str, row: int) -> Refusal:
         return Refusal("E_REFUSAL", f"{path}, row {row}: {self.cause}", self.fix)
+
+
+def missing_column(name: str, cells: Json, fix: str) -> BadRow:
+    found = ", ".join(column[:60] for column in itertools.islice(cells, 50))
+    return BadRow(f"there is no column {name!r}; the columns found are {found}", fix)
 
 
 def too_large() -> BadRow:

@@ -20,6 +20,9 @@ Numbered = Iterator[tuple[int, Json]]
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx")
 
+GRIDS = (".csv", ".tsv", ".xlsx")
+"""The formats whose cells can hold a list or an object only as text."""
+
 _HEADER_WITHIN = 30
 # The first never occurs in text: it reads a file of one column, whose commas need no quotes.
 _SEPARATORS = "\0,;\t|"
@@ -186,9 +189,14 @@ def _json_values(path: Path, known: Collection[str]) -> Iterator[Any]:
 
 def _unwrapped(value: Any, known: Collection[str]) -> list[Any]:
     """Return the rows inside a wrapper such as `{"data": [...]}`."""
-    if isinstance(value, dict) and not any(cells.column_name(key) in known for key in value if key != "id"):
+
+    def has_columns(row: Json, names: Collection[str]) -> bool:
+        return any(cells.column_name(key) in names for key in row if key != "id")
+
+    if isinstance(value, dict) and not has_columns(value, ("prompt", "messages")):
         lists = [item for item in value.values() if isinstance(item, list) and item and isinstance(item[0], dict)]
-        if len(lists) == 1:
+        # A wrapper's own key may be that of a column, as in {"conversations": [{"messages": ...}]}.
+        if len(lists) == 1 and (has_columns(lists[0][0], known) or not has_columns(value, known)):
             return lists[0]
     return [value]
 

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from monte_core.api import Json, Refusal, Rows, nearest
-from monte_core.tables.rows import SUFFIXES, Kind, as_examples, read_rows
+from monte_core.tables.rows import SUFFIXES, Row, read_rows
 
 Fetch = Callable[[str], Path]
 
@@ -28,8 +28,8 @@ def hub_client() -> ModuleType:
     return huggingface_hub
 
 
-def read_hub_examples(ref: str, rows: Rows) -> tuple[Kind, Iterator[Json]]:
-    """Read the examples of `REPO`, `REPO:SPLIT` or `REPO:CONFIG/SPLIT`."""
+def read_hub_rows(ref: str, rows: Rows) -> Iterator[Row]:
+    """Read the rows of `REPO`, `REPO:SPLIT` or `REPO:CONFIG/SPLIT`."""
     repo, _, part = ref.rpartition(":") if ":" in ref and not Path(ref).is_dir() else (ref, "", "")
     config, _, split = part.rpartition("/")
     folder = Path(repo).expanduser()
@@ -42,7 +42,7 @@ def read_hub_examples(ref: str, rows: Rows) -> tuple[Kind, Iterator[Json]]:
     usual_name = next((name for name, words in _SPLIT_WORDS.items() if split in words.split("|")), split)
     if not (files := splits.get(split) or splits.get(usual_name)):
         raise Refusal("E_NOT_FOUND", f"{repo} has no split {split!r}", f"give {repo}:SPLIT; {nearest(split, splits)}")
-    return as_examples((row for name in files for row in read_rows(fetch(name), rows)), rows)
+    return (row for name in files for row in read_rows(fetch(name), rows))
 
 
 def _folder_files(folder: Path) -> tuple[list[str], Fetch]:

@@ -6,62 +6,52 @@ import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import attrs
-
-from monte_core.api import Json, Refusal, Rows, Task
-from monte_core.tables.cells import BadRow, as_text, clean_text, column_name, is_blank
-from monte_core.tables.chats import read_messages, read_tools
+from monte_core.api import Json, Rows, Task
+from monte_core.tables.cells import BadRow, is_blank, missing_column
+from monte_core.tables.chats import is_context
+from monte_core.tables.columns import Row as Row
+from monte_core.tables.columns import read_rows as read_rows
 from monte_core.tables.formats import SUFFIXES as SUFFIXES
-from monte_core.tables.formats import read_table
+from monte_core.tables.references import Compares, accepted_answers, take_reference
 
 Kind = Literal["sft", "preference", "prompts"]
 
-_OWN = ("id", "prompt", "messages", "answer", "cluster", "tools")
-_REPLIES = ("completion", "chosen", "rejected")
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-@attrs.define
-class Row:
-    path: Path
-    number: int
-    cells: Json
-    """As the file has them, blank ones included."""
-    values: Json
-    """`messages`, and whichever of `id`, `answer`, `cluster`, `tools` and the other columns are not blank."""
+def read_tasks(
+    path: Path, rows: Rows, *, needs_answer: bool, compares: Compares = None, repeats: bool = False
+) -> Iterator[Task]:
+    return as_tasks(read_rows(path, rows), rows, needs_answer=needs_answer, compares=compares, repeats=repeats)
 
 
-def read_tasks(path: Path, rows: Rows, *, needs_answer: bool, repeats: bool = False) -> Iterator[Task]:
-    tasks = identified(read_rows(path, rows), lambda row: _as_task(row, rows, needs_answer), repeats=repeats)
+def as_tasks(
+    source: Iterator[Row], rows: Rows, *, needs_answer: bool, compares: Compares, repeats: bool = False
+) -> Iterator[Task]:
+    tasks = identified(source, lambda row: _as_task(row, rows, needs_answer, compares), repeats=repeats)
     return map(Task.from_row, tasks)
 
 
-def read_answers(path: Path, rows: Rows) -> dict[str, int]:
+def read_answers(path: Path, rows: Rows, compares: Compares) -> dict[str, int]:
     """Return each distinct reference answer, with the first row that has it."""
     first_row: dict[str, int] = {}
     for row in read_rows(path, rows):
         try:
-            first_row.setdefault(_as_task(row, rows, needs_answer=True)["answer"], row.number)
+            task = _as_task(row, rows, True, compares)
         except BadRow as bad:
             raise bad.at(path, row.number) from None
+        for answer in accepted_answers(Task(id="", messages=[], answer=task["answer"], fields=task)):
+            first_row.setdefault(answer, row.number)
     return first_row
 
 
-def _as_task(row: Row, rows: Rows, needs_answer: bool) -> Json:
-    """Shape a row as a task. A closing assistant turn is never shown: it is the answer, unless one is given."""
-    task = row.values
-    reply: Json = {}
-    while task["messages"][-1]["role"] == "assistant":
-        reply = {**task["messages"].pop(), **reply}
-    if not is_blank(reply.get("content")):
-        task.setdefault("answer", reply["content"])
-    if "tool_calls" in reply:
-        task.setdefault("tool_calls", reply["tool_calls"])
-    if needs_answer and "answer" not in task:
+def _as_task(row: Row, rows: Rows, needs_answer: bool, compares: Compares) -> Json:
+    take_reference(row.values, compares)
+    if needs_answer and "answer" not in row.values:
         raise _no_answer(row, rows)
-    return task
+    return row.values
 
 
 def read_examples(path: Path, rows: Rows) -> tuple[Kind, Iterator[Json]]:
@@ -76,6 +66,8 @@ def as_examples(source: Iterator[Row], rows: Rows) -> tuple[Kind, Iterator[Json]
     def as_example(row: Row) -> Json:
         example = row.values
         messages = example["messages"]
+        if kind == "sft" and messages[-1]["role"] == "assistant" and is_context(messages[-1]):
+            messages.pop()
         answered = messages[-1]["role"] == "assistant"
         if kind == "prompts" and (other := _kind(row, rows)) != kind:
             cause = f"this is a row of kind {other}, but row {first.number} has only a prompt"
@@ -95,32 +87,31 @@ def as_examples(source: Iterator[Row], rows: Rows) -> tuple[Kind, Iterator[Json]
 
 
 def _kind(row: Row, rows: Rows) -> Kind:
-    if not rows.answer_column and "chosen" in row.cells and "rejected" in row.cells:
+    if not rows.answer_column and "chosen" in row.columns and "rejected" in row.columns:
         return "preference"
-    if rows.answer_column or {"answer", "completion"} & row.cells.keys():
+    if rows.answer_column or "answer" in row.columns or "completion" in row.columns:
         return "sft"
-    if "chosen" in row.cells or "rejected" in row.cells:
+    if "chosen" in row.columns or "rejected" in row.columns:
         return "preference"
     return "sft" if row.values["messages"][-1]["role"] == "assistant" else "prompts"
 
 
 def _check_pair(row: Row) -> None:
     for side in ("chosen", "rejected"):
-        if side not in row.cells:
+        if side not in row.columns:
             raise missing_column(side, row.cells, "name the two replies' columns chosen and rejected")
         if side not in row.values:
             raise BadRow(f"{side!r} is blank", "fill it in, or remove the row")
 
 
 def _no_answer(row: Row, rows: Rows) -> BadRow:
-    if rows.answer_column or {"answer", "completion", "messages"} & row.cells.keys():
+    if row.only_context:
+        return BadRow("every assistant turn has the weight 0, so none is the answer", "give one the weight 1")
+    if "chosen" in row.values and "answer" not in row.columns and not rows.answer_column:
+        return BadRow("a preference pair has no reference answer", "give a --grader that needs none, or add a dataset")
+    if rows.answer_column or {"answer", "completion", "messages"} & set(row.columns):
         return BadRow("the answer is blank", "fill it in, or remove the row")
     return missing_column("answer", row.cells, "name the column with --answer-column")
-
-
-def missing_column(name: str, cells: Json, fix: str) -> BadRow:
-    found = ", ".join(column[:60] for column in itertools.islice(cells, 50))
-    return BadRow(f"there is no column {name!r}; the columns found are {found}", fix)
 
 
 def identified(source: Iterable[Row], shape: Callable[[Row], Json], *, repeats: bool) -> Iterator[Json]:
@@ -146,90 +137,3 @@ def identified(source: Iterable[Row], shape: Callable[[Row], Json], *, repeats: 
         first_row[name] = row.number
         shaped["id"] = name
         yield shaped
-
-
-def read_rows(path: Path, rows: Rows) -> Iterator[Row]:
-    flags = {"prompt": rows.prompt_column, "answer": rows.answer_column, "id": rows.id_column}
-    named = {role: column_name(name) for role, name in {**flags, "cluster": rows.cluster_column}.items() if name}
-    try:
-        system = clean_text(rows.system or "").removeprefix("\ufeff").strip()
-    except BadRow as bad:
-        raise Refusal("E_REFUSAL", "the system prompt is not UTF-8 text", "save it as UTF-8") from bad
-    for number, cells in read_table(path, {*_OWN, *_REPLIES, *named.values()}):
-        try:
-            values = _values(cells, named, system)
-        except BadRow as bad:
-            raise bad.at(path, number) from None
-        yield Row(path, number, cells, values)
-
-
-def _renamed(cells: Json, named: dict[str, str]) -> Json:
-    """Put the columns that flags name in their roles. One that they displace is kept as `original_NAME`."""
-    displaced = {*named, *(["messages"] if "prompt" in named else []), *(_REPLIES if "answer" in named else [])}
-    used = named.values()
-    renamed = {f"original_{name}" if name in displaced else name: cells[name] for name in cells if name not in used}
-    for role, name in named.items():
-        if name not in cells:
-            raise missing_column(name, cells, f"name one of them with --{role}-column")
-        renamed["messages" if (role, name) == ("prompt", "messages") else role] = cells[name]
-    return renamed
-
-
-def _values(cells: Json, named: dict[str, str], system: str) -> Json:
-    renamed = _renamed(cells, named) if named else cells
-    values = {name: cell for name, cell in renamed.items() if not _is_absent(name, cell)}
-    messages = _prompt(values)
-    for side in ("chosen", "rejected"):
-        if isinstance(values.get(side), list):
-            messages = _take_reply(values, side, messages)
-    if not any(turn["role"] == "user" and not is_blank(turn["content"]) for turn in messages):
-        if "prompt" in renamed or "messages" in renamed:
-            raise BadRow("the prompt is blank, or has no user turn", "fill it in, or remove the row")
-        raise missing_column("prompt", cells, "name the column with --prompt-column")
-    if (completion := values.pop("completion", None)) is not None:
-        if _is_chat(completion):
-            messages += read_messages(completion, "completion")
-        else:
-            messages.append({"role": "assistant", "content": as_text(completion)})
-    if system:
-        own = itertools.dropwhile(lambda turn: turn["role"] in ("system", "developer"), messages)
-        messages = [{"role": "system", "content": system}, *own]
-    values["messages"] = messages
-    if "answer" in values:
-        values["answer"] = as_text(values["answer"])
-    for name in ("id", "cluster"):
-        if name in values:
-            values[name] = as_text(values[name]).strip()
-    if "tools" in values and (tools := read_tools(values.pop("tools"))):
-        values["tools"] = tools
-    return values
-
-
-def _is_absent(name: str, cell: Any) -> bool:
-    return not cell.strip() if isinstance(cell, str) else not cell and name in ("messages", "prompt")
-
-
-def _prompt(values: Json) -> list[Json]:
-    prompt = values.pop("prompt", None)
-    if "messages" in values:
-        if prompt is not None:
-            values["original_prompt"] = prompt
-        return read_messages(values["messages"], "messages")
-    if isinstance(prompt, str):
-        return [{"role": "user", "content": prompt}]
-    return [] if prompt is None else read_messages(prompt, "prompt")
-
-
-def _take_reply(values: Json, side: str, prompt: list[Json]) -> list[Json]:
-    """Turn a side that is given as messages into text, and return the prompt, which it may repeat."""
-    *before, reply = read_messages(values[side], side) or [{}]
-    if reply.get("role") != "assistant" or "tool_calls" in reply or is_blank(reply["content"]):
-        raise BadRow(f"{side!r} does not end with an assistant turn of text", "end it with the reply to compare")
-    if before and (before != prompt if side == "rejected" else before[-1]["role"] == "assistant"):
-        raise BadRow("'chosen' and 'rejected' differ before their last turn", "keep one prompt and two last replies")
-    values[side] = reply["content"]
-    return before or prompt
-
-
-def _is_chat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(turn, dict) and "role" in turn for turn in value)

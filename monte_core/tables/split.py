@@ -11,11 +11,12 @@ import tempfile
 from pathlib import Path
 
 from monte_core import views
-from monte_core.api import Json, Refusal, Rows
-from monte_core.tables.cells import column_name
+from monte_core.api import Json, Refusal, Rows, split_thinking
+from monte_core.tables.cells import column_name, missing_column
 from monte_core.tables.groups import Groups
 from monte_core.tables.prompts import text_key, user_texts
-from monte_core.tables.rows import Row, identified, missing_column, read_rows
+from monte_core.tables.references import Listed
+from monte_core.tables.rows import Row, identified, read_rows
 
 SPLITS = ("train", "dev", "test")
 
@@ -42,6 +43,8 @@ def split_file(
             with contextlib.ExitStack() as stack:
                 files = {name: stack.enter_context(Path(staging, name).open("w", encoding="utf-8")) for name in SPLITS}
                 for group, row in zip(groups, identified(read_rows(path, rows), _plainest, repeats=True), strict=True):
+                    if isinstance(answer := row.get("answer"), Listed):
+                        row["answer"] = answer.items
                     files[held_out.get(group, "train")].write(json.dumps(row, ensure_ascii=False) + "\n")
             _publish(Path(staging), targets)
     except OSError as error:
@@ -87,9 +90,9 @@ def _stratum(row: Row, stratify: str | None) -> str:
         return ""
     name = column_name(stratify)
     if name in row.cells or name in row.values:
-        return str(row.cells.get(name, row.values.get(name))).strip()
+        return split_thinking(str(row.cells.get(name, row.values.get(name))))[1].strip()
     if name == "answer" and row.values["messages"][-1]["role"] == "assistant":
-        return str(row.values["messages"][-1]["content"]).strip()
+        return split_thinking(row.values["messages"][-1]["content"])[1].strip()
     raise missing_column(name, row.cells, "name one of them with --stratify").at(row.path, row.number)
 
 

@@ -15,6 +15,7 @@ from monte_core.api import Json, Refusal
 from monte_core.tables import cells
 
 _BATCH = 256
+_OF_OBJECTS = ("messages", "tools", "conversations", "conversation", "functions", "input")
 _NUMBER_FORMAT = re.compile(r"(?P<before>[^#0?@/E]*?)(?P<whole>[#,]*0[0,]*)(\.(?P<places>0+))?(?P<after>[^#0?@/]*)")
 _FORMAT_MARKUP = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|\[[^\]]*\]|[_*].')
 
@@ -61,7 +62,7 @@ def _cell_reader(field: Any, schema: Any) -> Callable[[Any], Any]:
         return dict(enumerate(feature["names"])).get
     if field.type == pyarrow.float32():
         return lambda value: float(pyarrow.scalar(value, field.type).cast(pyarrow.string()).as_py())
-    return _without_nulls if cells.column_name(field.name) in ("messages", "tools") else lambda value: value
+    return _without_nulls if cells.column_name(field.name) in _OF_OBJECTS else lambda value: value
 
 
 def _without_nulls(value: Any) -> Any:

@@ -9,6 +9,7 @@ from monte_core.api import CanPreview, Chunk, Host, Json, Recipe, Refusal, Sourc
 from monte_core.catalog import sources
 from monte_core.catalog.models import pin_model, tokenizer_folder
 from monte_core.catalog.overlap import Overlap
+from monte_core.catalog.revisions import at_revision_of
 from monte_core.context import Context
 from monte_core.evidence import gates, naming
 from monte_core.evidence.history import Checkpoint, History
@@ -79,7 +80,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     parent = _starting_point(history, request, named)
     gates.require_no_ticket(history, "training")
     gates.require_mock_agrees(history, mock=trainer.info.mock, plugin=f"the trainer {trainer_name}")
-    manifest = sources.installed(context, ref, "E_PREFLIGHT")
+    manifest = at_revision_of(context, sources.installed(context, ref, "E_PREFLIGHT"), experiment.dev.grader)
     _check_source(experiment, recipe, manifest)
     if continued:
         _require_same(request, "source", continued.source, str(ref))

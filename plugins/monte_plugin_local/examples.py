@@ -45,7 +45,7 @@ class Encoder:
         sequences: list[tuple[list[int], list[int]]] = []
         cut = False
         for index, message in enumerate(conversation.messages):
-            if message["role"] != "assistant" or not index:
+            if message["role"] != "assistant" or not index or message.get("weight") == 0:
                 continue
             before = attrs.evolve(conversation, messages=conversation.messages[:index])
             prompt, reply = self.chat.turn_ids(before, message)

@@ -40,7 +40,7 @@ def _conversation(row: Json, messages: list[Json], tokenizer: Any) -> list[Json]
     last = _render(row, messages[:-1], tokenizer, to_answer=True)
     log, done = [], 0
     for index, message in enumerate(messages):
-        if index and message["role"] == "assistant":
+        if index and message["role"] == "assistant" and message.get("weight") != 0:
             before = _render(row, messages[:index], tokenizer, to_answer=True)
             reply = _reply(row, messages[: index + 1], before, tokenizer).rstrip("\n")
             if before == last or last.startswith(before + reply):
