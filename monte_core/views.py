@@ -154,6 +154,13 @@ class ListedRival(Rival):
 ExportedRival = TypedDict("ExportedRival", {"experiment": str, "name": str, "path": str, "files": list[str]})
 
 
+class ChatRules(TypedDict):
+    thinking: int  # The revision of the rule that splits thinking from an answer.
+    opened: dict[str, str]  # For an exam, the tag with which the template itself opens the thinking.
+    joins_system: bool
+    template: str | None  # The text of `--chat-template`.
+
+
 class Experiment(TypedDict):
     id: str
     name: str
@@ -174,6 +181,8 @@ class Experiment(TypedDict):
     serving: PluginChoice | None
     metric: _Metric
     slices: list[str]
+    chat: ChatRules | None  # None in an experiment that was made before these were pinned.
+    notes: list[str]  # Those rules in words, where they are unusual.
 
 
 class NewExperiment(Experiment):
@@ -215,6 +224,7 @@ class _RunPlan(_Launch):
     experiment_hash: str
     model: str
     seed: int
+    notes: NotRequired[list[str]]
 
 
 _Served = TypedDict("_Served", {"serving": PluginChoice, "cohort": _Open, "sends_tasks_to": list[str]})

@@ -170,6 +170,7 @@ class Workspace:
         metric: str | None = None,
         slices: Sequence[str] = (),
         general: bool = True,
+        chat_template: str | None = None,
     ) -> views.Quickstart:
         """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them.
 
@@ -189,6 +190,7 @@ class Workspace:
             metric=metric,
             slices=slices,
             general=general,
+            chat_template=chat_template,
             measure=measure or api.Measure(),
             serving=serving or api.Choice(),
         )
@@ -248,7 +250,8 @@ class Workspace:
 
         how: api.Json = {"concurrency": concurrency, "remote": remote, "box": box, "track": tuple(track)}
         opened, for_box = self._open(experiment), remote or box is not None
-        with frozen_rivals(opened, rivals or {}, fair, must_beat=must_beat, for_box=for_box) as adds:
+        stack = serving.name if serving else None
+        with frozen_rivals(opened, rivals or {}, fair, stack=stack, must_beat=must_beat, for_box=for_box) as adds:
             return self.launch(
                 RivalRequest(experiment=experiment, adds=adds, serving=serving or api.Choice(), **how), yes=yes
             )

@@ -66,6 +66,8 @@ class InitRequest:
     """Columns for whose values each delta is also given."""
     general: bool = False
     """Also report on the bundled exam of general knowledge."""
+    chat_template: str | None = None
+    """A Jinja file, to use in place of the model's own chat template."""
 
 
 @attrs.frozen(kw_only=True)

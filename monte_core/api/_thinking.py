@@ -2,12 +2,12 @@
 
 import re
 
-TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<thinking>", "</thinking>"))
-"""Each way to open and close a block of thinking. The first is the only one that experiments without rules know."""
+CLOSERS = {"<think>": "</think>", "[THINK]": "[/THINK]", "<thinking>": "</thinking>"}
+"""The tag that closes each kind of block."""
 # Ordinary text may hold these too, so they count only where the reply opens with them.
-_OPENING_TAGS = (("<reasoning>", "</reasoning>"), ("<thought>", "</thought>"))
-_CLOSER = re.compile("|".join(re.escape(closer) for _, closer in TAGS))
-_OPENERS = tuple(opener for opener, _ in (*TAGS, *_OPENING_TAGS))
+_LEADING = {"<reasoning>": "</reasoning>", "<thought>": "</thought>"}
+_OPENER = re.compile("|".join(map(re.escape, CLOSERS)))
+_CLOSER = re.compile("|".join(map(re.escape, CLOSERS.values())))
 
 
 def split_thinking(text: str, *, opened: bool = False) -> tuple[str, str]:
@@ -16,20 +16,21 @@ def split_thinking(text: str, *, opened: bool = False) -> tuple[str, str]:
     A chat template may open the block itself, so a closing tag is enough. A block that never closes has no answer:
     one that the reply opens, or with `opened` one that the template did.
     """
-    start = text.lstrip()
-    closers = [(found.start(), found.end()) for found in _CLOSER.finditer(text)][-1:]
-    for opener, closer in _OPENING_TAGS:
-        if start.startswith(opener) and (at := text.find(closer)) >= 0:
-            closers.append((at, at + len(closer)))
-    end, resumes = max(closers, default=(0, 0))
-    answer = text[resumes:].lstrip() if closers else text
-    if answer.lstrip().startswith(_OPENERS) or (opened and not closers):
+    closers = [found.span() for found in _CLOSER.finditer(text)][-1:]
+    for opener, closer in _LEADING.items():
+        if text.lstrip().startswith(opener):
+            opened = True
+            closers += [(at, at + len(closer))] if (at := text.find(closer)) >= 0 else []
+    if opened and not closers:
         return _without_opener(text), ""
-    return _without_opener(text[:end]), answer
+    end, resumes = max(closers, default=(0, 0))
+    answer, *unfinished = _OPENER.split(text[resumes:].lstrip() if closers else text, maxsplit=1)
+    thinking = "\n".join([_without_opener(text[:end]), *unfinished]).strip()
+    return thinking, answer.strip() if unfinished else answer
 
 
 def split_by_first_rule(text: str) -> tuple[str, str]:
-    """Split as the experiments do that pin no rule. No result here may ever change."""
+    """Split as an experiment does that pins no rule. No result here may ever change."""
     thinking, closed, answer = text.rpartition("</think>")
     if closed:
         return thinking.strip().removeprefix("<think>").strip(), answer.lstrip()
@@ -40,4 +41,4 @@ def split_by_first_rule(text: str) -> tuple[str, str]:
 
 def _without_opener(thinking: str) -> str:
     thinking = thinking.strip()
-    return thinking.removeprefix(next(filter(thinking.startswith, _OPENERS), "")).strip()
+    return thinking.removeprefix(next(filter(thinking.startswith, (*CLOSERS, *_LEADING)), "")).strip()

@@ -1,6 +1,5 @@
 """What adding a file says of it: how it was read, and what the user may not have meant."""
 
-import contextlib
 from collections.abc import Iterator
 
 from monte_core import views
@@ -23,9 +22,8 @@ def announce_source(context: Context, manifest: Manifest, reading: Reading, *, s
     """Describe a version that was just added. `sealed` says that it is about to be a sealed exam."""
     view = added_view(context, manifest)
     if reading.layouts:
-        with contextlib.closing(sources.frozen_rows(context, manifest)) as rows:
-            row = next(rows)
-        first = None if sealed or _is_sealed(context, row) else _first_row(row)
+        task = sources.first_task(context, manifest)
+        first = None if sealed or _is_sealed(context, task) else _first_row(task)
         view["reading"] = {"layout": reading.layout, "first": first, "other_columns": list(reading.unseen)}
     return view
 
@@ -56,14 +54,13 @@ def doubts(context: Context, manifest: Manifest, reading: Reading) -> Iterator[s
             yield "the answers look like sets of labels, and each combination counts as one label; use --grader labels"
 
 
-def _is_sealed(context: Context, row: Json) -> bool:
-    keys = set(map(text_key, user_texts(row["messages"])))
+def _is_sealed(context: Context, task: Task) -> bool:
+    keys = set(map(text_key, user_texts(task.messages)))
     files = (context.ledger.usage_file(experiment.id) for experiment in local_experiments(context))
     return any(not keys.isdisjoint(read_record(file, Usage).sealed.split()) for file in files if file.exists())
 
 
-def _first_row(row: Json) -> views.FirstRow:
-    task = Task.from_row(row)
+def _first_row(task: Task) -> views.FirstRow:
     turns: list[views.Turn] = [
         {"role": turn["role"], "text": _said(turn), "context_only": is_context(turn)} for turn in task.messages
     ]
@@ -75,8 +72,8 @@ def _first_row(row: Json) -> views.FirstRow:
         "tools": [tool["function"]["name"] for tool in task.tools or ()],
         "references": references,
     }
-    if not references and isinstance(row.get("chosen"), str) and isinstance(row.get("rejected"), str):
-        first["chosen"], first["rejected"] = row["chosen"], row["rejected"]
+    if not references and all(isinstance(task.fields.get(side), str) for side in ("chosen", "rejected")):
+        first["chosen"], first["rejected"] = task.fields["chosen"], task.fields["rejected"]
     return first
 
 

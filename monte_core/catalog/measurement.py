@@ -10,10 +10,12 @@ import attrs
 from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, nearest
 from monte_core.catalog import sources
 from monte_core.catalog.columns import count_labels, no_such_column, slice_tasks
-from monte_core.catalog.models import pin_model, thinks
+from monte_core.catalog.inspection import inspect_model, with_rules
+from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
 from monte_core.catalog.revisions import at_revision_of
 from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
+from monte_core.catalog.templates import read_template_file
 from monte_core.context import Context
 from monte_core.evidence import sampling
 from monte_core.evidence.label_metrics import METRICS, Metric
@@ -60,8 +62,10 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
     mock = context.registry.is_mock("serving", serving.name if serving else None)
     if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
         raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
-    model = pin_model(context, request.model, mock=mock)
-    if general and thinks(context, model):
+    template = read_template_file(request.chat_template) if request.chat_template else None
+    model, stack = pin_model(context, request.model, mock=mock), serving.name if serving else None
+    inspected = inspect_model(context, model, stack, template)
+    if general and inspected.thinks:
         # Its replies are far too short for thinking.
         exams[-1] = attrs.evolve(exams[-1], sampling=sampling.merge(sampling.NO_THINKING, exams[-1].sampling))
     draft = Experiment(
@@ -74,11 +78,13 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
         sampling=shared,
         repeats=repeats,
         seed=measure.seed or 0,
-        rivals=tuple(own_rival(context, name, options, mock=mock) for name, options in request.rivals.items()),
         allow_other_grader=request.allow_other_grader,
         serving=serving,
         slices=tuple(dict.fromkeys(map(column_name, request.slices))),
+        chat=inspected.rules(context, exams),
     )
+    own = [own_rival(context, name, options, mock=mock) for name, options in request.rivals.items()]
+    draft = attrs.evolve(draft, rivals=tuple(with_rules(context, rival, draft, stack) for rival in own))
     _require_one_grader(draft)
     _require_columns(context, draft)
     usage = _usage(context, draft)

@@ -1,11 +1,11 @@
-"""Pinning a model to a hub commit or a folder's bytes, and getting that model back. No file is inspected."""
+"""Pinning a model to a hub commit or a folder's bytes, and getting that model back."""
 
 import contextlib
-import json
 import re
 from pathlib import Path
 
-from monte_core.api import Refusal
+from monte_core.api import Host, Refusal
+from monte_core.catalog.templates import write_template
 from monte_core.context import Context
 from monte_core.evidence.records import Experiment, ModelPin, total_size
 from monte_core.hosting.host import RunHost
@@ -81,27 +81,38 @@ def model_folder(context: Context, experiment: Experiment, model: ModelPin) -> P
 
 
 def model_for_run(host: RunHost, experiment: Experiment, model: ModelPin, *, mock: bool) -> Path:
-    return host.scratch() if mock else model_folder(host.context, experiment, model)
+    if mock:
+        return host.scratch()
+    folder = model_folder(host.context, experiment, model)
+    return _with_template(folder, experiment, host) if model == experiment.model else folder
 
 
-def tokenizer_folder(context: Context, experiment: Experiment) -> Path | None:
+def tokenizer_folder(context: Context, experiment: Experiment, host: Host) -> Path | None:
     """Return a folder with the base model's small files, for a plan that counts tokens."""
     with contextlib.suppress(Refusal):
-        if experiment.model.files:
-            return model_folder(context, experiment, experiment.model)
-        if experiment.model.revision:
-            return _download(context, experiment.model, weights=False)
+        model = experiment.model
+        folder = model_folder(context, experiment, model) if model.files else small_files(context, model)
+        return folder and _with_template(folder, experiment, host)
     return None
 
 
-def thinks(context: Context, model: ModelPin) -> bool:
-    """Say whether a model's chat template has it think aloud. Without the template at hand, it does not."""
-    with contextlib.suppress(Refusal, OSError, ValueError):
-        if folder := _download(context, model, weights=False) if model.revision else local_folder(context, model):
-            if (template := folder / "chat_template.jinja").exists():
-                return b"<think>" in template.read_bytes()
-            return "<think>" in str(json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template"))
-    return False
+def small_files(context: Context, model: ModelPin) -> Path | None:
+    """Return a folder with a model's tokenizer and configs, and download no weights for it."""
+    if model.revision:
+        return _download(context, model, weights=False)
+    return local_folder(context, model) if model.files else None
+
+
+def _with_template(folder: Path, experiment: Experiment, host: Host) -> Path:
+    """Return the base model with the template that init was given, as links to its files."""
+    if not (template := experiment.chat and experiment.chat.template):
+        return folder
+    linked = host.scratch()
+    for path in folder.iterdir():
+        if path.name != "additional_chat_templates":
+            (linked / path.name).symlink_to(path.resolve())
+    write_template(linked, template)
+    return linked
 
 
 def _download(context: Context, model: ModelPin, *, weights: bool) -> Path:

@@ -105,7 +105,7 @@ def build_fair(context: Context, experiment: Experiment, source: str, host: Host
             exam.sampling["max_tokens"] for exam in experiment.with_role("visible", "sealed") if not exam.general
         ),
         seed=experiment.seed,
-        tokenizer=functools.partial(tokenizer_folder, context, experiment),
+        tokenizer=functools.partial(tokenizer_folder, context, experiment, host),
     )
     built = Built()
     for plugin in (name for name in dict.fromkeys(context.registry.names("rival")) if name not in have):

@@ -1,7 +1,7 @@
 """Finding an environment or dataset by name, here or in the Vault, and checking that it is intact."""
 
 import json
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -82,13 +82,18 @@ def rows_path(context: Context, manifest: Manifest) -> Path:
     return context.root / manifest.ref.key / manifest.rows_file
 
 
-def frozen_rows(context: Context, manifest: Manifest) -> Generator[Json, None, None]:
+def frozen_rows(context: Context, manifest: Manifest) -> Iterator[Json]:
     with rows_path(context, manifest).open("rb") as lines:
         yield from map(json.loads, lines)
 
 
 def frozen_tasks(context: Context, manifest: Manifest) -> Iterator[Task]:
     return map(Task.from_row, frozen_rows(context, manifest))
+
+
+def first_task(context: Context, manifest: Manifest) -> Task:
+    with rows_path(context, manifest).open("rb") as lines:
+        return Task.from_row(json.loads(lines.readline()))
 
 
 def exam_tasks(context: Context, exam: str, drift: Code) -> Iterator[Task]:

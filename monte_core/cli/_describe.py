@@ -32,6 +32,7 @@ def plan_lines(preview: views.Preview | views.Run) -> list[str]:
         title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
     else:
         title, rows = f"train {plan['experiment']}{marks(plan)}", [*_train_rows(plan)]
+    rows += [("note", note) for note in (plan["train"] if plan["kind"] == "loop" else plan).get("notes", ())]
     return [f"plan: {title}", *table([*rows, ("config_hash", preview["config_hash"])], "  ")]
 
 

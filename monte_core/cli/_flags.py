@@ -18,6 +18,7 @@ CheckpointFlag = Annotated[str | None, option("RUN/STEP", "A checkpoint, as stat
 Concurrency = Annotated[int | None, option("N", "Tasks in flight at once.", min=1, max=4096)]
 FairFlag = Annotated[str | None, option("DATASET", "Build the fair rivals from these training rows.")]
 SliceFlag = Annotated[list[str] | None, option("COLUMN", "Also give the delta for each of its values.", "--slice")]
+ChatTemplate = Annotated[str | None, option("FILE", "A Jinja chat template, for a model that has none.")]
 Remote = Annotated[bool, typer.Option("--remote", help="Run on a box.")]
 BoxFlag = Annotated[str | None, option("NAME", "Run on this box, of several.")]
 Track = Annotated[list[str] | None, option("NAME", "Report to a tracker.")]

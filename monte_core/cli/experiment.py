@@ -9,7 +9,7 @@ from monte_core import views
 from monte_core.api import InitRequest
 from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._describe import Row, fit_rows, left_out_rows, rival_in_words
-from monte_core.cli._flags import ComparisonFlags, Experiment, FairFlag, MeasureFlags, ServingFlags, Yes
+from monte_core.cli._flags import ChatTemplate, ComparisonFlags, Experiment, FairFlag, MeasureFlags, ServingFlags, Yes
 from monte_core.cli._text import METRICS, count, pairs, table
 from monte_core.workspace import Workspace
 
@@ -46,6 +46,7 @@ def _experiment_lines(experiment: views.Experiment) -> Iterator[str]:
         rows.append(("serving", f"{serving['name']}  {pairs(serving['options'])}"))
     if experiment["allow_other_grader"]:
         rows.append(("graders", "training may use another grader"))
+    rows += [("note", note) for note in experiment["notes"]]
     yield from table(rows, "  ")
 
 
@@ -66,6 +67,7 @@ def init(
     model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
     visible: Annotated[list[str], option("ENV", "The first one decides.", "--visible", "--dev")],
     sealed: Annotated[list[str], option("ENV", "The first one is the claim.", "--sealed", "--test")],
+    chat_template: ChatTemplate = None,
     fair: FairFlag = None,
     comparison: ComparisonFlags,
     general: Annotated[
@@ -83,6 +85,7 @@ def init(
         model=model,
         visible=visible,
         sealed=sealed,
+        chat_template=chat_template,
         fair=fair,
         general=general,
         **comparison,

@@ -8,7 +8,7 @@ import typer
 
 from monte_core import views
 from monte_core.cli._command import argument, command, option
-from monte_core.cli._flags import ComparisonFlags, GraderFlags, MeasureFlags, RowFlags, ServingFlags
+from monte_core.cli._flags import ChatTemplate, ComparisonFlags, GraderFlags, MeasureFlags, RowFlags, ServingFlags
 from monte_core.cli._text import table
 from monte_core.cli.experiment import init_lines
 from monte_core.cli.sources import added_lines, split_lines
@@ -39,6 +39,7 @@ def quickstart(
     *,
     name: Annotated[str, option("NAME", "Lowercase letters, digits and -.", "--name")],
     model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
+    chat_template: ChatTemplate = None,
     auto: Annotated[
         bool, typer.Option("--auto", help="Work out the columns, the grader and the token limit from the file.")
     ] = False,
@@ -66,6 +67,7 @@ def quickstart(
         measure=measure,
         serving=serving,
         auto=auto,
+        chat_template=chat_template,
         fair=not no_fair,
         general=not no_general,
         **comparison,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from monte_core.api import Chat, Refusal, openai_chat
 from monte_core.catalog.models import model_for_run
-from monte_core.evaluation.policy import FrozenPolicy, as_chat, checked_chat
+from monte_core.evaluation.policy import FrozenPolicy, as_chat, as_its_template_needs, checked_chat
 from monte_core.evaluation.rollouts import Assignment, GaveUp, Limits
 from monte_core.evaluation.setup import EvalSetup
 from monte_core.evaluation.stalls import StallTimeout
@@ -124,13 +124,18 @@ class Collector:
         if chat:
             hosted = bool(rival and rival.url)
             on_stack = not hosted and not (rival and rival.fit and not rival.fit.uses_model)
+            if on_stack:
+                rules = rival.chat if rival and rival.model else self._experiment.chat
+                chat = as_its_template_needs(chat, rules, one.exam.name)
             if rival and rival.fit and rival.fit.uses_model:
                 chat = self._fair_chat(rival, chat)
             # Only a simulated stack is told the reference.
             mock = self._plan.mock and on_stack
             sampling = for_hosted(one.exam.sampling) if hosted else one.exam.sampling
             system, metered = rival.system if rival else None, hosted or not self._plan.mock
-            policy = FrozenPolicy(chat, sampling, exits, system=system, mock=mock, metered=metered)
+            policy = FrozenPolicy(
+                chat, sampling, exits, rules=self._experiment.chat, system=system, mock=mock, metered=metered
+            )
         env = self._opened.exams[one.exam.name].environment(self._context.root)
         environment = await exits.enter_async_context(open_environment(self._context, env, self._host, policy))
         return Ready(one, environment, policy)

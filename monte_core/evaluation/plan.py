@@ -85,6 +85,7 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
         smoke=request.smoke,
         mock=setup.info.mock,
         label=request.label,
+        notes=experiment.notes,
         checkpoint=checkpoint.name if checkpoint else None,
         weights=checkpoint.weights if checkpoint else experiment.model.weights,
         exams=tuple(planned),

@@ -3,13 +3,15 @@
 import contextlib
 import time
 
-from monte_core.api import Answer, Answerer, Busy, Chat, Json, Refusal, Task, split_thinking, with_retries
+from monte_core.api import Answer, Answerer, Busy, Chat, Json, Refusal, Task, with_retries
 from monte_core.evaluation.metering import Meters
 from monte_core.evaluation.stalls import StallTimeout
+from monte_core.evidence.chat_rules import ChatRules, join_system, read_reply
 from monte_core.hosting.loopback import endpoint
 
 # What an environment may decide. The rest of a request is the measurement's.
 _CONVERSATION = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "seed")
+_REASONING = ("reasoning_content", "reasoning")
 
 
 def checked_chat(chat: Chat, deadline: float) -> Chat:
@@ -35,6 +37,23 @@ def checked_chat(chat: Chat, deadline: float) -> Chat:
     return with_retries(checked)
 
 
+def as_its_template_needs(chat: Chat, rules: ChatRules | None, exam: str) -> Chat:
+    """Ask a served model by its own template's rules. A fair rival that uses the model asks through this too."""
+
+    async def ask(request: Json) -> Json:
+        if rules and rules.joins_system:
+            request = {**request, "messages": join_system(request["messages"])}
+        reply = await chat(request)
+        message = reply["choices"][0]["message"]
+        # A server that parses the reply has closed the block itself, and a forced choice leaves no room to think.
+        parsed = any(message.get(key) is not None for key in _REASONING)
+        if rules and exam in rules.opened and not parsed and "structured_outputs" not in request:
+            _split(message, rules, exam)
+        return reply
+
+    return ask if rules and (rules.joins_system or exam in rules.opened) else chat
+
+
 def as_chat(answerer: Answerer) -> Chat:
     """Dress a fair rival's bare text as a chat completion."""
 
@@ -51,6 +70,15 @@ def _reasoning(message: Json) -> str:
     return str(message.get("reasoning_content") or message.get("reasoning") or "")
 
 
+def _split(message: Json, rules: ChatRules | None, exam: str | None) -> None:
+    """Move a message's thinking from its content to `reasoning_content`."""
+    read = read_reply(rules, message.get("content") or "", message.get("tool_calls"), exam=exam)
+    message |= {"content": read.text, "reasoning_content": _reasoning(message) or read.thinking or None}
+    message.pop("reasoning", None)
+    if not read.tool_calls:
+        message.pop("tool_calls", None)
+
+
 class FrozenPolicy:
     def __init__(
         self,
@@ -58,6 +86,7 @@ class FrozenPolicy:
         sampling: Json,
         exits: contextlib.AsyncExitStack,
         *,
+        rules: ChatRules | None,
         system: str | None,
         mock: bool,
         metered: bool = True,
@@ -69,6 +98,7 @@ class FrozenPolicy:
         self._chat = chat
         self._sampling = sampling
         self._exits = exits
+        self._rules = rules
         self._system = system
         self._mock = mock
         self._url: str | None = None
@@ -119,8 +149,5 @@ class FrozenPolicy:
             raise
         if self._metered:
             self.meters.add(request["seed"], reply, time.perf_counter() - began)
-        message = reply["choices"][0]["message"]
-        thinking, message["content"] = split_thinking(message.get("content") or "")
-        message["reasoning_content"] = _reasoning(message) or thinking or None
-        message.pop("reasoning", None)
+        _split(reply["choices"][0]["message"], self._rules, None)
         return reply

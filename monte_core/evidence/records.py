@@ -8,6 +8,7 @@ import attrs
 import rfc8785
 
 from monte_core.api import Algorithm, GraderPin, Json
+from monte_core.evidence.chat_rules import ChatRules
 from monte_core.evidence.label_metrics import Metric
 
 Role = Literal["visible", "sealed", "guard"]
@@ -137,6 +138,8 @@ class Rival:
     input_price: float | None = attrs.field(default=None, metadata=SPARSE)
     output_price: float | None = attrs.field(default=None, metadata=SPARSE)
     """US dollars for a million tokens."""
+    chat: ChatRules | None = attrs.field(default=None, metadata=SPARSE)
+    """The rules of its own `model`."""
 
     @property
     def subject(self) -> str:
@@ -179,6 +182,7 @@ class Experiment:
     """Stored apart from `rivals`, where an older monte would take each for the base model. `joined_by` merges them."""
     left_out: dict[str, str] = attrs.field(factory=dict, metadata=SPARSE)
     slices: tuple[str, ...] = attrs.field(default=(), metadata=SPARSE)
+    chat: ChatRules | None = attrs.field(default=None, metadata=SPARSE)
 
     def joined_by(self, additions: Iterable[NewRivals | None] = ()) -> "Experiment":
         """Return the experiment with all its rivals in `rivals`. The first to take a name keeps it."""
@@ -197,6 +201,10 @@ class Experiment:
 
     def exam(self, name: str) -> Exam:
         return next(exam for exam in self.exams if exam.name == name)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.chat.notes if self.chat else ()
 
     @property
     def rival_subjects(self) -> tuple[str, ...]:
@@ -225,6 +233,8 @@ class BasePlan:
     smoke: bool = False
     mock: bool = False
     label: str | None = None
+    notes: tuple[str, ...] = attrs.field(default=(), metadata=SPARSE)
+    """What is unusual in how the model is asked, and its replies read."""
 
 
 @attrs.frozen(kw_only=True)

@@ -16,7 +16,7 @@ tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.f
 
 
 def answer(request):
-    messages = [{system}{{"role": "user", "content": request}}]
+    messages = [{system}{{"role": "user", "content": {joined}request}}]
     inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{template})
     output = model.generate(**inputs, {sampling})
     return tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
@@ -24,7 +24,7 @@ def answer(request):
 
 print(answer("Put a request here."))
 ```"""
-_SYSTEM_TURN = f'{{"role": "system", "content": (folder / "{SYSTEM_FILE}").read_text("utf-8")}}, '
+_SYSTEM = f'(folder / "{SYSTEM_FILE}").read_text("utf-8")'
 
 
 def usage(evidence: Json) -> Iterator[str]:
@@ -32,13 +32,17 @@ def usage(evidence: Json) -> Iterator[str]:
     has_system, loads = "system" in evidence, "config.json" in evidence["files"]
     if has_system or loads:
         yield "## Use"
+    joins = (evidence["measurement"].get("chat") or {}).get("joins_system")
     if has_system:
         yield f"The exam's system prompt is in `{SYSTEM_FILE}`. The scores hold only with it."
+    if has_system and joins:
+        yield "The chat template has no system role, so that text and an empty line open the first user turn."
     if loads:
         sampling = evidence["evals"][0]["plan"]["exams"][0]["sampling"]
         template = sampling.get("chat_template_kwargs")
         yield _SNIPPET.format(
-            system=_SYSTEM_TURN if has_system else "",
+            system=f'{{"role": "system", "content": {_SYSTEM}}}, ' if has_system and not joins else "",
+            joined=f'{_SYSTEM} + "\\n\\n" + ' if has_system and joins else "",
             template=f", **{template!r}" if template else "",
             sampling=", ".join(_arguments(sampling)),
         )

@@ -16,9 +16,11 @@ from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
 from monte_core.catalog.added import announce_source, doubts
 from monte_core.catalog.fitting import compared_by, pin_for_file
 from monte_core.catalog.freezing import add_environment, check_name, import_dataset
+from monte_core.catalog.inspection import inspect_model
 from monte_core.catalog.inventory import delete_versions
 from monte_core.catalog.measurement import check_new_name, check_serving, metric_named
-from monte_core.catalog.models import pin_model, thinks
+from monte_core.catalog.models import pin_model
+from monte_core.catalog.templates import read_template_file
 from monte_core.context import Context
 from monte_core.envelopes.stored import refuse_deleting
 from monte_core.evidence import sampling
@@ -52,8 +54,9 @@ def quickstart(
     """Split the file, add its three parts, and init. A failure leaves none of them."""
     name, path = request.name, Path(file).expanduser()
     mock = _check_request(context, request)
-    model = pin_model(context, request.model, mock=mock)
-    settled = settle(context, path, rows, grader, request.measure, thinks=thinks(context, model), auto=auto)
+    template = read_template_file(request.chat_template) if request.chat_template else None
+    thinks = inspect_model(context, pin_model(context, request.model, mock=mock), request.serving.name, template).thinks
+    settled = settle(context, path, rows, grader, request.measure, thinks=thinks, auto=auto)
     rows, grader, total = settled.rows, settled.grader, settled.survey.tasks
     request = attrs.evolve(request, measure=settled.measure)
     pin = pin_for_file(context, grader, path, rows)
@@ -181,7 +184,14 @@ def _init_flags(request: InitRequest) -> Json:
         "slice": list(request.slices),
         "general": request.general or None,
     }
-    return {"model": request.model, **exams, **compared, **attrs.asdict(request.measure), **serving}
+    return {
+        "model": request.model,
+        "chat_template": request.chat_template,
+        **exams,
+        **compared,
+        **attrs.asdict(request.measure),
+        **serving,
+    }
 
 
 def _command(*words: str, **flags: Any) -> str:

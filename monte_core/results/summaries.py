@@ -148,6 +148,7 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
         "revision": experiment.model.revision,
     }
     measure = {"exams": exams, "metric": experiment.test.metric or "reward", "slices": list(experiment.slices)}
+    model |= {"chat": as_json(experiment.chat), "notes": list(experiment.notes)}
     return cast(views.Experiment, {**as_json(experiment), **model, **measure, **rivals})
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from monte_core.api import Refusal
+from monte_core.catalog.inspection import with_rules
 from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
 from monte_core.evaluation.rivals import require_new
 from monte_core.evidence import gates
@@ -19,14 +20,21 @@ from monte_core.vault.rivals import fitted_here, keep_fitted, push_fitted
 
 @contextlib.contextmanager
 def frozen_rivals(
-    opened: OpenExperiment, asked: Mapping[str, Mapping[str, str]], fair: str | None, *, must_beat: bool, for_box: bool
+    opened: OpenExperiment,
+    asked: Mapping[str, Mapping[str, str]],
+    fair: str | None,
+    *,
+    stack: str | None,
+    must_beat: bool,
+    for_box: bool,
 ) -> Iterator[NewRivals]:
     """Yield the rivals for an eval to add. Files that no run came to name are removed afterwards."""
-    context, experiment = opened.context, opened.experiment
+    context, experiment, default = opened.context, opened.experiment, opened.history.default_serving
     gates.require_no_ticket(opened.history, "rivals")
     refuse_credentials(asked)
     require_new(experiment, asked)
     own = [own_rival(context, name, options, mock=bool(opened.history.mock)) for name, options in asked.items()]
+    own = [with_rules(context, rival, experiment, stack or (default.name if default else None)) for rival in own]
     with temporary_host(context) as host:
         with_own = experiment.joined_by([NewRivals(rivals=tuple(own))])
         built = build_fair(context, with_own, fair, host) if fair else Built()

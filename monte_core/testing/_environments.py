@@ -10,6 +10,7 @@ from monte_core.api import Answer, Chat, Environment, Host, Json, Rollout, Task
 from monte_core.catalog.sources import frozen_tasks, intact, resolve
 from monte_core.context import Context
 from monte_core.evaluation.policy import FrozenPolicy
+from monte_core.evidence.chat_rules import ChatRules
 from monte_core.hosting.concurrency import run_async
 from monte_core.hosting.grading import describe, grade_all, open_environment
 from monte_core.testing._cli import Monte
@@ -96,6 +97,6 @@ class FormatSuite(_EnvironmentSuite):
 
 async def _roll_out(context: Context, env: Environment, host: Host, task: Task, chat: Chat) -> Rollout:
     async with contextlib.AsyncExitStack() as exits:
-        policy = FrozenPolicy(chat, {}, exits, system=None, mock=False)
+        policy = FrozenPolicy(chat, {}, exits, rules=ChatRules(), system=None, mock=False)
         async with open_environment(context, env, host, policy) as environment:
             return await environment.session.rollout(task, 0)

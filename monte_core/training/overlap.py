@@ -1,11 +1,10 @@
 """Finding the rows of a training source that repeat an exam, and putting that into words."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 import attrs
 
-from monte_core.api import Host, Json
+from monte_core.api import Json
 from monte_core.catalog import sources
 from monte_core.catalog.overlap import Overlap, find_overlap
 from monte_core.evidence.records import Experiment, hash_json
@@ -39,13 +38,3 @@ def overlap_warnings(overlap: Overlap, experiment: Experiment) -> list[str]:
     if overlap.other_system:
         warnings.append(f"the source's system prompt differs from that of {experiment.dev.name}")
     return warnings
-
-
-def rows_without(rows: Path, dropped: set[int], host: Host) -> Path:
-    """Return a file of the rows that are kept: the source's own, unless some must be left out."""
-    if not dropped:
-        return rows
-    kept = host.scratch() / rows.name
-    with rows.open("rb") as lines, kept.open("wb") as file:
-        file.writelines(line for number, line in enumerate(lines, 1) if number not in dropped)
-    return kept

@@ -18,8 +18,9 @@ from monte_core.hosting.grading import describe
 from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.manifests import Manifest, grader_identity
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.training.overlap import describe_overlap, overlap_warnings, rows_without, source_overlap
+from monte_core.training.overlap import describe_overlap, overlap_warnings, source_overlap
 from monte_core.training.recipes import ALGORITHMS, RecipeFile, load_recipe, with_portable_types
+from monte_core.training.shaping import training_rows
 
 SMOKE_STEPS = 2
 _MOST_STEPS = 10**9
@@ -101,7 +102,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         algorithm=recipe.algorithm,
         settings=settings,
         source=source,
-        rows=rows_without(sources.rows_path(context, manifest), overlap.dropped, host),
+        rows=training_rows(sources.rows_path(context, manifest), overlap.dropped, experiment, host),
         start_step=start,
         end_step=start + (min(request.steps, SMOKE_STEPS) if request.smoke else request.steps),
         stage_start=continued.stage_start if continued else start,
@@ -110,7 +111,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         sampling=experiment.dev.sampling,
         launcher=launching.describe(),
     )
-    tokenizer = functools.partial(tokenizer_folder, context, experiment)
+    tokenizer = functools.partial(tokenizer_folder, context, experiment, host)
     facts = trainer.preview(chunk, tokenizer) if isinstance(trainer, CanPreview) else {}
     warnings = [*overlap_warnings(overlap, experiment), *facts.pop("warnings", ()), *opened.scoreboard.advice()]
     if gated:
@@ -124,6 +125,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         smoke=request.smoke,
         mock=trainer.info.mock,
         label=request.label,
+        notes=experiment.notes,
         algorithm=recipe.algorithm,
         trainer=trainer_name,
         settings=settings,

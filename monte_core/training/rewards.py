@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from monte_core.api import Answer, Environment, Json, Task, split_thinking
+from monte_core.api import Environment, Json, Task
+from monte_core.evidence.chat_rules import read_reply
+from monte_core.evidence.records import Experiment
 from monte_core.hosting.grading import open_environment
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.loopback import endpoint
@@ -14,7 +16,7 @@ from monte_core.results.result_files import read_lines
 
 
 @contextlib.contextmanager
-def reward_endpoint(env: Environment, rows: Path, address: str, host: RunHost) -> Iterator[str]:
+def reward_endpoint(env: Environment, rows: Path, experiment: Experiment, address: str, host: RunHost) -> Iterator[str]:
     """Serve the grader and yield its URL. It gets a thread of its own, because the trainer keeps this one."""
     tasks = {row["id"]: row for row in read_lines(rows)}
     url: Future[str] = Future()
@@ -24,9 +26,8 @@ def reward_endpoint(env: Environment, rows: Path, address: str, host: RunHost) -
         async with open_environment(host.context, env, host) as environment:
 
             async def reward(request: Json) -> Json:
-                thinking, text = split_thinking(request["text"])
                 task = Task.from_row(tasks[request["task_id"]])
-                answer = Answer(text=text, thinking=thinking, tool_calls=request.get("tool_calls"))
+                answer = read_reply(experiment.chat, request["text"], request.get("tool_calls"), exam=experiment.dev.name)
                 return {"reward": (await environment.grade(task, answer)).reward}
 
             async with endpoint("", reward, address) as served:

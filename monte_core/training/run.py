@@ -13,6 +13,8 @@ import attrs
 
 from monte_core.api import Job, Refusal
 from monte_core.catalog.models import model_for_run
+from monte_core.catalog.sources import rows_path
+from monte_core.catalog.templates import write_template
 from monte_core.evidence.history import STATE
 from monte_core.evidence.records import Files, Outcome
 from monte_core.hosting.concurrency import repeating
@@ -24,6 +26,7 @@ from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.result_files import parse_metrics
 from monte_core.training.plan import PreparedChunk
 from monte_core.training.rewards import reward_endpoint
+from monte_core.training.unchanged import holds_the_same
 from monte_core.vault.weights import ensure_checkpoint
 
 OnMetrics = Callable[[int, dict[str, float]], None]
@@ -71,25 +74,30 @@ class Training:
                 return run.id
         return None
 
+    @functools.cached_property
+    def _base(self) -> Path:
+        experiment = self._history.experiment
+        return model_for_run(self._host, experiment, experiment.model, mock=self._plan.mock)
+
     def _train(self) -> None:
-        chunk, plan = self._prepared.chunk, self._plan
-        model = functools.partial(model_for_run, self._host, self._history.experiment, mock=plan.mock)
-        base = model(self._history.experiment.model)
+        chunk, plan, experiment = self._prepared.chunk, self._plan, self._history.experiment
+        base = self._base
         self._output.mkdir()
         with contextlib.ExitStack() as exits:
-            rows = chunk.rows
-            if plan.dropped_rows:
+            rows, frozen = chunk.rows, rows_path(self._context, self._prepared.manifest)
+            if rows != frozen:
                 # A job on another node sees the data root, not this machine's temporary folder.
                 rows = Path(shutil.move(rows, self._host.scratch()))
             url = None
             if (env := chunk.source.environment) and chunk.source.one_turn:
-                url = exits.enter_context(reward_endpoint(env, rows, chunk.launcher.grader_host, self._host))
+                # The grader sees each task as an eval's does, whatever the template needed.
+                url = exits.enter_context(reward_endpoint(env, frozen, experiment, chunk.launcher.grader_host, self._host))
             job = Job(
                 **{**attrs.asdict(chunk, recurse=False), "rows": rows},
                 base_model=base,
                 parent=self._checkpoint(plan.parent, state=plan.resume),
                 reference=self._checkpoint(plan.reference, state=False) or base,
-                teacher=model(plan.teacher) if plan.teacher else None,
+                teacher=model_for_run(self._host, experiment, plan.teacher, mock=plan.mock) if plan.teacher else None,
                 output=self._output,
                 metrics=self._folder.metrics,
                 grader_url=url,
@@ -129,14 +137,18 @@ class Training:
         if reached := _stopped_at([step for step, _ in parse_metrics(metrics)], self._plan.start_step, self._plan.step):
             raise Refusal("E_VERIFICATION", f"the trainer stopped at step {reached}, short of {self._plan.step}", fix)
         _replace_links(self._output)
-        files = hash_folder(self._output, self._context.ledger.index)
-        if not any(file.size and not path.startswith(STATE) for path, file in files.items()):
+        servable = [path for path in files_under(self._output) if not path.startswith(STATE)]
+        if not any((self._output / path).stat().st_size for path in servable):
             raise Refusal("E_VERIFICATION", f"the trainer left no checkpoint at step {self._plan.step}", fix)
+        starts = {self._plan.parent: self._checkpoint(self._plan.parent, state=False), "the base model": self._base}
+        for name, start in starts.items():
+            if start and holds_the_same(self._output, servable, start):
+                cause = f"the chunk changed no weights: they are those of {name}"
+                raise Refusal("E_VERIFICATION", cause, f"check --set lr=RATE, and what the trainer saves; {fix}")
+        if (rules := self._history.experiment.chat) and rules.template and not self._plan.mock:
+            write_template(self._output, rules.template)
         flush_tree(self._output)
-        parent = self._history.checkpoints.get(self._plan.parent or "")
-        if parent and attrs.evolve(parent, files=files).weights == parent.weights:
-            self._host.warn(f"the weights are the same as those of {parent.name}")
-        return files
+        return hash_folder(self._output, self._context.ledger.index)
 
 
 def _stopped_at(reported: list[int], start: int, end: int) -> int | None:

@@ -24,7 +24,12 @@ def monte_environment_formats() -> Iterator[Plugin]:
 
 @hookimpl
 def monte_serving_stacks() -> Iterator[Plugin]:
-    yield Plugin(name="command", summary="Your own OpenAI-compatible server", load=f"{__name__}.command:CommandStack")
+    yield Plugin(
+        name="command",
+        summary="Your own OpenAI-compatible server",
+        load=f"{__name__}.command:CommandStack",
+        purposes=("own",),
+    )
     yield Plugin(name="mock", summary="A simulated model, for rehearsal", load=f"{__name__}.mock:MockStack", mock=True)
 
 

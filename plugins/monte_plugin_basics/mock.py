@@ -15,7 +15,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Chat, Host, Job, Json, Recipe, SourceInfo, StackInfo, TrainerInfo, structure_options
+from monte_core.api import Chat, Host, Job, Json, Recipe, Refusal, SourceInfo, StackInfo, TrainerInfo, structure_options
 
 _WEIGHTS = "mock.json"
 _BASE = {"skill": 0.3, "noise": 0.0, "lineage": ""}
@@ -81,6 +81,8 @@ class MockTrainer:
 
     def train(self, job: Job, host: Host) -> None:
         settings, before = _Settings(**job.settings), _read(job.parent)
+        if not settings.lr:
+            raise Refusal("E_VERIFICATION", "the chunk changed no weights, since lr is 0", "raise --set lr=RATE")
         skill = before["skill"]
         with job.metrics.open("a", buffering=1) as metrics:
             for step in range(job.start_step + 1, job.end_step + 1):

@@ -2,6 +2,7 @@
 
 import json
 import os.path
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import attrs
 from monte_core.api import Json, Refusal
 
 _PROBE = "monte probe"
-_MEANINGFUL_TAGS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
+_MEANINGFUL_TAG = re.compile(r"(?i)[<\[]/?(?:think|thinking|thought|reasoning|tool_call)[>\]]")
 
 
 @attrs.frozen
@@ -49,7 +50,9 @@ class ChatFormat:
         self.stop_ids: list[int] = [token for token in dict.fromkeys(stops) if token is not None]
         if not self.stop_ids:
             raise ValueError("it has no token that ends a turn")
-        self._hidden = {key for key, token in added.items() if token.special and token.content not in _MEANINGFUL_TAGS}
+        self._hidden = {
+            key for key, token in added.items() if token.special and not _MEANINGFUL_TAG.fullmatch(token.content)
+        }
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         return self._encode(self._prompt_text(prompt))

@@ -137,7 +137,8 @@ class Method:
         """The reply as the grader would get it in an eval."""
         row = read_row(self.job.rows, int(offset))
         if row.get("tools") and (message := read_tool_calls(self.encoder.chat, reply.prompt, reply.ids, row["tools"])):
-            return {"task_id": row["id"], "text": message["content"], "tool_calls": message["tool_calls"]}
+            thinking = f"<think>{message['reasoning_content']}</think>" if "reasoning_content" in message else ""
+            return {"task_id": row["id"], "text": thinking + message["content"], "tool_calls": message["tool_calls"]}
         return {"task_id": row["id"], "text": reply.text}
 
     def _reward(self, graded: Json) -> float:

@@ -21,7 +21,8 @@ def read_tool_calls(chat: ChatFormat, prompt: Sequence[int], reply: Sequence[int
         with contextlib.suppress(ValueError):  # TRL knows the syntax of most published templates.
             add_response_schema(tokenizer)
     if getattr(tokenizer, "response_template", None):
-        message = parse_response(tokenizer, list(reply), prefix=list(prompt), tools=tools)
+        # This parser takes the thinking out of the content, and the key says that it has.
+        message = {"reasoning_content": "", **parse_response(tokenizer, list(reply), prefix=list(prompt), tools=tools)}
     elif "<tool_call>" in str(tokenizer.chat_template):
         message = _parse_tagged_json(chat.text(reply))
     else:

@@ -98,8 +98,9 @@ def test_an_optional_method_is_called_and_a_misspelt_one_is_an_error(declare, mo
 def test_the_core_holds_no_plugins_name(monte):
     """Those that are also ordinary words of the core, such as `label` and `command`, cannot be searched for."""
     words = {"file", "label", "command", "json", "mock", "local", "report", "ssh", "choice", "number", "mcp"}
+    words |= {"labels", "tool"}
     names = {row["name"] for row in monte.json("plugins")} - words
     assert {"s3", "gym", "exact", "process", "wandb"} <= names
-    pattern = re.compile(rf'"({"|".join(names)})"|[=!]= "({"|".join(words - {"file", "command"})})"')
+    pattern = re.compile(rf'"({"|".join(names)})"|[=!]= "({"|".join(words - {"file", "command", "labels", "tool"})})"')
     sources = Path(monte_core.__file__).parent.rglob("*.py")
     assert [(path.name, found[0]) for path in sources for found in pattern.finditer(path.read_text())] == []

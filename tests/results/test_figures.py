@@ -107,7 +107,7 @@ def test_usage_is_totalled_and_a_hosted_rival_is_priced(tabled, monte, serve):
     url = serve(lambda *_: (200, json.dumps({"choices": [{"message": {"content": "yes"}}], "usage": usage})))
     rivals = ["--rival", f"big:url={url},model=m,input_price=2.5,output_price=10", "--rival", f"free:url={url},model=m"]
     tabled.add(ROWS).begin([], *USAGE, "--serving-set", "delay=0.02", "--repeats", 2, *rivals, "--fair", "train")
-    [result] = tabled.cycle([], "--concurrency", 3)["results"]
+    [result] = tabled.cycle(["no idea"], "--concurrency", 3)["results"]
 
     own, rival = result["usage"], result["rival_usage"]
     assert (own["prompt_tokens"], own["completion_tokens"], own["concurrency"]) == (88, 24, 3)

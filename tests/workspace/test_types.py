@@ -149,6 +149,8 @@ def use_sources(monte):
     monte.create_environment("gym_one")
     monte.available_environments()
     monte.check_environment("spare")
+    monte.add_environment("older", "spare.jsonl", grader=Choice(name="label@1"))
+    monte.check_environment("older")
     for shelf, name in (("environments", "spare"), ("datasets", "train")):
         monte.list_sources(shelf)
         monte.show_source(shelf, name)

@@ -1,0 +1,66 @@
+"""Looking at a model's small files when it joins an experiment, as its base or as a rival."""
+
+from collections.abc import Sequence
+
+import attrs
+
+from monte_core.api import Refusal
+from monte_core.catalog import sources
+from monte_core.catalog.models import small_files
+from monte_core.catalog.templates import Template, has_tokenizer, template_in
+from monte_core.context import Context
+from monte_core.evidence.chat_rules import ChatRules
+from monte_core.evidence.records import Exam, Experiment, ModelPin, Rival
+from monte_core.ledger.manifests import Ref
+
+
+@attrs.frozen
+class Inspected:
+    template: Template | None = None
+    given: str | None = None
+    joins_system: bool = False
+
+    @property
+    def thinks(self) -> bool:
+        return bool(self.template and self.template.thinks)
+
+    def rules(self, context: Context, exams: Sequence[Exam]) -> ChatRules:
+        opened = {}
+        for exam in exams if self.template and self.thinks else ():
+            manifest = sources.installed(context, Ref.exam(exam.name), "E_REFUSAL")
+            if self.template and (tag := self.template.opener(sources.first_task(context, manifest), exam.sampling)):
+                opened[exam.name] = tag
+        return ChatRules(opened=opened, joins_system=self.joins_system, template=self.given)
+
+
+def inspect_model(
+    context: Context, model: ModelPin, stack: str | None, given: str | None = None, *, is_rival: bool = False
+) -> Inspected:
+    """Read a model's template, or the `given` one, and refuse a model that `stack` could not ask.
+
+    A stack that runs the user's own program may take any folder, so there only thinking is looked for.
+    """
+    registry = context.registry
+    stack = stack or context.settings.serving or registry.default("serving")
+    if registry.is_mock("serving", stack):
+        return Inspected(given=given)
+    strict, folder = stack not in registry.with_purpose("serving", "own"), None
+    try:
+        folder = small_files(context, model)
+    except Refusal as refusal:
+        if strict and not given:
+            context.console.warn(f"the chat template could not be checked: {refusal.cause} ({refusal.fix})")
+    template = template_in(folder, given)
+    if strict and not template and folder and has_tokenizer(folder):
+        fix = "name a chat model" if is_rival else "give it one with --chat-template FILE, or name its instruct version"
+        raise Refusal("E_REFUSAL", f"{model.source} has no chat template, so it is not a chat model", fix)
+    applied = bool(given) or (strict and folder is not None and has_tokenizer(folder))
+    return Inspected(template, given, joins_system=bool(applied and template and template.lacks_a_system_role))
+
+
+def with_rules(context: Context, rival: Rival, experiment: Experiment, stack: str | None) -> Rival:
+    """Give a rival that is a model of its own the rules of its template, where the experiment pins any."""
+    if not rival.model or not experiment.chat:
+        return rival
+    exams = [exam for exam in experiment.exams if rival.sits(exam)]
+    return attrs.evolve(rival, chat=inspect_model(context, rival.model, stack, is_rival=True).rules(context, exams))

@@ -1,0 +1,67 @@
+"""How an experiment talks to a model: what is sent for a system turn, and which part of a reply is the answer."""
+
+import attrs
+
+from monte_core.api import Answer, Json, split_thinking
+from monte_core.api._thinking import CLOSERS, split_by_first_rule
+
+
+@attrs.frozen(kw_only=True)
+class ChatRules:
+    """Pinned at init, so that both sides of a delta are read alike. An experiment without any has the first rule."""
+
+    thinking: int = 2
+    """The revision of the rule that splits thinking from an answer."""
+    opened: dict[str, str] = attrs.field(factory=dict)
+    """The tag with which the template itself opens a block of thinking, for each exam on which it does."""
+    joins_system: bool = False
+    """The template has no system role, so that text joins the first user turn."""
+    template: str | None = None
+    """The text of `--chat-template`, which replaces the model's own."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Say in words whatever differs from an ordinary chat model."""
+        notes = {
+            "the chat template is the one given at init": self.template,
+            "the chat template has no system role, so a system prompt joins the first user turn": self.joins_system,
+            "the chat template opens the thinking, so a reply that never closes it has no answer": self.opened,
+        }
+        return tuple(note for note, holds in notes.items() if holds)
+
+
+def read_reply(rules: ChatRules | None, text: str, calls: list[Json] | None, *, exam: str | None) -> Answer:
+    """Split a reply, in an eval or in training. `exam` is None where no template can have opened a block."""
+    if rules is None:
+        thinking, answer = split_by_first_rule(text)
+        return Answer(text=answer, thinking=thinking, tool_calls=calls)
+    thinking, answer = split_thinking(text, opened=exam in rules.opened)
+    # A call that was found inside unfinished thinking was never made.
+    if calls and not split_thinking(f"{text}.", opened=exam in rules.opened)[1].endswith(f"{answer}."):
+        calls = None
+    return Answer(text=answer, thinking=thinking, tool_calls=calls)
+
+
+def join_system(messages: list[Json]) -> list[Json]:
+    """Put the text of each system turn at the start of the user turn that follows it."""
+    joined: list[Json] = []
+    waiting: list[str] = []
+    for turn in messages:
+        if turn["role"] in ("system", "developer"):
+            waiting += filter(None, [_text(turn["content"])])
+        elif turn["role"] == "user" and waiting:
+            joined.append({**turn, "content": "\n\n".join([*waiting, _text(turn["content"])])})
+            waiting = []
+        else:
+            joined.append(turn)
+    return [*joined, {"role": "user", "content": "\n\n".join(waiting)}] if waiting else joined
+
+
+def after_opener(reply: str, opener: str) -> str:
+    """Write a reply as it must go on from a block that the template has opened: any thinking, the close, the answer."""
+    thinking, answer = split_thinking(reply)
+    return f"{thinking}\n{CLOSERS[opener]}\n\n{answer}"
+
+
+def _text(content: str | list[Json] | None) -> str:
+    return "\n".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""
