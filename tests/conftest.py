@@ -50,6 +50,7 @@ pytest_plugins = [
     "support.lab_fixtures",
     "support.models",
     "support.refusals",
+    "support.scripted_stack",
     "support.story",
     "support.tabled",
     "support.vaults",

@@ -133,7 +133,7 @@ def _options(cells: Json) -> Options:
         texts, labels = _without_closing_blanks(cells[name] for name in columns), []
     texts = ["" if text is None else as_text(text).strip() for text in texts]
     if not 2 <= len(texts) <= len(_LETTERS):
-        raise BadRow(f"the question has {len(texts)} options", f"give it 2 to {len(_LETTERS)}, {_KEEP_OUT}")
+        raise BadRow(f"a question needs 2 to {len(_LETTERS)} options, not {len(texts)}", f"correct it, {_KEEP_OUT}")
     if "" in texts:
         raise BadRow(f"option {_LETTERS[texts.index('')]} is blank", "fill it in, or remove it")
     own = [_OWN_LETTER.match(text) for text in texts]

@@ -27,7 +27,9 @@ def reward_endpoint(env: Environment, rows: Path, experiment: Experiment, addres
 
             async def reward(request: Json) -> Json:
                 task = Task.from_row(tasks[request["task_id"]])
-                answer = read_reply(experiment.chat, request["text"], request.get("tool_calls"), exam=experiment.dev.name)
+                answer = read_reply(
+                    experiment.chat, request["text"], request.get("tool_calls"), exam=experiment.dev.name
+                )
                 return {"reward": (await environment.grade(task, answer)).reward}
 
             async with endpoint("", reward, address) as served:

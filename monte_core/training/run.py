@@ -91,7 +91,9 @@ class Training:
             url = None
             if (env := chunk.source.environment) and chunk.source.one_turn:
                 # The grader sees each task as an eval's does, whatever the template needed.
-                url = exits.enter_context(reward_endpoint(env, frozen, experiment, chunk.launcher.grader_host, self._host))
+                url = exits.enter_context(
+                    reward_endpoint(env, frozen, experiment, chunk.launcher.grader_host, self._host)
+                )
             job = Job(
                 **{**attrs.asdict(chunk, recurse=False), "rows": rows},
                 base_model=base,
