@@ -13,6 +13,7 @@ from monte_core.ledger.encoding import read_record
 from monte_core.ledger.manifests import Manifest
 from monte_core.tables.chats import is_context
 from monte_core.tables.layouts import INPUTS
+from monte_core.tables.options import LISTS
 from monte_core.tables.prompts import text_key, user_texts
 from monte_core.tables.reading import Reading
 from monte_core.tables.references import accepted_answers, are_sets, calls_as_text
@@ -36,7 +37,7 @@ def announce_with_doubts(context: Context, manifest: Manifest, reading: Reading)
 
 def doubts(context: Context, manifest: Manifest, reading: Reading) -> Iterator[str]:
     """Warn of what was read in a way that is legal, but seldom meant."""
-    for name in (name for name in INPUTS if name in reading.unseen):
+    for name in (name for name in (*INPUTS, *LISTS) if name in reading.unseen):
         yield f"the model never sees the column {name!r}; to add it to the prompt, give --input-column {name}"
     if not (grader := manifest.grader):
         if reading.lists and manifest.kind == "sft":

@@ -41,7 +41,7 @@ def inspect_model(
     A stack that runs the user's own program may take any folder, so there only thinking is looked for.
     """
     registry = context.registry
-    stack = stack or context.settings.serving or registry.default("serving")
+    stack = stack or context.settings.serving
     if registry.is_mock("serving", stack):
         return Inspected(given=given)
     strict, folder = stack not in registry.with_purpose("serving", "own"), None

@@ -70,7 +70,7 @@ def _reading_rows(source: views.Source) -> Iterator[tuple[str, str]]:
         elif "chosen" in first:
             yield from (*_titled("chosen", first["chosen"]), *_titled("rejected", first["rejected"]))
     yield from _titled(
-        "grader only" if is_exam else "not learnt", ", ".join(reading["other_columns"]) or "no column", width=None
+        "grader only" if is_exam else "unused", ", ".join(reading["other_columns"]) or "(no column)", width=None
     )
 
 

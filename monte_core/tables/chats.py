@@ -88,6 +88,8 @@ def _with_call_ids(turns: list[Json]) -> list[Json]:
 
 
 def _message(turn: Json, column: str) -> Json:
+    if (role := turn.get("role")) not in _ROLES and str(role).strip().lower() in _ROLES:
+        turn = {**turn, "role": str(role).strip().lower()}
     if turn.get("role") not in _ROLES:
         raise BadRow(f"a turn in {column!r} has the role {turn.get('role')!r}, not one of {', '.join(_ROLES)}", _SHAPE)
     content = turn.get("content")

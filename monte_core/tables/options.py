@@ -17,7 +17,7 @@ COUNTINGS = ("0", "1", "text")
 """What `--choices-from` may say of a key: that it counts from 0 or from 1, or that it is the option's text."""
 
 _LETTERS = string.ascii_uppercase
-_LISTS = ("choices", "options")
+LISTS = ("choices", "options")
 _KEYS = ("label", "gold", "correct", "correct_answer", "correct_option", "answer_index", "answer_idx", "answerkey")
 _SERIES = {
     f"{stem}{marks[0]}": [f"{stem}{mark}" for mark in marks]
@@ -25,7 +25,7 @@ _SERIES = {
     for marks in (list(string.ascii_lowercase), list(map(str, range(1, 27))))
     if stem not in ("answer_", "op", "") or marks[0] == "a"
 }
-_FIRST_COLUMNS = frozenset({*_LISTS, *_SERIES})
+_FIRST_COLUMNS = frozenset({*LISTS, *_SERIES})
 _LETTER = re.compile(r"\(?([A-Za-z])[.):]?")
 _NUMBER = re.compile(r"(\d{1,2})(?:\.0)?")
 _OWN_LETTER = re.compile(r"\s*\(?([A-Za-z])[.):]\s*(?=\S)")
@@ -58,12 +58,12 @@ def is_multiple_choice(row: Draft) -> bool:
     """Judge a file by its first row. Beside monte's own `prompt`, such columns may be anything, so they must fit."""
     if _FIRST_COLUMNS.isdisjoint(row.cells) or not isinstance(row.cells.get("prompt"), str):
         return False
-    if row.guessed and any(name in row.cells for name in _LISTS):
+    if row.guessed and any(name in row.cells for name in LISTS):
         return True
     try:
         options, key = _options(row.cells), _key(row)
     except BadRow:
-        return False
+        return isinstance(row.cells.get("choices"), list | dict)
     if options.columns[0] == "a" and not key.isalpha() and (not row.guessed or len(options.texts) < 3):
         return False  # Perhaps the operands of a sum.
     by_text = options.place(key, "text") is not None
@@ -124,7 +124,7 @@ def _key(row: Draft) -> str:
 
 
 def _options(cells: Json) -> Options:
-    if name := next((name for name in _LISTS if name in cells), None):
+    if name := next((name for name in LISTS if name in cells), None):
         cells[name] = structured(cells[name])
         columns, (texts, labels) = [name], _listed(cells[name], name)
     else:

@@ -90,6 +90,7 @@ LAYOUTS = [
         [system("Be brief."), *turns("q", "a", "r")],
         "b",
     ),
+    ({"messages": [{"role": "USER", "content": "q"}], "answer": "a"}, "chat messages", turns("q"), "a"),
     ({"conversation": turns("q", "a"), "system": "Be brief."}, "ShareGPT", [system("Be brief."), *turns("q")], "a"),
     *(
         ({"question": "Which?", **cells}, "questions, multiple choice", turns(METALS), "B")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import read_rows, write_rows
+from support.lab import Lab, read_rows, write_rows
 
 HERE = Path(__file__).parent
 GRADERS = {
@@ -68,3 +68,16 @@ def test_frozen_tasks_can_be_added_again_unchanged(monte, file):
     tasks = Path(first["path"], "tasks.jsonl")
     again = monte.json("env", "add", "--eval", tasks, "--as", "two", "--grader", GRADERS[file])
     assert read_rows(Path(again["path"], "tasks.jsonl")) == read_rows(tasks)
+
+
+@pytest.mark.heavy
+def test_calls_are_rewarded_in_grpo(monte, tmp_path):
+    lab = Lab(monte, tmp_path, own=True)
+    monte.ok("env", "add", "--training", HERE / "tool-calls/calls.jsonl", "--as", "rl", "--grader", "tool")
+    task = read_rows(monte.root / "environments/rl/1/tasks.jsonl")[0]
+    right, wrong = (line["reply"]["tool_calls"] for line in script_of("tool-calls/calls.jsonl")[:2])
+    replies = [{"text": "", "tool_calls": right}, {"text": "", "tool_calls": wrong}, {"text": task["answer"]}]
+    lab.init("--allow-other-grader").eval()
+    lab.order(grade=[{"task_id": task["id"], **reply} for reply in replies])
+    lab.train("--recipe", "grpo", "--source", "rl")
+    assert [one["reward"] for one in lab.noted("rewards")] == [1, 0, 1]
