@@ -159,6 +159,7 @@ class ChatRules(TypedDict):
     opened: dict[str, str]  # For an exam, the tag with which the template itself opens the thinking.
     joins_system: bool
     template: str | None  # The text of `--chat-template`.
+    unread: bool  # The model's template could not be fetched at init.
 
 
 class Experiment(TypedDict):

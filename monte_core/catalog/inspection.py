@@ -19,6 +19,7 @@ class Inspected:
     template: Template | None = None
     given: str | None = None
     joins_system: bool = False
+    unread: bool = False
 
     @property
     def thinks(self) -> bool:
@@ -30,7 +31,7 @@ class Inspected:
             manifest = sources.installed(context, Ref.exam(exam.name), "E_REFUSAL")
             if self.template and (tag := self.template.opener(sources.first_task(context, manifest), exam.sampling)):
                 opened[exam.name] = tag
-        return ChatRules(opened=opened, joins_system=self.joins_system, template=self.given)
+        return ChatRules(opened=opened, joins_system=self.joins_system, template=self.given, unread=self.unread)
 
 
 def inspect_model(
@@ -47,9 +48,10 @@ def inspect_model(
     strict, folder = stack not in registry.with_purpose("serving", "own"), None
     try:
         folder = small_files(context, model)
-    except Refusal as refusal:
-        if strict and not given:
-            context.console.warn(f"the chat template could not be checked: {refusal.cause} ({refusal.fix})")
+    except Refusal:
+        # The machine that runs it may reach the hub where this one cannot.
+        if not given:
+            return Inspected(unread=strict)
     template = template_in(folder, given)
     if strict and not template and folder and has_tokenizer(folder):
         fix = "name a chat model" if is_rival else "give it one with --chat-template FILE, or name its instruct version"

@@ -14,7 +14,7 @@ from monte_core.api._thinking import CLOSERS
 from monte_core.evidence.chat_rules import join_system
 
 JINJA, CONFIG = "chat_template.jinja", "tokenizer_config.json"
-_TOKENIZERS = (CONFIG, "tokenizer.json", "tokenizer.model", "vocab.json")
+_TOKENIZERS = (CONFIG, "tokenizer.json", "vocab.json")
 _LONGEST = 1_000_000
 _SYSTEM = {"role": "system", "content": "monte system probe"}
 _USER = {"role": "user", "content": "monte user probe"}
@@ -92,7 +92,7 @@ def read_template_file(name: str) -> str:
 
 
 def has_tokenizer(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _TOKENIZERS)
+    return (folder / "tokenizer.model").is_file() or any(read_config(folder / name) for name in _TOKENIZERS)
 
 
 def template_in(folder: Path | None, given: str | None = None) -> Template | None:

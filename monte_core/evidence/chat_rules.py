@@ -18,6 +18,8 @@ class ChatRules:
     """The template has no system role, so that text joins the first user turn."""
     template: str | None = None
     """The text of `--chat-template`, which replaces the model's own."""
+    unread: bool = False
+    """The model's template could not be fetched at init."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -26,6 +28,7 @@ class ChatRules:
             "the chat template is the one given at init": self.template,
             "the chat template has no system role, so a system prompt joins the first user turn": self.joins_system,
             "the chat template opens the thinking, so a reply that never closes it has no answer": self.opened,
+            "the chat template could not be fetched at init, so it is taken to be an ordinary one": self.unread,
         }
         return tuple(note for note, holds in notes.items() if holds)
 

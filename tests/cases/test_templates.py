@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from monte_core.api import split_thinking
+from monte_core.testing import Monte
 from support.lab import Lab, questions, read_rows, write_rows
 from support.tiny_model import TEMPLATE
 
@@ -200,3 +201,13 @@ def test_a_turn_of_weight_0_is_not_learnt(monte, tiny):
     loop = ["loop", "e", "--cycles", 1, "--steps", 30, *LOCAL, *QUICK]
     monte.ok(*loop)
     assert [cycle["score"] for cycle in monte.json(*loop, "--source", "all")["cycles"]] == [0, 1]
+
+
+def test_a_template_that_cannot_be_fetched_is_noted(lab, monte, serve):
+    info = json.dumps({"id": "acme/gated", "sha": "1" * 40, "siblings": [{"rfilename": "tokenizer_config.json"}]})
+    url = serve(lambda _, path: (200, info) if "blobs=" in path else (403, "{}"))
+    hub = {"HF_ENDPOINT": url, "HF_HUB_OFFLINE": "0", "HF_HUB_CACHE": str(lab.folder / "hub")}
+    init = Monte(monte.root, hub).start(
+        "experiment", "init", "x", "--model", "acme/gated", "--dev", "dev", "--test", "test"
+    )
+    assert "could not be fetched at init" in init.communicate()[0]
