@@ -16,6 +16,8 @@ def split_thinking(text: str, *, opened: bool = False) -> tuple[str, str]:
     A chat template may open the block itself, so a closing tag is enough. A block that never closes has no answer:
     one that the reply opens, or with `opened` one that the template did.
     """
+    if not opened and "<" not in text and "[" not in text:
+        return "", text
     closers = [found.span() for found in _CLOSER.finditer(text)][-1:]
     for opener, closer in _LEADING.items():
         if text.lstrip().startswith(opener):

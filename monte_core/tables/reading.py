@@ -25,7 +25,8 @@ class Reading:
     def watch(self, rows: Iterator[Row]) -> Iterator[Row]:
         for row in rows:
             values = row.values
-            self.layouts |= dict.fromkeys(row.layouts)
+            for layout in row.layouts:
+                self.layouts[layout] = None
             if not _OWN.issuperset(values) and len(self.unseen) < _MOST_COLUMNS:
                 self.unseen |= {name: None for name in values if name not in _OWN and name not in row.shown}
             self.lists += isinstance(values.get("answer"), Listed)

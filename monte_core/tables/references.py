@@ -34,6 +34,8 @@ class Listed(str):
 
 def read_answer(cell: Any, *, typed: bool) -> str:
     """Return an answer cell as text. Where a file's cells are not `typed`, a list of texts is known by its spelling."""
+    if isinstance(cell, str) and (typed or "[" not in cell):
+        return cell
     items = cell if typed else structured(cell)
     plain = str | int | float if items is cell else str
     if not isinstance(items, list) or not all(isinstance(item, plain) for item in items):
@@ -46,6 +48,11 @@ def read_answer(cell: Any, *, typed: bool) -> str:
 def accepted_answers(task: Task) -> list[str]:
     """List the answers that are right, the task's own first."""
     return task.fields.get(_ACCEPTED_FIELD) or ([] if task.answer is None else [task.answer])
+
+
+def accepted_in(row: Json) -> list[str]:
+    """List the same for a row that has an answer."""
+    return row.get(_ACCEPTED_FIELD) or [row["answer"]]
 
 
 def take_reference(task: Json, compares: Compares) -> None:
@@ -70,6 +77,10 @@ def take_reference(task: Json, compares: Compares) -> None:
 
 def _fit_answer(task: Json, compares: Compares) -> None:
     answer = task.pop("answer")
+    if type(answer) is str and compares != "letters" and ACCEPTED not in task:
+        if (answer := split_thinking(answer)[1]).strip():
+            task["answer"] = answer
+        return
     answers = [answer]
     if compares in ("text", "letters"):
         others = read_answer(task[ACCEPTED], typed=False) if ACCEPTED in task else None

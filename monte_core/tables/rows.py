@@ -14,7 +14,7 @@ from monte_core.tables.chats import is_context
 from monte_core.tables.columns import Row as Row
 from monte_core.tables.columns import read_rows as read_rows
 from monte_core.tables.formats import SUFFIXES as SUFFIXES
-from monte_core.tables.references import Compares, accepted_answers, take_reference
+from monte_core.tables.references import Compares, accepted_in, take_reference
 
 Kind = Literal["sft", "preference", "prompts"]
 
@@ -42,7 +42,7 @@ def read_answers(path: Path, rows: Rows, compares: Compares) -> dict[str, int]:
             task = _as_task(row, rows, True, compares)
         except BadRow as bad:
             raise bad.at(path, row.number) from None
-        for answer in accepted_answers(Task(id="", messages=[], answer=task["answer"], fields=task)):
+        for answer in accepted_in(task):
             first_row.setdefault(answer, row.number)
     return first_row
 
