@@ -27,10 +27,11 @@ class Inspected:
 
     def rules(self, context: Context, exams: Sequence[Exam]) -> ChatRules:
         opened = {}
-        for exam in exams if self.template and self.thinks else ():
-            manifest = sources.installed(context, Ref.exam(exam.name), "E_REFUSAL")
-            if self.template and (tag := self.template.opener(sources.first_task(context, manifest), exam.sampling)):
-                opened[exam.name] = tag
+        if self.template and self.template.thinks:
+            for exam in exams:
+                task = sources.first_task(context, sources.installed(context, Ref.exam(exam.name), "E_REFUSAL"))
+                if tag := self.template.opener(task, exam.sampling):
+                    opened[exam.name] = tag
         return ChatRules(opened=opened, joins_system=self.joins_system, template=self.given, unread=self.unread)
 
 

@@ -41,9 +41,8 @@ class Lists:
             self.others += 1
         elif len(texts := answer.texts) > 1:
             self.several += 1
-            self.extracts += all(text in task.prompt for text in texts) and not any(
-                texts[0] in one or one in texts[0] for one in texts[1:]
-            )
+            overlap = any(texts[0] in one or one in texts[0] for one in texts[1:])
+            self.extracts += not overlap and all(text in task.prompt for text in texts)
 
     @property
     def are_sets(self) -> bool:

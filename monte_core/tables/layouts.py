@@ -167,6 +167,8 @@ def _listed_answers(row: Draft) -> str | None:
         row.cells["answer"] = answers
         return None
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        if not row.guessed:
+            return None
         raise BadRow("'answers' holds no list of texts", 'write it like {"text": ["..."]}, or as a plain list')
     row.cells["answer"] = next(iter(texts), "")
     if len(accepted := list(dict.fromkeys(texts))) > 1:

@@ -17,7 +17,7 @@ from monte_core.api import Job, Json, Refusal
 from monte_plugin_local.examples import Encoder
 from monte_plugin_local.generation import Reply, generate
 from monte_plugin_local.lean_passes import share_prefixes
-from monte_plugin_local.models import load_format, load_weights
+from monte_plugin_local.models import load_tokenizer, load_weights
 from monte_plugin_local.rows import read_row
 from monte_plugin_local.sampling import Sampling
 from monte_plugin_local.settings import DpoSettings, GrpoSettings, RolloutSettings, Settings
@@ -94,7 +94,7 @@ class Method:
 
         assert self.job.teacher
         teacher = load_weights(self.job.teacher, self.dtype)
-        vocabulary = load_format(self.job.teacher, teacher).tokenizer.get_vocab()
+        vocabulary = load_tokenizer(self.job.teacher).get_vocab()
         if not self.encoder.chat.tokenizer.get_vocab().items() <= vocabulary.items():
             cause = "the teacher's tokenizer differs from the student's, so their predictions cannot be compared"
             raise Refusal("E_REFUSAL", cause, "--set teacher= a model of the same family")

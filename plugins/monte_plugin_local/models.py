@@ -26,10 +26,13 @@ def load_weights(folder: Path, dtype: str) -> Any:
     return model
 
 
+def load_tokenizer(folder: Path) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(str(folder), **_FILES_ONLY)
+
+
 def load_format(folder: Path, model: Any) -> ChatFormat:
     eos = model.generation_config.eos_token_id
-    tokenizer = transformers.AutoTokenizer.from_pretrained(str(folder), **_FILES_ONLY)
-    return ChatFormat(tokenizer, [eos] if isinstance(eos, int) else eos or [])
+    return ChatFormat(load_tokenizer(folder), [eos] if isinstance(eos, int) else eos or [])
 
 
 def context_length(model: Any) -> int:
