@@ -7,6 +7,9 @@ import attrs
 
 from monte_core.api._errors import Json
 
+# No column can have this name, so no exam that was frozen with a column like it is graded differently.
+ACCEPTED_FIELD = "accepted answers"
+
 
 @attrs.frozen(kw_only=True)
 class Task:
@@ -35,6 +38,11 @@ class Task:
         fields: dict[str, Any] = dict(row)
         own = {key: fields.pop(key) for key in ("id", "messages", "answer", "cluster", "tools") if key in fields}
         return cls(**own, fields=fields)
+
+
+def accepted_answers(task: Task) -> list[str]:
+    """List the answers that are right, the task's own first."""
+    return task.fields.get(ACCEPTED_FIELD) or ([] if task.answer is None else [task.answer])
 
 
 @attrs.frozen(kw_only=True)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from monte_core import views
 from monte_core.api import Json, Task
+from monte_core.api._grading import accepted_answers
 from monte_core.catalog import sources
+from monte_core.catalog.fitting import what_it_compares
 from monte_core.catalog.inventory import added_view, local_experiments
 from monte_core.context import Context
 from monte_core.evidence.records import Usage
-from monte_core.hosting.graders import what_it_compares
 from monte_core.ledger.encoding import read_record
 from monte_core.ledger.manifests import Manifest
 from monte_core.tables.chats import is_context
@@ -16,14 +17,14 @@ from monte_core.tables.layouts import INPUTS
 from monte_core.tables.options import LISTS
 from monte_core.tables.prompts import text_key, user_texts
 from monte_core.tables.reading import Reading
-from monte_core.tables.references import accepted_answers, are_sets, calls_as_text
+from monte_core.tables.references import are_sets, calls_as_text
 
 
 def announce_source(context: Context, manifest: Manifest, reading: Reading, *, sealed: bool = False) -> views.Source:
     """Describe a version that was just added. `sealed` says that it is about to be a sealed exam."""
     view = added_view(context, manifest)
     if reading.layouts:
-        task = sources.first_task(context, manifest)
+        task = next(sources.frozen_tasks(context, manifest))
         first = None if sealed or _is_sealed(context, task) else _first_row(task)
         view["reading"] = {"layout": reading.layout, "first": first, "other_columns": list(reading.unseen)}
     return view
@@ -46,7 +47,7 @@ def doubts(context: Context, manifest: Manifest, reading: Reading) -> Iterator[s
                 "list; if it lists accepted answers, add the file with --first-answer"
             )
         return
-    if reading.calls and grader.info.needs_answer and what_it_compares(context, grader.name) not in (None, "calls"):
+    if reading.calls and what_it_compares(context, grader.name, grader.info) not in (None, "calls"):
         yield f"{reading.calls:,} of the rows call a tool, and only text is graded; to grade calls, use --grader tool"
     if grader.name in context.registry.with_purpose("grader", "labels"):
         if reading.lists:

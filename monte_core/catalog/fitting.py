@@ -4,9 +4,9 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import BadReference, Choice, GraderPin, Json, Rows
+from monte_core.api import BadReference, Choice, GraderInfo, GraderPin, Json, Rows
 from monte_core.context import Context
-from monte_core.hosting.graders import chosen_grader, grader_file, grader_name, pin_grader, what_it_compares
+from monte_core.hosting.graders import chosen_grader, grader_file, grader_name, pin_grader
 from monte_core.tables import layouts, options
 from monte_core.tables.cells import BadRow
 from monte_core.tables.columns import KNOWN
@@ -18,6 +18,13 @@ PROMPTS = {"prompt", "messages"}
 ANSWERS = {"answer", "completion", "chosen", "messages"}
 LIKE_PROMPTS = {"text", "question", "input", "instruction", "query", "sentence", "message", "problem", "body"}
 LIKE_ANSWERS = {"category", "label", "intent", "class", "queue", "output", "response", "target", "solution"}
+_COMPARES: dict[str, Compares] = {
+    "letters": "letters",
+    "text": "text",
+    "json": "values",
+    "sets": "values",
+    "calls": "calls",
+}
 
 
 def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> GraderPin:
@@ -25,7 +32,8 @@ def pin_for_file(context: Context, grader: Choice, path: Path, rows: Rows) -> Gr
     first_row: dict[str, int] = {}
 
     def answers() -> list[str]:
-        first_row.update(read_answers(path, rows, compared_by(context, grader)))
+        compares = what_it_compares(context, grader_name(context, grader), chosen_grader(context, grader).info)
+        first_row.update(read_answers(path, rows, compares))
         return sorted(first_row)
 
     try:
@@ -40,9 +48,10 @@ def needs_answer(context: Context, grader: Choice) -> bool:
     return not grader_file(grader) and chosen_grader(context, grader).info.needs_answer
 
 
-def compared_by(context: Context, grader: Choice) -> Compares:
+def what_it_compares(context: Context, name: str, info: GraderInfo) -> Compares:
     """Say what a grader compares a reply with. One that needs no reference takes the rows as they are."""
-    return what_it_compares(context, grader_name(context, grader)) if needs_answer(context, grader) else None
+    purposes = context.registry.declared("grader", name).purposes if info.needs_answer else ()
+    return next((compares for purpose, compares in _COMPARES.items() if purpose in purposes), None)
 
 
 def open_roles(cells: Json, rows: Rows) -> tuple[bool, bool]:

@@ -9,7 +9,7 @@ from typing import Literal, cast
 
 from monte_core import views
 from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task
-from monte_core.catalog.fitting import compared_by, pin_for_file
+from monte_core.catalog.fitting import pin_for_file, what_it_compares
 from monte_core.context import Context
 from monte_core.hosting.graders import GRADER_FILE, grader_file
 from monte_core.hosting.grading import grade_all
@@ -44,7 +44,7 @@ def _describe_source(
     path = Path(name).expanduser()
     if path.suffix.lower() in SUFFIXES or (not own_format and (path.is_file() or "." in path.name)):
         pin = pin_for_file(context, grader, path, rows)
-        read, compares = reading.watch(read_rows(path, rows)), compared_by(context, grader)
+        read, compares = reading.watch(read_rows(path, rows)), what_it_compares(context, pin.name, pin.info)
         tasks = as_tasks(read, rows, needs_answer=pin.info.needs_answer, compares=compares)
         return Source(name=name, kind=kind, grader=pin, tasks=tasks)
     if grader != Choice() or rows != Rows():

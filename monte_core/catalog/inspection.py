@@ -11,15 +11,13 @@ from monte_core.catalog.templates import Template, has_tokenizer, template_in
 from monte_core.context import Context
 from monte_core.evidence.chat_rules import ChatRules
 from monte_core.evidence.records import Exam, Experiment, ModelPin, Rival
-from monte_core.ledger.manifests import Ref
 
 
 @attrs.frozen
 class Inspected:
     template: Template | None = None
-    given: str | None = None
-    joins_system: bool = False
-    unread: bool = False
+    found: ChatRules = attrs.field(factory=ChatRules)
+    """The rules that hold on every exam."""
 
     @property
     def thinks(self) -> bool:
@@ -29,10 +27,10 @@ class Inspected:
         opened = {}
         if self.template and self.template.thinks:
             for exam in exams:
-                task = sources.first_task(context, sources.installed(context, Ref.exam(exam.name), "E_REFUSAL"))
+                task = next(sources.exam_tasks(context, exam.name, "E_REFUSAL"))
                 if tag := self.template.opener(task, exam.sampling):
                     opened[exam.name] = tag
-        return ChatRules(opened=opened, joins_system=self.joins_system, template=self.given, unread=self.unread)
+        return attrs.evolve(self.found, opened=opened)
 
 
 def inspect_model(
@@ -45,20 +43,21 @@ def inspect_model(
     registry = context.registry
     stack = stack or context.settings.serving
     if registry.is_mock("serving", stack):
-        return Inspected(given=given)
+        return Inspected(found=ChatRules(template=given))
     strict, folder = stack not in registry.with_purpose("serving", "own"), None
     try:
         folder = small_files(context, model)
     except Refusal:
         # The machine that runs it may reach the hub where this one cannot.
         if not given:
-            return Inspected(unread=strict)
+            return Inspected(found=ChatRules(unread=strict))
     template = template_in(folder, given)
     if strict and not template and folder and has_tokenizer(folder):
         fix = "name a chat model" if is_rival else "give it one with --chat-template FILE, or name its instruct version"
         raise Refusal("E_REFUSAL", f"{model.source} has no chat template, so it is not a chat model", fix)
     applied = bool(given) or (strict and folder is not None and has_tokenizer(folder))
-    return Inspected(template, given, joins_system=bool(applied and template and template.lacks_a_system_role))
+    joins = bool(applied and template and template.lacks_a_system_role)
+    return Inspected(template, ChatRules(template=given, joins_system=joins))
 
 
 def with_rules(context: Context, rival: Rival, experiment: Experiment, stack: str | None) -> Rival:

@@ -5,12 +5,12 @@ import shlex
 import attrs
 
 from monte_core.api import BadReference, CanFit, GraderPin, Refusal
+from monte_core.api._grading import accepted_answers
 from monte_core.catalog import sources
 from monte_core.context import Context
 from monte_core.hosting.graders import differ_in_revision, pinned_grader
 from monte_core.ledger.manifests import Manifest
 from monte_core.tables.cells import as_text
-from monte_core.tables.references import accepted_answers
 
 
 def at_revision_of(context: Context, manifest: Manifest, deciding: GraderPin) -> Manifest:

@@ -91,11 +91,6 @@ def frozen_tasks(context: Context, manifest: Manifest) -> Iterator[Task]:
     return map(Task.from_row, frozen_rows(context, manifest))
 
 
-def first_task(context: Context, manifest: Manifest) -> Task:
-    with rows_path(context, manifest).open("rb") as lines:
-        return Task.from_row(json.loads(lines.readline()))
-
-
 def exam_tasks(context: Context, exam: str, drift: Code) -> Iterator[Task]:
     """Return the tasks of the exam `name@N`, once its files are here and match their manifest."""
     return frozen_tasks(context, intact(context, Ref.exam(exam), drift))

@@ -39,19 +39,21 @@ def checked_chat(chat: Chat, deadline: float) -> Chat:
 
 def as_its_template_needs(chat: Chat, rules: ChatRules | None, exam: str) -> Chat:
     """Ask a served model by its own template's rules. A fair rival that uses the model asks through this too."""
+    if not rules or not (rules.joins_system or exam in rules.opened):
+        return chat
 
     async def ask(request: Json) -> Json:
-        if rules and rules.joins_system:
+        if rules.joins_system:
             request = {**request, "messages": join_system(request["messages"])}
         reply = await chat(request)
         message = reply["choices"][0]["message"]
         # A server that parses the reply has closed the block itself, and a forced choice leaves no room to think.
         parsed = any(message.get(key) is not None for key in _REASONING)
-        if rules and exam in rules.opened and not parsed and "structured_outputs" not in request:
+        if exam in rules.opened and not parsed and "structured_outputs" not in request:
             _split(message, rules, exam)
         return reply
 
-    return ask if rules and (rules.joins_system or exam in rules.opened) else chat
+    return ask
 
 
 def as_chat(answerer: Answerer) -> Chat:

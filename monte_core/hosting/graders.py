@@ -13,16 +13,8 @@ from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.hashing import hash_file
 from monte_core.registry.function_grader import FunctionGrader
 from monte_core.registry.settings import refuse_credentials
-from monte_core.tables.references import Compares
 
 GRADER_FILE = "grader.py"
-_COMPARES: dict[str, Compares] = {
-    "letters": "letters",
-    "text": "text",
-    "json": "values",
-    "sets": "values",
-    "calls": "calls",
-}
 
 
 def grader_file(choice: Choice) -> Path | None:
@@ -96,11 +88,6 @@ def differ_in_revision(context: Context, one: GraderPin, other: GraderPin) -> bo
     if (one.name, one.options) != (other.name, other.options) or one.info.revision == other.info.revision:
         return False
     return any(pin.info.revision == other.info.revision for pin in revised_pins(context, one))
-
-
-def what_it_compares(context: Context, name: str) -> Compares:
-    purposes = context.registry.declared("grader", name).purposes
-    return next((compares for purpose, compares in _COMPARES.items() if purpose in purposes), None)
 
 
 def reads_labels(context: Context, pin: GraderPin) -> bool:

@@ -12,10 +12,10 @@ from concurrent.futures import Future
 import attrs
 
 from monte_core.api import Answer, EnvInfo, Environment, Grade, Grader, Grading, Host, Policy, Refusal, Session, Task
+from monte_core.api._grading import accepted_answers
 from monte_core.context import Context
 from monte_core.hosting.concurrency import each, run_async
 from monte_core.hosting.log import explain
-from monte_core.tables.references import accepted_answers
 
 
 @attrs.frozen

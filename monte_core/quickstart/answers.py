@@ -16,7 +16,7 @@ Kind = Literal["json", "letters", "numbers", "labels", "text", "sets", "calls"]
 
 _PLAIN = r"[-+\u2212]?\$?(?:(?:0|[1-9]\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?|\.\d+)"
 _NUMBER = re.compile(rf"(?s:.*\n#### )?{_PLAIN}(?:/[1-9]\d*)?")
-_LONGEST_LABEL = 80
+LONGEST_LABEL = 80
 _MOST_NUMBERED_LABELS = 10
 
 
@@ -50,7 +50,7 @@ class Answers:
         self.samples.setdefault(shape, answer)
         if self.counts is not None:
             self.counts[answer.casefold()] += 1
-            if len(self.counts) > MOST_LABELS or len(answer) > _LONGEST_LABEL:
+            if len(self.counts) > MOST_LABELS or len(answer) > LONGEST_LABEL:
                 self.counts = None
 
     @property

@@ -6,10 +6,10 @@ import attrs
 
 from monte_core.api import Task
 from monte_core.catalog.training_rows import MOST_LABELS, are_labels
+from monte_core.quickstart.answers import LONGEST_LABEL
 from monte_core.tables.references import Listed, are_sets, labels_in
 
 _MOST_SETS = 20_000
-_LONGEST_LABEL = 80
 
 
 @attrs.define
@@ -33,7 +33,7 @@ class Lists:
             if len(self.distinct) < _MOST_SETS:
                 self.distinct.add(answer)
             nested = answer.lstrip().startswith(("{", "[{", "[["))
-            if nested or len(self.labels) > MOST_LABELS or any(len(label) > _LONGEST_LABEL for label in labels):
+            if nested or len(self.labels) > MOST_LABELS or any(len(label) > LONGEST_LABEL for label in labels):
                 self.labels, self.distinct = None, set()
         if not isinstance(answer, Listed):
             return

@@ -1,7 +1,6 @@
 """The ordinary steps that `quickstart` takes, each noted as the command that would take it."""
 
 import contextlib
-import json
 import shlex
 import shutil
 from collections import deque
@@ -14,7 +13,7 @@ import attrs
 from monte_core import views
 from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
 from monte_core.catalog.added import announce_source, doubts
-from monte_core.catalog.fitting import compared_by, pin_for_file
+from monte_core.catalog.fitting import pin_for_file, what_it_compares
 from monte_core.catalog.freezing import add_environment, check_name, import_dataset
 from monte_core.catalog.inspection import inspect_model
 from monte_core.catalog.inventory import delete_versions
@@ -32,6 +31,7 @@ from monte_core.quickstart.choices import settle
 from monte_core.quickstart.survey import Survey
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.summaries import announce_experiment
+from monte_core.tables.cells import as_text
 from monte_core.tables.references import Compares
 from monte_core.tables.rows import read_examples, read_tasks
 from monte_core.tables.split import split_file
@@ -61,7 +61,7 @@ def quickstart(
     request = attrs.evolve(request, measure=settled.measure)
     pin = pin_for_file(context, grader, path, rows)
     purposes = context.registry.declared("grader", pin.name).purposes
-    compares = compared_by(context, grader)
+    compares = what_it_compares(context, pin.name, pin.info)
     rows = _as_compared(rows, compares, settled.survey)
     if {"labels", "sets"} & set(purposes) and not settled.survey.instructed:
         rows = _with_labels(rows, pin.options["labels"], several="sets" in purposes)
@@ -200,7 +200,7 @@ def _command(*words: str, **flags: Any) -> str:
         flag = f"--{name.rstrip('_').replace('_', '-')}"
         if isinstance(value, Mapping):
             for key, item in value.items():
-                argv += [flag, f"{key}={item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)}"]
+                argv += [flag, f"{key}={as_text(item)}"]
         elif isinstance(value, list | tuple):
             argv += [word for item in value for word in (flag, item)]
         elif value is not None and value is not False:

@@ -91,7 +91,7 @@ def letter_options(row: Draft, countings: Collection[str], *, asked: bool) -> No
     options, key = _options(row.cells), _key(row)
     lettered = [f"{letter}. {text}" for letter, text in zip(_LETTERS, options.texts, strict=False)]
     prompt = row.text("prompt")
-    if prompt and not all(re.search(rf"\b{line[0]}\W{{1,3}}{re.escape(line[3:])}", prompt) for line in lettered):
+    if prompt and not all(_holds(prompt, *option) for option in zip(_LETTERS, options.texts, strict=False)):
         row.cells["prompt"] = "\n".join([prompt.rstrip(), "", *lettered])
     row.layouts.append(LAYOUT)
     row.shown += options.columns
@@ -109,6 +109,11 @@ def letter_options(row: Draft, countings: Collection[str], *, asked: bool) -> No
             raise BadRow(f"the answer {key[:60]!r} is none of the {len(lettered)} options", "correct it")
     is_text = "text" in countings and options.named(key) is None
     row.cells["answer"] = key if is_text and not asked else _LETTERS[place]
+
+
+def _holds(prompt: str, letter: str, text: str) -> bool:
+    # The plain test comes first, or a pattern would be compiled for every row.
+    return text in prompt and bool(re.search(rf"\b{letter}\W{{1,3}}{re.escape(text)}", prompt))
 
 
 def letter_of(answer: str, prompt: str) -> str:

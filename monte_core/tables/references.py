@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from monte_core.api import Json, Task, split_thinking
+from monte_core.api._grading import ACCEPTED_FIELD
 from monte_core.tables.cells import BadRow, as_text, is_blank
 from monte_core.tables.chats import arguments_of, is_context, without_weights
 from monte_core.tables.layouts import ACCEPTED
@@ -16,8 +17,6 @@ from monte_core.tables.structures import structured
 Compares = Literal["text", "letters", "values", "calls"] | None
 """None is a grader of which nothing is known. It gets lists and calls as the row has them."""
 
-# No column can have this name, so no exam that was frozen with a column like it is graded differently.
-_ACCEPTED_FIELD = "accepted answers"
 _BETWEEN_LABELS = re.compile(r"[,;|]")
 
 
@@ -45,14 +44,9 @@ def read_answer(cell: Any, *, typed: bool) -> str:
     return listed
 
 
-def accepted_answers(task: Task) -> list[str]:
-    """List the answers that are right, the task's own first."""
-    return task.fields.get(_ACCEPTED_FIELD) or ([] if task.answer is None else [task.answer])
-
-
 def accepted_in(row: Json) -> list[str]:
-    """List the same for a row that has an answer."""
-    return row.get(_ACCEPTED_FIELD) or [row["answer"]]
+    """List the answers that are right for a row that has one, without building its `Task`."""
+    return row.get(ACCEPTED_FIELD) or [row["answer"]]
 
 
 def take_reference(task: Json, compares: Compares) -> None:
@@ -94,7 +88,7 @@ def _fit_answer(task: Json, compares: Compares) -> None:
     if answers := [one for one in dict.fromkeys(answers) if one.strip()]:
         task["answer"] = answers[0]
     if len(answers) > 1:
-        task[_ACCEPTED_FIELD] = answers
+        task[ACCEPTED_FIELD] = answers
 
 
 def last_call(messages: list[Json]) -> int | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from monte_core.api import Host, Json
 from monte_core.evidence.chat_rules import after_opener, join_system
 from monte_core.evidence.records import Experiment
+from monte_core.tables.chats import is_context
 
 
 def training_rows(rows: Path, dropped: set[int], experiment: Experiment, host: Host) -> Path:
@@ -27,7 +28,7 @@ def _shaped(row: Json, joins: bool, opener: str | None) -> bytes:
     # Only a dataset has replies to learn, and a reply that left the block open would have no answer in an eval.
     if opener and row["messages"][-1]["role"] == "assistant":
         for turn in row["messages"]:
-            if turn["role"] == "assistant" and turn.get("weight") != 0 and not turn.get("reasoning_content"):
+            if turn["role"] == "assistant" and not is_context(turn) and not turn.get("reasoning_content"):
                 turn["content"] = after_opener(turn["content"], opener)
     elif opener:
         row |= {side: after_opener(row[side], opener) for side in ("chosen", "rejected") if type(row.get(side)) is str}

@@ -22,6 +22,7 @@ _LEADS_UP = re.compile(r"(?:\b(?:it|this|that|there) is|['’]s|\b(?:as|like|not
 _ITEM_END = re.compile(r"[,;|\n，、]")
 _AROUND_ITEM = " \t*`\"'[]().-•"
 _NO_LABELS = re.compile(r"\[ ?\]|\W*+(?:none|no (?:labels?|tags?)(?: appl(?:y|ies))?)\W*+")
+_DOUBT = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b\W*+\Z")
 _WORDS_IN_A_LABEL = 3
 
 
@@ -113,7 +114,7 @@ class Labels(CanFit):
 
     def _listed(self, answer: str) -> list[str]:
         """Split a reference: a JSON list, or labels with commas, semicolons or bars between them."""
-        if fold(answer) in map(fold, self.labels):
+        if fold(answer) in self._folded:
             return [answer]
         try:
             items = json.loads(answer)
@@ -153,7 +154,7 @@ class Labels(CanFit):
 
     def _invented(self, text: str) -> int:
         """Count the items that are no labels, where the reply is a list of short items."""
-        items = [item.strip(_AROUND_ITEM) for item in _ITEM_END.split(text.rpartition(":")[2].replace(" and ", ","))]
+        items = _items(text)
         others = {item for item in items if item and not next(self._finder.mentions(item), None)}
         # A label may itself hold a separator.
         others = {item for item in others if item not in self._pieces}
@@ -161,12 +162,18 @@ class Labels(CanFit):
         return sum(len(item.split()) <= _WORDS_IN_A_LABEL and item != "json" for item in others) if is_list else 0
 
     @functools.cached_property
+    def _folded(self) -> set[str]:
+        return set(map(fold, self.labels))
+
+    @functools.cached_property
     def _pieces(self) -> set[str]:
-        pieces = (_ITEM_END.split(fold(label).rpartition(":")[2].replace(" and ", ",")) for label in self.labels)
-        return {piece.strip(_AROUND_ITEM) for label in pieces for piece in label}
+        return {piece for label in self.labels for piece in _items(fold(label))}
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip(_AROUND_ITEM) for item in _ITEM_END.split(text.rpartition(":")[2].replace(" and ", ","))]
 
 
 def _hedges(text: str, mentions: list[Mention]) -> bool:
-    doubt = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b\W*+\Z")
     gaps = (text[max(one.end, other.start - 20) : other.start] for one, other in itertools.pairwise(mentions))
-    return any(map(doubt.search, gaps))
+    return any(map(_DOUBT.search, gaps))
