@@ -26,7 +26,7 @@ def experiment(root: Path, runs: int) -> Path:
     workspace.launch(
         LoopRequest(experiment="x", recipe="sft", source="train", steps=5, from_base=True, cycles=1), yes=True
     )
-    ledger = Ledger(root, Index(root))
+    ledger = Ledger(root, Index(root), print)
     _, train, evaluation = ledger.history("x").runs
     sheet = (ledger.run_folder(evaluation).path / "results/dev.jsonl").read_bytes()
     last = evaluation.id

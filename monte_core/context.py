@@ -28,7 +28,7 @@ class Context:
     def ledger(self) -> "Ledger":
         from monte_core.ledger.store import Ledger
 
-        return Ledger(self.root, self.index)
+        return Ledger(self.root, self.index, self.console.warn)
 
     @cached_property
     def settings(self) -> Settings:

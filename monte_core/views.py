@@ -269,7 +269,12 @@ class LoopPlan(_Served):
     experiment: str
     cycles: int
     baseline: EvalPlan | None
-    train: TrainPlan
+    train: TrainPlan  # The first chunk that it will run, or with none left the last that was run.
+    resumes: NotRequired["Resumed"]
+
+
+Resumed = TypedDict("Resumed", {"checkpoint": str, "chunks": int, "scored": bool})
+"""Where an interrupted loop had got to."""
 
 
 Plan = EvalPlan | TrainPlan | LoopPlan
@@ -393,6 +398,8 @@ class RunSummary(_Launch):
     estimated_seconds: float | None
     error: Error | None
     warnings: list[str]
+    outlived: bool  # Its monte has died, and its trainer runs on.
+    resumed_at: int | None  # The step of an interrupted run's save, from which it went on.
 
 
 class Run(RunSummary):
@@ -574,6 +581,9 @@ class Status(TypedDict):
     promotions: list[str]
     advice: list[str]
     general: General | None  # Of the selected checkpoint.
+    conflicts: list[str]  # Records on which data roots disagree.
+    unscored: list[str]  # Checkpoints that the newest cohort has not scored and another has, the best first.
+    warnings: list[str]
     next: str
 
 
@@ -659,9 +669,16 @@ class Pushed(Pulled):
     uploaded: int
 
 
-Pruned = TypedDict(
-    "Pruned", {"experiment": str, "pruned": list[str], "lost": list[str], "kept": list[str], "bytes": int}
-)
+class Pruned(TypedDict):
+    experiment: str
+    pruned: list[str]
+    lost: list[str]
+    kept: list[str]
+    bytes: int  # Freed on the data root's disk.
+    vault_bytes: int  # Deleted from the Vault, wherever it is.
+
+
+Adopted = TypedDict("Adopted", {"originals": list[str], "abandoned": list[str]})
 
 
 # This machine
@@ -675,6 +692,7 @@ class Config(TypedDict):
     track: list[str]
     request_timeout: float | None
     grade_timeout: float | None
+    save_seconds: float
     min_free_gb: float
     disable_plugins: list[str]
     origins: dict[str, str]

@@ -127,12 +127,17 @@ class Workspace:
 
         return install_versions(self._context, shelf, name, force=force)
 
-    def delete_source(self, shelf: _Shelf, name: str, *, yes: bool = False) -> views.DeletedSources:
-        """Delete `NAME@N`, or every version of `NAME`, here and in the Vault, unless something pins it."""
+    def delete_source(
+        self, shelf: _Shelf, name: str, *, yes: bool = False, force: bool = False
+    ) -> views.DeletedSources:
+        """Delete `NAME@N`, or every version of `NAME`, here and in the Vault, unless something pins or uses it.
+
+        `force` goes ahead despite a run that another machine has not ended.
+        """
         from monte_core.catalog.inventory import delete_versions
         from monte_core.envelopes.stored import refuse_deleting
 
-        return delete_versions(self._context, shelf, name, yes=yes, veto=refuse_deleting)
+        return delete_versions(self._context, shelf, name, yes=yes, force=force, veto=refuse_deleting)
 
     def check_environment(self, name: str) -> views.EnvironmentCheck:
         """Try an environment's grader on each task's own reference and on a blank answer.
@@ -171,6 +176,7 @@ class Workspace:
         slices: Sequence[str] = (),
         general: bool = True,
         chat_template: str | None = None,
+        reveal_sealed: bool = False,
     ) -> views.Quickstart:
         """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them.
 
@@ -191,6 +197,7 @@ class Workspace:
             slices=slices,
             general=general,
             chat_template=chat_template,
+            reveal_sealed=reveal_sealed,
             measure=measure or api.Measure(),
             serving=serving or api.Choice(),
         )
@@ -215,14 +222,17 @@ class Workspace:
         open_experiment.require_here(self._context, name)
         return summaries.experiment_view(self._context.ledger.with_rivals(name))
 
-    def delete_experiment(self, name: str, *, yes: bool = False) -> views.DeletedExperiment:
-        """Delete an experiment with its runs and checkpoints, here and in the Vault. A spent claim stays on record."""
+    def delete_experiment(self, name: str, *, yes: bool = False, force: bool = False) -> views.DeletedExperiment:
+        """Delete an experiment with its runs and checkpoints, here and in the Vault. A spent claim stays on record.
+
+        `force` goes ahead despite a run that another machine has not ended.
+        """
         from monte_core.launch.recovery import delete_experiment
         from monte_core.results.open_experiment import require_here
 
         require_here(self._context, name)
         self._refuse_under_envelope(name, "a deletion")
-        delete_experiment(self._context, name, yes=yes)
+        delete_experiment(self._context, name, yes=yes, force=force)
         return {"deleted": name}
 
     # Rivals
@@ -290,6 +300,12 @@ class Workspace:
         launched = [run["id"] for run in cast("LoopRuns", result)["runs"]]
         return {**experiment_status(self._context, request.experiment), "launched": launched}
 
+    def detach(self, request: api.LaunchRequest, *, yes: bool = False) -> views.Run:
+        """Launch in a process that outlives this one, and return its first run as soon as that has started."""
+        from monte_core.remote.background import start
+
+        return start(self._context, request, "monte_core.cli._detached", yes=yes)
+
     def _launch(self, request: api.LaunchRequest, *, dry: bool, yes: bool) -> Launched:
         """Pass a request through any envelope, then launch it on a box or here."""
         from monte_core.envelopes.gate import admitted
@@ -316,7 +332,7 @@ class Workspace:
 
             stop_on_box(self._context, box, found)
         else:
-            recovery.stop(self._context, found)
+            recovery.stop(self._context, opened.history, found)
         sync_or_warn(self._context, opened.name)
         opened.refresh()
         return opened.view(opened.history.by_id[found.id])
@@ -367,17 +383,15 @@ class Workspace:
         return opened.view(found)
 
     def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
-        """Yield a run's log in pieces; with `follow`, until the run ends."""
-        from monte_core.boxes.records import box_running
-        from monte_core.results.logs import read_log
+        """Yield a run's log in pieces; with `follow`, until the run ends. `EXP/latest` goes on through a loop."""
+        from monte_core.evidence.naming import LATEST
+        from monte_core.remote.following import follow_launch, one_log
 
         opened, found = self._open_run(run)
-        if box := box_running(self._context, found):
-            from monte_core.remote.fetching import log_on_box
-
-            yield from log_on_box(self._context, box, found, follow=follow)
+        if follow and run.endswith(f"/{LATEST}"):
+            yield from follow_launch(opened, found)
         else:
-            yield from read_log(opened, found, follow=follow)
+            yield from one_log(opened, found, follow=follow)
 
     def diff(
         self, before: str | None, after: str, *, rival: str | None = None, slices: Sequence[str] = ()
@@ -443,13 +457,22 @@ class Workspace:
         self._fetch_results(experiment, weights=True)
         return pull(self._context, experiment, checkpoint)
 
-    def prune(self, experiment: str, *, yes: bool = False) -> views.Pruned:
-        """Remove local weights that the Vault holds and, once confirmed, those that nothing needs."""
+    def prune(self, experiment: str, *, yes: bool = False, vault: bool = False, force: bool = False) -> views.Pruned:
+        """Remove local weights that the Vault holds and, once confirmed, those that nothing needs.
+
+        With `vault`, those go from the Vault too, unless another machine has a run going and `force` is not given.
+        """
         from monte_core.sharing.pruning import prune
 
         self._refuse_under_envelope(experiment, "pruning, which is a deletion")
         self._fetch_results(experiment, weights=True)
-        return prune(self._context, experiment, yes=yes)
+        return prune(self._context, experiment, yes=yes, vault=vault, force=force)
+
+    def adopt(self, *, yes: bool = False) -> views.Adopted:
+        """Let a data root that was copied or restored take the place of its original, which must be gone."""
+        from monte_core.sharing.adopting import adopt
+
+        return adopt(self._context, yes=yes)
 
     def fsck(self) -> views.Fsck:
         """Rehash everything in the data root and the Vault, and refuse with the name of whatever is damaged."""

@@ -8,7 +8,6 @@ import math
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import AsyncIterator, Iterator
 from http.cookies import SimpleCookie
 from pathlib import Path
@@ -36,9 +35,10 @@ class Servers:
     state: Path
 
     async def ports(self) -> dict[str, int]:
-        deadline = time.monotonic() + _STARTUP_SECONDS
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _STARTUP_SECONDS
         while not (self.state / "ready").exists():
-            if self.process.poll() is not None or time.monotonic() > deadline:
+            if self.process.poll() is not None or clock() > deadline:
                 output = self.state / "output"
                 last = output.read_text(errors="replace").splitlines()[-3:] if output.exists() else []
                 cause = f"the Gym servers of {self.env.name} did not start: {' '.join(last)[-500:]}"

@@ -129,7 +129,8 @@ async def child_chat(
             cause = f"the model server exited with code {server.returncode}: {host.tail()}"
             raise Refusal("E_SERVING", cause, "correct the server's command or options, then launch again")
 
-    deadline = time.monotonic() + startup
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + startup
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as session:
         while True:
             check_alive()
@@ -138,7 +139,7 @@ async def child_chat(
                     listing = await response.read()
                 if response.ok and (not must_list or model in [row["id"] for row in json.loads(listing)["data"]]):
                     break
-            if time.monotonic() > deadline:
+            if clock() > deadline:
                 cause = f"the model server was not ready after {startup:g} s: {host.tail()}"
                 raise Refusal("E_SERVING", cause, "raise --serving-set startup_timeout=SECONDS if it needs longer")
             await asyncio.sleep(0.03)

@@ -62,6 +62,15 @@ class CanInstall(Protocol):
 
 
 @runtime_checkable
+class CanLocate(Protocol):
+    """Storage whose objects are files on this machine, which are then checked in place and counted when freed."""
+
+    @abstractmethod
+    def locate(self, key: str) -> Path:
+        """Return the file that holds an object. The core only reads it."""
+
+
+@runtime_checkable
 class CanPreview(Protocol):
     @abstractmethod
     def preview(self, chunk: Chunk, tokenizer: TokenizerFolder) -> Json:

@@ -68,6 +68,8 @@ class InitRequest:
     """Also report on the bundled exam of general knowledge."""
     chat_template: str | None = None
     """A Jinja file, to use in place of the model's own chat template."""
+    reveal_sealed: bool = False
+    """A visible exam may hold prompts that another experiment has sealed and not yet claimed on."""
 
 
 @attrs.frozen(kw_only=True)

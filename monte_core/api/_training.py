@@ -1,6 +1,9 @@
 """Training one chunk."""
 
-from collections.abc import Callable
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
@@ -77,6 +80,32 @@ class Job(Chunk):
     """Append JSON lines holding the absolute `step` and numbers such as `loss`. They drive the progress bar."""
     grader_url: str | None
     """For `grpo`: POST `{"task_id", "text"}` to get `{"reward"}`. Send the raw reply, thinking text included."""
+    saves: Path | None = None
+    """Where to save inside the chunk, about every `save_seconds`. A folder that is named after a step is whole."""
+    save_seconds: float = 60
+    resume_from: Path | None = None
+    """The last save of an interrupted run of this same chunk, to go on from. Its name is its step."""
+
+    @contextlib.contextmanager
+    def saving(self, step: int) -> Iterator[Path]:
+        """Yield an empty folder to fill. Once it is on the disk, it is the save of `step`, and the older ones go."""
+        assert self.saves
+        (draft := self.saves / f".{step}.tmp").mkdir()
+        yield draft
+        _flush(*draft.rglob("*"), draft)
+        whole = draft.rename(self.saves / str(step))
+        _flush(self.saves)
+        for older in set(self.saves.iterdir()) - {whole}:
+            shutil.rmtree(older, ignore_errors=True)
+
+
+def _flush(*paths: Path) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @attrs.frozen(kw_only=True)

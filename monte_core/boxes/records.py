@@ -20,6 +20,7 @@ from monte_core import views
 from monte_core.api import Json, Refusal
 from monte_core.context import Context
 from monte_core.evidence.history import Run
+from monte_core.evidence.loops import has_more
 from monte_core.ledger.encoding import encode, read_record
 from monte_core.ledger.files import names_in, staged_file
 
@@ -207,8 +208,12 @@ def choose_box(context: Context, name: str | None, code: Literal["E_BOX", "E_REM
 
 def box_running(context: Context, run: Run) -> Box | None:
     """Return the box to ask about a run, or None if it is on none, or is over and so has its log in the Vault."""
-    for box in known_boxes(context) if run.status in ("running", "abandoned") and run.started.box else ():
+    is_over = run.status not in ("running", "abandoned")
+    for box in known_boxes(context) if run.started.box else ():
         if (installed := box.installed) and installed.machine == run.started.machine:
+            # Its loop may be between two runs.
+            if is_over and not (has_more(run) and run.plan.experiment in box.pending().values()):
+                return None
             if box.state != "ended":
                 return box
             if run.status == "running":

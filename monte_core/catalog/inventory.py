@@ -6,8 +6,9 @@ from typing import cast
 
 from monte_core import views
 from monte_core.api import Answer, CanList, Host, Refusal
-from monte_core.catalog import sources
+from monte_core.catalog import in_use, sources
 from monte_core.context import Context
+from monte_core.evidence.history import History
 from monte_core.evidence.records import Experiment, hash_json
 from monte_core.hosting.grading import describe, grade_all
 from monte_core.hosting.host import temporary_host
@@ -36,7 +37,7 @@ def show_version(context: Context, shelf: Shelf, name: str) -> views.Source:
     ref, refs = sources.resolve(context, name, [shelf]), local_refs(context.root)
     pins = local_experiments(context)
     with contextlib.suppress(Refusal):
-        refs, pins = sorted({*refs, *stored.stored_refs(context.vault)}), _all_experiments(context)
+        refs, pins = sorted({*refs, *stored.stored_refs(context.vault)}), all_experiments(context)
     view = _view(context, _manifest(context, ref), refs, pins)
     earlier = [one for one in sources.matching(ref.name, refs) if one.version < ref.version]
     return {**view, "previous": _view(context, _manifest(context, earlier[-1]), refs, pins) if earlier else None}
@@ -60,23 +61,32 @@ def install_versions(context: Context, shelf: Shelf, name: str | None, *, force:
 
 
 def delete_versions(
-    context: Context, shelf: Shelf, name: str, *, yes: bool, veto: Callable[[Context, str], None]
+    context: Context, shelf: Shelf, name: str, *, yes: bool, veto: Callable[[Context, str], None], force: bool = False
 ) -> views.DeletedSources:
     """Delete the versions that a name matches. `veto` is shown each, and refuses one that a feature still needs."""
     known = [ref for ref in {*local_refs(context.root), *stored.stored_refs(context.vault)} if ref.shelf == shelf]
     if not (refs := sources.matching(name, known)):
         raise sources.not_found(name, known, [shelf])
 
-    def require_unused() -> None:
+    def require_unused() -> list[History]:
         for ref in refs:
             veto(context, str(ref))
-        pins = _all_experiments(context)
+        pins = all_experiments(context)
         for ref in refs:
             if names := _pinned_by(ref, pins):
                 fix = f"delete the experiment first with monte experiment delete {names[0]}, or keep the version"
                 raise Refusal("E_IN_USE", f"{ref} is pinned by experiment {', '.join(names)}", fix)
+        histories = {one.id: (one, in_use.history_here(context, one)) for one in pins}
+        for experiment, history in histories.values():
+            going = [*in_use.live_runs(context, experiment, history), *in_use.between_runs(context, history)]
+            for source in map(str, refs):
+                in_use.require_none(context, [run for run in going if run.source == source], source, force=force)
+        return [history for _, history in histories.values() if history]
 
-    require_unused()
+    for history in require_unused():
+        for tip in (tip for tip in history.tips if tip.plan.source in map(str, refs) and not history.tickets):
+            warning = f"{tip.name} of {history.experiment.name} was trained on {tip.plan.source}"
+            context.console.warn(f"{warning}, and --parent can continue it only on the same rows")
     context.confirm(f"delete {', '.join(map(str, refs))} here and in the Vault?", yes=yes)
     require_unused()
     for ref in refs:
@@ -87,7 +97,7 @@ def delete_versions(
 def check_environment(context: Context, name: str) -> views.EnvironmentCheck:
     """Check that each reference earns the top reward, and a blank answer less. A sealed exam's text is withheld."""
     ref = sources.resolve(context, name, ["environments"])
-    sealed = any(exam.name == str(ref) for one in local_experiments(context) for exam in one.with_role("sealed"))
+    sealed = _may_be_sealed(context, ref)
     manifest = sources.intact(context, ref, "E_REFUSAL")
     env, tasks = manifest.environment(context.root), list(sources.frozen_tasks(context, manifest))
     answered = [task for task in tasks if task.answer is not None]
@@ -118,6 +128,14 @@ def check_environment(context: Context, name: str) -> views.EnvironmentCheck:
     }
 
 
+def _may_be_sealed(context: Context, ref: Ref) -> bool:
+    try:
+        known = [*local_experiments(context), *all_experiments(context)]
+    except Refusal:
+        return True  # Only the Vault could say that no other machine has sealed it.
+    return any(exam.name == str(ref) for one in known for exam in one.with_role("sealed"))
+
+
 def require_regradable(context: Context, manifest: Manifest, host: Host) -> None:
     if not describe(context, manifest.environment(context.root), host).regradable:
         cause = f"{manifest.ref} cannot grade an answer without the model"
@@ -128,7 +146,7 @@ def local_experiments(context: Context) -> list[Experiment]:
     return [context.ledger.experiment(name) for name in context.ledger.names()]
 
 
-def _all_experiments(context: Context) -> list[Experiment]:
+def all_experiments(context: Context) -> list[Experiment]:
     deleted = tombstones.exchange(context.vault)
     known = [*local_experiments(context), *experiments.stored(context.vault, deleted)]
     return [one for one in known if keys.deleted_experiment(one.id) not in deleted]

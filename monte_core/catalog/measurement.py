@@ -11,6 +11,7 @@ from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, neares
 from monte_core.catalog import sources
 from monte_core.catalog.columns import count_labels, no_such_column, slice_tasks
 from monte_core.catalog.inspection import inspect_model, with_rules
+from monte_core.catalog.inventory import all_experiments
 from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
 from monte_core.catalog.revisions import at_revision_of
@@ -21,7 +22,7 @@ from monte_core.evidence import sampling
 from monte_core.evidence.label_metrics import METRICS, Metric
 from monte_core.evidence.records import GENERAL, Exam, Experiment, PluginSpec, Role, Usage
 from monte_core.hosting.host import temporary_host
-from monte_core.ledger.encoding import new_id, now
+from monte_core.ledger.encoding import new_id, now, read_record
 from monte_core.ledger.manifests import Ref, grader_identity
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
@@ -91,6 +92,9 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
     if shared_keys := set(usage.sealed.split()) & set(usage.visible.split()):
         cause = f"{len(shared_keys)} prompts are in both a sealed and a visible exam"
         raise Refusal("E_REFUSAL", cause, "make disjoint exams with monte dataset split")
+    if not request.reveal_sealed:
+        _require_nothing_revealed(context, draft)
+    _ = context.ledger.identity  # So that a copy made from now on knows that it is one.
     with temporary_host(context) as host:
         built = build_fair(context, draft, request.fair, host) if request.fair else Built()
         added = new_rivals(draft.rivals, built, request.must_beat)
@@ -216,9 +220,28 @@ def _require_one_grader(experiment: Experiment) -> None:
         raise Refusal("E_REFUSAL", cause, "add both with the same --grader and --grader-set")
 
 
+def _require_nothing_revealed(context: Context, draft: Experiment) -> None:
+    """Refuse to make visible what another experiment has sealed and not yet claimed on."""
+    claims.exchange(context.vault)
+    ledger, visible = context.ledger, {one.name: _prompts(context, one) for one in draft.with_role("visible", "guard")}
+    for other in all_experiments(context):
+        if ledger.tickets(other.id) or not ledger.usage_file(other.id).exists():
+            continue
+        sealed = set(read_record(ledger.usage_file(other.id), Usage).sealed.split())
+        for name, prompts in visible.items():
+            if shared := len(prompts & sealed):
+                exams = " and ".join(exam.name for exam in other.with_role("sealed"))
+                cause = f"{name} would show {shared:,} of the prompts that {other.name} has sealed in {exams}"
+                fix = "check --visible and --sealed, or claim first; if this is meant, add --reveal-sealed"
+                raise Refusal("E_REFUSAL", f"{cause} and not yet claimed on", fix)
+
+
+def _prompts(context: Context, exam: Exam) -> set[str]:
+    return {prompt_key(task.messages) for task in sources.exam_tasks(context, exam.name, "E_PREFLIGHT")}
+
+
 def _usage(context: Context, experiment: Experiment) -> Usage:
     def keys(*roles: Role) -> str:
-        exams = (sources.exam_tasks(context, exam.name, "E_PREFLIGHT") for exam in experiment.with_role(*roles))
-        return " ".join(sorted({prompt_key(task.messages) for tasks in exams for task in tasks}))
+        return " ".join(sorted({key for exam in experiment.with_role(*roles) for key in _prompts(context, exam)}))
 
     return Usage(experiment_id=experiment.id, sealed=keys("sealed"), visible=keys("visible", "guard"))

@@ -11,7 +11,7 @@ from monte_core.evidence.records import Experiment, ModelPin, total_size
 from monte_core.hosting.host import RunHost
 from monte_core.ledger.hashing import differences, first_few, hash_folder
 from monte_core.tables.hub import hub_client
-from monte_core.vault.weights import fetch_model, fetched_model_folder
+from monte_core.vault.weights import fetch_model, fetched_model_folder, fetching, is_stored, listing
 
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@.+)?")
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
@@ -58,6 +58,30 @@ def local_folder(context: Context, model: ModelPin) -> Path | None:
     return next((path for path in places if path.is_dir()), None)
 
 
+def relink(context: Context, model: ModelPin, found: ModelPin) -> None:
+    """Note where a model folder that has gone from its place is now. `found` has the same bytes."""
+    if model.files and not local_folder(context, model):
+        (link := fetched_model_folder(context.vault, model)).parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(found.source)
+        context.console.say(f"{model.source} is now read from {found.source}")
+
+
+def is_within_reach(context: Context, experiment: Experiment, model: ModelPin) -> bool:
+    """Say whether a model is on the hub, on this machine or in the Vault."""
+    if not model.files or local_folder(context, model):
+        return True
+    with fetching(model.source):
+        return is_stored(experiment, model.files, listing(context.vault, experiment), any_size=True)
+
+
+def gone(experiment: Experiment, model: ModelPin) -> Refusal:
+    fix = f"restore it, or run monte push {experiment.name} on a machine that has it"
+    if model == experiment.model:
+        fix += f"; if it has moved, monte eval {experiment.name} --model FOLDER --dry-run"
+    return Refusal("E_PREFLIGHT", f"the model folder {model.source} is gone, and not in the Vault", fix)
+
+
 def require_unchanged(context: Context, model: ModelPin) -> None:
     folder = local_folder(context, model) if model.files else None
     if folder and (changes := differences(folder, model.files, context.ledger.index)):
@@ -73,9 +97,7 @@ def model_folder(context: Context, experiment: Experiment, model: ModelPin) -> P
         try:
             fetch_model(context.vault, experiment, model)
         except FileNotFoundError as error:
-            fix = f"restore it, or run monte push {experiment.name} on a machine that has it"
-            cause = f"the model folder {model.source} is gone, and not in the Vault"
-            raise Refusal("E_PREFLIGHT", cause, fix) from error
+            raise gone(experiment, model) from error
     require_unchanged(context, model)
     return local_folder(context, model) or Path(model.source)
 

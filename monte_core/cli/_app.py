@@ -40,6 +40,7 @@ COMMANDS = {
     "push": ("sharing:pushing", "Send weights to the Vault"),
     "pull": ("sharing:pulling", "Fetch weights from the Vault"),
     "prune": ("sharing:pruning", "Free local weights"),
+    "adopt": ("sharing:adopting", "Carry on in a data root that was copied or restored"),
     "fsck": ("sharing:checking", "Rehash everything and name what is damaged"),
     "box": ("box:app", "Rent or add the machines that --remote runs on"),
     "envelope": ("envelope:app", "Approve in advance what an agent or a script may launch"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,17 +12,25 @@ from monte_core.cli._text import table
 if TYPE_CHECKING:
     from monte_core import views
 
-_WIDTH = 48
+_NARROWEST, _WIDEST = 2, 48
 
 
 def strike(cycle: views.Cycle) -> str:
     return "strike, worse" if cycle["delta"]["direction"] == "worse" else "strike" if cycle["strike"] else ""
 
 
+def _note(cycle: views.Cycle, selected: str | None) -> str:
+    words = [strike(cycle).removeprefix("strike, "), "selected" * (cycle["checkpoint"] == selected)]
+    return " ".join(filter(None, [f"{cycle['delta']['value']:+.3f}", *words]))
+
+
 def delta_chart(cycles: Sequence[views.Cycle], selected: str | None) -> list[str]:
     """One line for each cycle: its interval, its delta (`o`, or `x` for a strike) and zero (`|`)."""
     ends = [0, *(cycle["delta"][key] or 0 for cycle in cycles for key in ("low", "value", "high"))]
-    cell = (max(ends) - min(ends) or 1) / _WIDTH
+    titles, notes = [f"step {cycle['step']}" for cycle in cycles], [_note(cycle, selected) for cycle in cycles]
+    # The indent and the gaps take six columns, and rounding outwards up to two more.
+    room = shutil.get_terminal_size().columns - max(map(len, titles)) - max(map(len, notes)) - 8
+    cell = (max(ends) - min(ends) or 1) / min(max(room, _NARROWEST), _WIDEST)
 
     def offset(value: float) -> int:
         # Away from zero, so that a limit is drawn on the side where it lies.
@@ -30,15 +39,12 @@ def delta_chart(cycles: Sequence[views.Cycle], selected: str | None) -> list[str
     zero = -offset(min(ends))
     width = zero + offset(max(ends)) + 1
     rows = []
-    for cycle in cycles:
+    for cycle, title, note in zip(cycles, titles, notes, strict=True):
         delta, line = cycle["delta"], [" "] * width
         if delta["low"] is not None and delta["high"] is not None:
             low, high = zero + offset(delta["low"]), zero + offset(delta["high"])
             line[low : high + 1] = "-" * (high + 1 - low)
         line[zero] = "+" if line[zero] == "-" else "|"
         line[zero + offset(delta["value"])] = "x" if cycle["strike"] else "o"
-        note = f" {strike(cycle).removeprefix('strike, ')}".rstrip() + (
-            " selected" if cycle["checkpoint"] == selected else ""
-        )
-        rows.append((f"step {cycle['step']}", "".join(line), f"{delta['value']:+.3f}{note}"))
+        rows.append((title, "".join(line), note))
     return table([*rows, ("", " " * zero + "0", "")], "  ")

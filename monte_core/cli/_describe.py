@@ -27,13 +27,22 @@ def plan_lines(preview: views.Preview | views.Run) -> list[str]:
         train = plan["train"]
         title = f"loop {plan['experiment']}: {count(plan['cycles'], 'cycle')}{marks(train)}"
         baseline = _exam_rows("baseline", plan["baseline"]) if plan["baseline"] else ()
-        rows = [*baseline, *_train_rows(train), *_serving_rows(plan, _all_destinations(plan))]
+        rows = [*baseline, *_cycle_rows(plan), *_serving_rows(plan, _all_destinations(plan))]
     elif plan["kind"] == "eval":
         title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
     else:
         title, rows = f"train {plan['experiment']}{marks(plan)}", [*_train_rows(plan)]
     rows += [("note", note) for note in (plan["train"] if plan["kind"] == "loop" else plan).get("notes", ())]
     return [f"plan: {title}", *table([*rows, ("config_hash", preview["config_hash"])], "  ")]
+
+
+def _cycle_rows(loop: views.LoopPlan) -> Iterator[Row]:
+    if resumes := loop.get("resumes"):
+        score = "" if resumes["scored"] else ", which is scored first"
+        chunks = f"{resumes['chunks']} of its {count(loop['cycles'], 'chunk')}"
+        yield "continues", f"an interrupted loop that trained {chunks}, to {resumes['checkpoint']}{score}"
+    if not resumes or resumes["chunks"] < loop["cycles"]:
+        yield from _train_rows(loop["train"])
 
 
 def _all_destinations(loop: views.LoopPlan) -> list[str]:
@@ -132,6 +141,8 @@ def run_lines(run: views.Run) -> list[str]:
     rows: list[Row] = [row for result in run["results"] or run.get("baseline", ()) for row in result_rows(result)]
     if run["kind"] == "train" and run["checkpoint"]:
         rows.append(("checkpoint", run["checkpoint"]))
+    if run.get("resumed_at"):
+        rows.append(("resumed", f"from a save at step {run['resumed_at']}"))
     lines = [f"{name} {run['status']}{took}{marks(run)}", *table(rows, "  ")]
     if run["alias"] == "claim" and (delta := run["results"][0]["delta"]):
         lines[1:1] = [f"  {run['conclusion']}"] if "conclusion" in run else []

@@ -1,7 +1,6 @@
 """The process's edge: every way a command can end becomes one line and an exit code."""
 
 import errno
-import io
 import json
 import os
 import sys
@@ -11,13 +10,12 @@ from typer._click.exceptions import NoArgsIsHelpError
 
 from monte_core.api import Json, Refusal
 from monte_core.cli._app import app
+from monte_core.cli._streams import prepare_streams
 from monte_core.cli._text import echo
 
 
 def run_and_exit() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    prepare_streams()
     try:
         code = run_command(sys.argv[1:])
         sys.stdout.flush()

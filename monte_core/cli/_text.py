@@ -51,6 +51,12 @@ def dollars(amount: float | None) -> str:
     return "" if amount is None else f"${amount:,.2f}"
 
 
+def size(amount: int) -> str:
+    if amount < 10**6:
+        return count(amount, "byte")
+    return f"{amount / 1e6:.1f} MB" if amount < 10**9 else f"{amount / 1e9:,.2f} GB"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

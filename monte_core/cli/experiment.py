@@ -9,7 +9,17 @@ from monte_core import views
 from monte_core.api import InitRequest
 from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._describe import Row, fit_rows, left_out_rows, rival_in_words
-from monte_core.cli._flags import ChatTemplate, ComparisonFlags, Experiment, FairFlag, MeasureFlags, ServingFlags, Yes
+from monte_core.cli._flags import (
+    ChatTemplate,
+    ComparisonFlags,
+    Experiment,
+    FairFlag,
+    Force,
+    MeasureFlags,
+    RevealSealed,
+    ServingFlags,
+    Yes,
+)
 from monte_core.cli._text import METRICS, count, pairs, table
 from monte_core.workspace import Workspace
 
@@ -76,6 +86,7 @@ def init(
     allow_other_grader: Annotated[
         bool, typer.Option("--allow-other-grader", help="Let training use a grader that the exams do not.")
     ] = False,
+    reveal_sealed: RevealSealed = False,
     measure: MeasureFlags,
     serving: ServingFlags,
 ) -> views.NewExperiment:
@@ -90,6 +101,7 @@ def init(
         general=general,
         **comparison,
         allow_other_grader=allow_other_grader,
+        reveal_sealed=reveal_sealed,
         measure=measure,
         serving=serving,
     )
@@ -118,6 +130,8 @@ def _deleted_lines(result: views.DeletedExperiment) -> list[str]:
 
 
 @command(app, "delete", render=_deleted_lines, example="monte experiment delete tickets")
-def delete(workspace: Workspace, experiment: Experiment, yes: Yes = False) -> views.DeletedExperiment:
+def delete(
+    workspace: Workspace, experiment: Experiment, yes: Yes = False, force: Force = False
+) -> views.DeletedExperiment:
     """Delete an experiment here and in the Vault. Its claim still counts against its sealed prompts."""
-    return workspace.delete_experiment(experiment, yes=yes)
+    return workspace.delete_experiment(experiment, yes=yes, force=force)

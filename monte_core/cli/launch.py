@@ -63,15 +63,21 @@ def _chunk(
 
 
 ChunkFlags = Annotated[Json, Flags(_chunk)]
-Launched = views.Run | Rendered[views.Preview] | Rendered[views.LoopStatus]
+Detach = Annotated[bool, typer.Option("--detach", help="After the confirm, run in the background.")]
+Launched = views.Run | Rendered[views.Run] | Rendered[views.Preview] | Rendered[views.LoopStatus]
 
 
-def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, **fields: Any) -> Launched:
+def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, detach: bool, **fields: Any) -> Launched:
     """Plan or launch. The console shows the plan and each run as they come, so little is left to render."""
     yes, dry_run = flags.pop("yes"), flags.pop("dry_run")
     request = kind(**flags, **fields)
     if dry_run:
         return Rendered(workspace.plan(request), lambda _: ["dry run: nothing was launched"])
+    if detach:
+        run = workspace.detach(request, yes=yes)
+        name = f"{run['experiment']}/{'latest' if isinstance(request, LoopRequest) else run['id']}"
+        lines = ["it goes on in the background", f"follow: monte logs {name} --follow", f"stop:   monte stop {name}"]
+        return Rendered(run, lambda _: lines)
     if isinstance(request, LoopRequest):
         return Rendered(workspace.launch(request, yes=yes), lambda status: ["", *status_lines(status)])
     return workspace.launch(request, yes=yes)
@@ -96,12 +102,14 @@ def evaluate(
     measure: MeasureFlags,
     serving: ServingFlags,
     launch: LaunchFlags,
+    detach: Detach = False,
 ) -> Launched:
     """Score the base model if its baseline is missing, else the newest checkpoint. `monte eval run` is the same."""
     return _launch(
         workspace,
         EvalRequest,
         launch,
+        detach,
         experiment=experiment,
         checkpoint=checkpoint,
         step=step,
@@ -123,9 +131,11 @@ def evaluate(
     example="monte train tickets --recipe sft --source tickets-train --steps 20 --from-base",
     cls=_RunByDefault,
 )
-def train(workspace: Workspace, experiment: Experiment, chunk: ChunkFlags, launch: LaunchFlags) -> Launched:
+def train(
+    workspace: Workspace, experiment: Experiment, chunk: ChunkFlags, launch: LaunchFlags, detach: Detach = False
+) -> Launched:
     """Train one chunk. `monte train run` is the same."""
-    return _launch(workspace, TrainRequest, launch, experiment=experiment, **chunk)
+    return _launch(workspace, TrainRequest, launch, detach, experiment=experiment, **chunk)
 
 
 @command(
@@ -142,7 +152,11 @@ def loop(
     concurrency: Concurrency = None,
     serving: ServingFlags,
     launch: LaunchFlags,
+    detach: Detach = False,
 ) -> Launched:
-    """Run a missing baseline, then cycles of one chunk and its eval. It never claims."""
+    """Run a missing baseline, then cycles of one chunk and its eval. It never claims.
+
+    After an interruption, the same command finishes the cycles that remain.
+    """
     fields = {"cycles": cycles, "concurrency": concurrency, "serving": serving}
-    return _launch(workspace, LoopRequest, launch, experiment=experiment, **fields, **chunk)
+    return _launch(workspace, LoopRequest, launch, detach, experiment=experiment, **fields, **chunk)

@@ -8,7 +8,15 @@ import typer
 
 from monte_core import views
 from monte_core.cli._command import argument, command, option
-from monte_core.cli._flags import ChatTemplate, ComparisonFlags, GraderFlags, MeasureFlags, RowFlags, ServingFlags
+from monte_core.cli._flags import (
+    ChatTemplate,
+    ComparisonFlags,
+    GraderFlags,
+    MeasureFlags,
+    RevealSealed,
+    RowFlags,
+    ServingFlags,
+)
 from monte_core.cli._text import table
 from monte_core.cli.experiment import init_lines
 from monte_core.cli.sources import added_lines, split_lines
@@ -49,6 +57,7 @@ def quickstart(
     no_general: Annotated[
         bool, typer.Option("--no-general", help="Leave out the exam of general knowledge, which shows forgetting.")
     ] = False,
+    reveal_sealed: RevealSealed = False,
     comparison: ComparisonFlags,
     grader: GraderFlags,
     rows: RowFlags,
@@ -70,5 +79,6 @@ def quickstart(
         chat_template=chat_template,
         fair=not no_fair,
         general=not no_general,
+        reveal_sealed=reveal_sealed,
         **comparison,
     )

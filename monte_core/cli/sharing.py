@@ -1,4 +1,4 @@
-"""`sync`, `push`, `pull`, `prune` and `fsck`."""
+"""`sync`, `push`, `pull`, `prune`, `adopt` and `fsck`."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -8,11 +8,11 @@ import typer
 from monte_core import views
 from monte_core.cli._command import argument, command
 from monte_core.cli._completion import experiment_names
-from monte_core.cli._flags import CheckpointFlag, Experiment, Yes
-from monte_core.cli._text import count
+from monte_core.cli._flags import CheckpointFlag, Experiment, Force, Yes
+from monte_core.cli._text import count, size
 from monte_core.workspace import Workspace
 
-syncing, pushing, pulling, pruning, checking = (typer.Typer() for _ in range(5))
+syncing, pushing, pulling, pruning, adopting, checking = (typer.Typer() for _ in range(6))
 
 
 def _sync_lines(moved: views.Synced) -> list[str]:
@@ -52,15 +52,34 @@ def pull(workspace: Workspace, experiment: Experiment, checkpoint: CheckpointFla
 
 
 def _prune_lines(result: views.Pruned) -> Iterator[str]:
-    yield f"removed {count(len(result['pruned']), 'checkpoint')}, which freed {result['bytes'] / 1e9:.2f} GB"
-    yield from (f"  {name} was the only copy, and is recorded as lost" for name in result["lost"])
+    yield f"removed {count(len(result['pruned']), 'checkpoint')}, which freed {size(result['bytes'])} on this disk"
+    yield from [f"  {size(result['vault_bytes'])} went from the Vault"] if result["vault_bytes"] else ()
+    yield from (f"  {name} is recorded as lost" for name in result["lost"])
     yield from (f"  {name} is kept: it is needed, and not in the Vault" for name in result["kept"])
 
 
 @command(pruning, render=_prune_lines, example="monte prune tickets")
-def prune(workspace: Workspace, experiment: Experiment, yes: Yes = False) -> views.Pruned:
+def prune(
+    workspace: Workspace,
+    experiment: Experiment,
+    yes: Yes = False,
+    vault: Annotated[bool, typer.Option("--vault", help="Also delete superseded weights from the Vault.")] = False,
+    force: Force = False,
+) -> views.Pruned:
     """Free local weights. The only copy of a tip or of the selection is kept; any other needs a yes."""
-    return workspace.prune(experiment, yes=yes)
+    return workspace.prune(experiment, yes=yes, vault=vault, force=force)
+
+
+def _adopt_lines(result: views.Adopted) -> list[str]:
+    lines = [f"this data root has taken the place of {place}" for place in result["originals"]]
+    lines += [f"{run} is recorded as abandoned" for run in result["abandoned"]]
+    return lines or ["this data root is no copy, so there is nothing to adopt"]
+
+
+@command(adopting, render=_adopt_lines, example="monte adopt")
+def adopt(workspace: Workspace, yes: Yes = False) -> views.Adopted:
+    """Let a copied or restored data root take over the runs and claims of its original, which must be gone."""
+    return workspace.adopt(yes=yes)
 
 
 def _fsck_lines(result: views.Fsck) -> list[str]:

@@ -8,7 +8,7 @@ import typer
 from monte_core import views
 from monte_core.api import Refusal
 from monte_core.cli._command import Rendered, argument, command, group, option
-from monte_core.cli._flags import GraderFlags, RowFlags, Yes
+from monte_core.cli._flags import Force, GraderFlags, RowFlags, Yes
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.ledger.manifests import Shelf
 from monte_core.workspace import Workspace
@@ -266,9 +266,10 @@ def _add_shared_commands(app: typer.Typer, shelf: Shelf, example: str) -> None:
         workspace: Workspace,
         name: Annotated[str, argument("NAME[@N]", "A bare name is every version.")],
         yes: Yes = False,
+        force: Force = False,
     ) -> views.DeletedSources:
         """Remove versions from the Vault and from this machine."""
-        return workspace.delete_source(shelf, name, yes=yes)
+        return workspace.delete_source(shelf, name, yes=yes, force=force)
 
 
 _add_shared_commands(environments, "environments", "monte env {} tickets-dev@1")

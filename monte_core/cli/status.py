@@ -29,6 +29,7 @@ def status_lines(status: "views.Status") -> Iterator[str]:
     yield from [status["claim"]["conclusion"]] if status["claim"] else status["advice"]
     if status["general"] and status["general"]["warning"]:
         yield f"warning: {status['general']['warning']}"
+    yield from (f"warning: {warning}" for warning in status["warnings"])
     if cohort := status["cohort"] or {}:
         yield f"cohort: {pairs(cohort)}"
     for other in status["other_cohorts"]:

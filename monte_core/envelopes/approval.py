@@ -20,7 +20,7 @@ from monte_core.ledger.encoding import new_id, now, stored_form, write_record
 from monte_core.ledger.manifests import Ref, local_refs, read_manifest
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.training.overlap import source_overlap
+from monte_core.training.overlap import rows_to_drop, source_overlap
 from monte_core.training.recipes import ALGORITHMS, load_recipe
 
 _MOST = {"hours": 8760, "spend": 10**9, "runs": 10**9, "steps": 10**12}
@@ -178,7 +178,7 @@ def _source(opened: OpenExperiment, ref: Ref, asked: Asked) -> ApprovedSource:
     if manifest.kind == "eval":
         raise Refusal("E_REFUSAL", f"{ref} is an exam, not something to train on", "name another --source")
     _require_price(asked, str(ref), manifest.grader)
-    overlap = len(source_overlap(opened, manifest).dropped)
+    overlap = len(rows_to_drop(source_overlap(opened, manifest), manifest, None, asked=True))
     if overlap == manifest.rows:
         raise Refusal("E_REFUSAL", f"every row of {ref} is in an exam", "name another --source")
     return ApprovedSource(name=str(ref), kind=manifest.kind, rows=manifest.rows, overlap=overlap)

@@ -93,4 +93,4 @@ def _require_variety(examples: list[Json]) -> None:
 def _repeating(opened: OpenExperiment, examples: list[Json], *roles: Role) -> set[int]:
     names = (exam.name for exam in opened.experiment.with_role(*roles))
     exams = {name: sources.frozen_tasks(opened.context, opened.exams[name]) for name in names}
-    return find_overlap(examples, exams, opened.experiment.dev.name).dropped
+    return find_overlap(examples, exams, opened.experiment.dev.name).exact

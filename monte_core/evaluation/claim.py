@@ -30,7 +30,9 @@ def plan_claim(
 ) -> tuple[Checkpoint, list[PlannedExam], PlannedClaim]:
     """Return the selected checkpoint, who answers each sealed exam, and which attempt this is."""
     history, experiment, name, ledger = opened.history, opened.experiment, opened.name, opened.context.ledger
-    attempt = gates.claim_attempt(history, setup.cohort, ledger.machine, restart=restart)
+    gates.require_no_conflict(name, history.conflicts)
+    _require_original(opened, restart=restart)
+    attempt = gates.claim_attempt(history, setup.cohort, here=_has_ticket(opened), restart=restart)
     selected = gates.claimable(opened.scoreboard, setup.cohort)
     if named and named.name != selected.name:
         cause = f"dev selects {selected.name}, so {named.name} may not be scored on a sealed exam"
@@ -58,6 +60,27 @@ def plan_claim(
             cause = f"{name} has no baseline on {exam.name} in this cohort"
             raise Refusal("E_NO_BASELINE", cause, f"monte eval {name}")
     return selected, planned, PlannedClaim(attempt=attempt, **attrs.asdict(ledger.sealed_reuse(experiment.id)))
+
+
+def _has_ticket(opened: OpenExperiment) -> bool:
+    """Say whether the newest ticket was taken in this data root, which so has all the answers given under it."""
+    history = opened.history
+    run = history.by_id.get(history.tickets[-1].run) if history.tickets else None
+    return run is not None and opened.context.ledger.owns(run)
+
+
+def _require_original(opened: OpenExperiment, *, restart: bool) -> None:
+    """Refuse a claim that the original of a copied data root could make, or finish, as well."""
+    context, identity = opened.context, opened.context.ledger.identity
+    if opened.experiment.id not in identity.inherited:
+        return
+    cause = f"this data root is a copy of {identity.originals[0].place}"
+    fix = "claim there; if that one is gone for good, monte adopt"
+    if context.vault.is_inside_the_root:
+        raise Refusal("E_REFUSAL", f"{cause}, Vault and all, so that each could spend the one claim", fix)
+    holders = {one for original in identity.originals for one in original.ids}
+    if not restart and any(ticket.machine in holders for ticket in opened.history.tickets[-1:]):
+        raise Refusal("E_REFUSAL", f"{cause}, which holds the claim's ticket for {opened.name}", fix)
 
 
 async def collect_claim(collector: Collector, opened: OpenExperiment, plan: EvalPlan, run_id: str, host: Host) -> None:

@@ -91,7 +91,7 @@ class Collector:
     def _served_as(self, subject: str) -> str:
         """Name the subject whose server answers for this one. A rival may share the base model's."""
         rival = self._rivals.get(subject)
-        if rival and (rival.fit.uses_model if rival.fit else not rival.model and not rival.url):
+        if rival and rival.uses_base:
             return BASE if self._plan.checkpoint else TARGET
         return subject
 

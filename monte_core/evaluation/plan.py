@@ -5,14 +5,15 @@ from pathlib import Path
 import attrs
 
 from monte_core.api import EvalRequest, Host, Json, Refusal
-from monte_core.catalog.models import pin_model
+from monte_core.catalog.models import pin_model, relink
 from monte_core.context import Context
 from monte_core.evaluation.claim import is_claim, plan_claim
 from monte_core.evaluation.rivals import Lineup, RivalRequest, answering_rivals, line_up, require_new
 from monte_core.evaluation.setup import EvalSetup, observe
 from monte_core.evidence import gates, naming, sampling
+from monte_core.evidence.conclusions import score_again
 from monte_core.evidence.history import Checkpoint, History
-from monte_core.evidence.records import TARGET, EvalPlan, Exam, Experiment, PlannedExam
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, Exam, Experiment, ModelPin, PlannedExam
 from monte_core.results.open_experiment import OpenExperiment
 
 SMOKE_TASKS = 8
@@ -32,6 +33,14 @@ class PreparedEval:
     def experiment(self) -> Experiment:
         """The experiment, with the rivals that this eval adds."""
         return self.opened.experiment.joined_by([self.plan.adds])
+
+    @property
+    def models(self) -> list[ModelPin]:
+        """The pinned models that it serves."""
+        plan, base = self.plan, self.experiment.model
+        rivals = [one for one in answering_rivals(self.experiment, plan.exams) if one.model or one.uses_base]
+        own = any((BASE if plan.checkpoint else TARGET) in exam.subjects for exam in plan.exams if not exam.baseline)
+        return [base] * own + [rival.model or base for rival in rivals]
 
     @property
     def gpus(self) -> int | None:
@@ -106,6 +115,9 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host) -> Prepa
     warnings = [retry] if retried else []
     if claim and checkpoint and (general := opened.scoreboard.general(plan.cohort, checkpoint.name)):
         warnings += filter(None, [general.warning])
+    if claim:
+        again = opened.scoreboard.to_score_again(plan.cohort)
+        warnings += opened.scoreboard.drift(plan.cohort) + ([score_again(again)] if again else [])
     return PreparedEval(plan=plan, request=request, opened=opened, setup=setup, warnings=tuple(warnings))
 
 
@@ -153,8 +165,11 @@ def _is_frozen_model(context: Context, history: History, name: str) -> bool:
     frozen = history.experiment.model
     if name in (frozen.source, frozen.weights):
         return True
-    worth_pinning = Path(name).expanduser().is_dir() or name.partition("@")[0] == frozen.source
-    return worth_pinning and pin_model(context, name).weights == frozen.weights
+    if not Path(name).expanduser().is_dir() and name.partition("@")[0] != frozen.source:
+        return False
+    if (given := pin_model(context, name)).weights == frozen.weights:
+        relink(context, frozen, given)
+    return given.weights == frozen.weights
 
 
 def _plan_ordinary(

@@ -1,7 +1,7 @@
 """The model under test: any stack's `Chat`, with the frozen sampling, deadlines and retries."""
 
+import asyncio
 import contextlib
-import time
 
 from monte_core.api import Answer, Answerer, Busy, Chat, Json, Refusal, Task, with_retries
 from monte_core.evaluation.metering import Meters
@@ -143,13 +143,14 @@ class FrozenPolicy:
         if self._system is not None:
             turns = [turn for turn in request["messages"] if turn["role"] not in ("system", "developer")]
             request["messages"] = [{"role": "system", "content": self._system}, *turns]
-        began = time.perf_counter()
+        clock = asyncio.get_running_loop().time
+        began = clock()
         try:
             reply = await self._chat({**request, **self._sampling})
         except Refusal as refusal:
             self.fatal = refusal
             raise
         if self._metered:
-            self.meters.add(request["seed"], reply, time.perf_counter() - began)
+            self.meters.add(request["seed"], reply, clock() - began)
         _split(reply["choices"][0]["message"], self._rules, None)
         return reply

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import shutil
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from monte_core.evaluation.claim import collect_claim
 from monte_core.evaluation.collector import Collector
 from monte_core.evaluation.plan import PreparedEval
 from monte_core.evaluation.rollouts import Assignment, GaveUp, RolloutSet
-from monte_core.evidence.conclusions import forgetting, is_often_unfinished
+from monte_core.evidence.conclusions import base_drift, forgetting, is_often_unfinished
 from monte_core.evidence.history import RunResult
 from monte_core.evidence.records import TARGET, EvalPlan, Exam, Outcome, PlannedExam, Result
 from monte_core.evidence.statistics import paired
@@ -151,6 +152,9 @@ class Evaluation:
         ):
             warning = f"every answer on {exam.name} is identical to the baseline's: is the checkpoint being served?"
             self._host.warn(warning)
+        retries_base = not self._plan.checkpoint and one.subject == TARGET and not self._plan.smoke
+        if retries_base and baseline and exam.is_repeatable and not math.isclose(baseline.result.score, result.score):
+            self._host.warn(base_drift(exam.name, baseline.result.score, result.score))
         if exam.general and not self._plan.smoke:
             self._warn_of_forgetting(exam, result, baseline)
         return result

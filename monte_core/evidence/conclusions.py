@@ -71,6 +71,18 @@ def forgetting(exam: Exam, before: float, after: float, delta: Delta) -> str | N
     )
 
 
+def base_drift(exam: str, baseline: float, retry: float) -> str:
+    return (
+        f"the base model scored {retry:.3f} on {exam} at temperature 0, where its baseline has {baseline:.3f}; "
+        "if the server has changed, deltas show that change and not training, so start a new experiment"
+    )
+
+
+def score_again(checkpoints: Sequence[str]) -> str:
+    more = f" and {len(checkpoints) - 10} more" if len(checkpoints) > 10 else ""
+    return f"{', '.join(checkpoints[:10])}{more} cannot be selected until scored again in this cohort"
+
+
 def headroom_advice(experiment: Experiment, dev_scores: Sequence[tuple[Rival, float]]) -> str | None:
     """Say so if a rival's dev score leaves no model room to beat it on the sealed exam, and what to do instead."""
     declared = experiment.dev.grader.info.range

@@ -1,10 +1,11 @@
 """What may be done next. Each gate returns what it found, or refuses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 
 from monte_core.api import Json, Refusal
+from monte_core.evidence.conclusions import score_again
 from monte_core.evidence.history import Checkpoint, History, Run, cohort_differences
 from monte_core.evidence.records import Usage
 from monte_core.evidence.scoreboard import Scoreboard
@@ -47,8 +48,18 @@ def require_unclaimed(history: History) -> None:
         raise Refusal("E_REFUSAL", f"{name} has made its one claim, run {history.claim.id}", f"monte show {name}/claim")
 
 
-def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool) -> int:
-    """Return the attempt that a claim would be: 1 for a first one or its resumption, 2 for the one restart."""
+def require_no_conflict(name: str, conflicts: Sequence[str]) -> None:
+    if conflicts:
+        records = ", ".join(conflicts[:3]) + (f" and {len(conflicts) - 3} more" if len(conflicts) > 3 else "")
+        cause = f"{name} has a conflict: a data root and the Vault hold different bytes of {records}"
+        raise Refusal("E_CORRUPT_STATE", cause, "monte fsck says where; delete the wrong copy, then monte sync")
+
+
+def claim_attempt(history: History, cohort: Json, *, here: bool, restart: bool) -> int:
+    """Return the attempt that a claim would be: 1 for a first one or its resumption, 2 for the one restart.
+
+    `here` says that the newest ticket was taken in this data root.
+    """
     name = history.experiment.name
     require_unclaimed(history)
     if not history.tickets:
@@ -57,7 +68,7 @@ def claim_attempt(history: History, cohort: Json, machine: str, *, restart: bool
         require_comparable(history, cohort)
         return 1
     ticket = history.tickets[-1]
-    here, same = ticket.machine == machine, ticket.cohort == cohort
+    same = ticket.cohort == cohort
     if restart and ticket.attempt > 1:
         fix = f"monte eval {name} --claim, on the machine that restarted it"
         raise Refusal("E_REFUSAL", f"the claim of {name} has had its one restart", fix)
@@ -83,6 +94,9 @@ def claimable(scoreboard: Scoreboard, cohort: Json) -> Checkpoint:
     if scoreboard.candidates(cohort):
         cause = "nothing to select: every scored checkpoint is lost or has not passed every guard"
         raise Refusal("E_REFUSAL", cause, f"monte status {name}")
+    if again := scoreboard.to_score_again(cohort):
+        fix = f"monte eval {name} --checkpoint {again[0]}"
+        raise Refusal("E_REFUSAL", f"nothing to select: {score_again(again)}", fix)
     raise Refusal("E_REFUSAL", "nothing to select: no checkpoint has a dev eval in this cohort", f"monte status {name}")
 
 
@@ -90,6 +104,7 @@ def promotable(scoreboard: Scoreboard) -> Run:
     """Return the claim if it earns a promotion, and otherwise refuse."""
     history, delta = scoreboard.history, scoreboard.claim_delta
     name = history.experiment.name
+    require_no_conflict(name, history.conflicts)
     if history.claim is None or delta is None:
         raise Refusal("E_REFUSAL", f"{name} has no claim to promote on", f"monte eval {name} --claim")
     if delta.method == "unpaired":

@@ -33,6 +33,8 @@ class Run:
     started: records.Started
     outcome: records.Outcome | None
     status: Status
+    outlived: bool = False
+    """Its monte has died, and its trainer runs on."""
 
     @property
     def id(self) -> str:
@@ -58,6 +60,20 @@ class Run:
     @property
     def scores_only_rivals(self) -> bool:
         return isinstance(self.plan, EvalPlan) and all(TARGET not in exam.subjects for exam in self.plan.exams)
+
+    @property
+    def slots(self) -> set[tuple[str, str | None, str, str]]:
+        """What it scores of which only the first eval counts: each cohort, checkpoint, exam and subject."""
+        if not isinstance(plan := self.plan, EvalPlan) or plan.smoke or plan.claim:
+            return set()
+        cohort = cohort_key(plan.cohort)
+        return {(cohort, plan.checkpoint, exam.name, subject) for exam in plan.exams for subject in exam.subjects}
+
+    @property
+    def source(self) -> str | None:
+        """The source that it, or its loop, trains on."""
+        training = self.plan if isinstance(self.plan, TrainPlan) else self.started.loop
+        return training.source if training else None
 
     @property
     def checkpoint(self) -> str | None:
@@ -107,6 +123,9 @@ class History:
     """Oldest first."""
     tickets: tuple[records.Ticket, ...] = ()
     lost: frozenset[str] = frozenset()
+    late: tuple[records.Late, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    """The records on which data roots disagreed at the last sync."""
 
     @cached_property
     def by_id(self) -> dict[str, Run]:
@@ -166,10 +185,12 @@ class History:
     @cached_property
     def _firsts(self) -> dict[tuple[str, str | None, str, str], RunResult]:
         firsts: dict[tuple[str, str | None, str, str], RunResult] = {}
+        behind = {(note.run, other) for note in self.late for other in note.behind}
         for run, plan in self.evals:
             for result in run.results:
                 key = (cohort_key(plan.cohort), plan.checkpoint, result.exam, result.subject)
-                firsts.setdefault(key, RunResult(run, result))
+                if key not in firsts or (firsts[key].run.id, run.id) in behind:
+                    firsts[key] = RunResult(run, result)
         return firsts
 
     def first(self, cohort: Json, checkpoint: str | None, exam: str, subject: str = TARGET) -> RunResult | None:
@@ -242,6 +263,14 @@ class History:
         """The eval whose cohort `status` shows."""
         of_checkpoints = [plan for _, plan in self.evals if plan.checkpoint]
         return next(reversed(of_checkpoints or self.baselines), None)
+
+    @property
+    def current_cohort(self) -> Json | None:
+        """The cohort that is shown, unless a later baseline found another under the very same serving options."""
+        for _, plan in reversed(self.evals):
+            if self.shown and plan.serving == self.shown.serving and (plan is self.shown or plan in self.baselines):
+                return plan.cohort
+        return None
 
     @property
     def default_serving(self) -> records.PluginSpec | None:

@@ -6,11 +6,13 @@ from monte_core.api import Refusal, nearest
 from monte_core.evidence.history import Checkpoint, History, Run
 from monte_core.evidence.records import GENERAL, Exam, Experiment, bare_name
 
+LATEST = "latest"
+
 
 def split_run_name(name: str) -> tuple[str, str]:
     experiment, slash, run = name.partition("/")
     if not (experiment and slash and run):
-        fix = f"name it as {experiment or 'EXP'}/RUN, where RUN is an id, eval@N, train@N or claim"
+        fix = f"name it as {experiment or 'EXP'}/RUN, where RUN is an id, eval@N, train@N, claim or latest"
         raise Refusal("E_NOT_FOUND", f"{name!r} does not name a run", fix)
     return experiment, run
 
@@ -29,6 +31,8 @@ def find_run(history: History, name: str) -> Run:
         return run
     if name == "claim" and history.claim:
         return history.claim
+    if name == LATEST and history.runs:
+        return history.runs[-1]
     matches = [run for run in history.runs if alias(run) == name]
     if len(matches) > 1:
         ids = ", ".join(run.id for run in matches)

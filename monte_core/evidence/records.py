@@ -99,6 +99,11 @@ class Exam:
     """It is the bundled exam of general knowledge."""
 
     @property
+    def is_repeatable(self) -> bool:
+        """Whether the same model should get the same score again."""
+        return not self.sampling.get("temperature") and self.grader.info.deterministic
+
+    @property
     def units(self) -> int:
         """How many independent tasks it is worth. Under a metric that weighs labels alike, rare ones lower this."""
         counts = [count for count in self.label_tasks.values() if count]
@@ -148,6 +153,11 @@ class Rival:
     @property
     def title(self) -> str:
         return self.fit.title if self.fit else f"the rival {self.name}"
+
+    @property
+    def uses_base(self) -> bool:
+        """Whether the base model's server answers for it."""
+        return self.fit.uses_model if self.fit else not self.model and not self.url
 
     def sits(self, exam: Exam) -> bool:
         """Say whether it answers an exam. A guard tests other skills than the training rows teach."""
@@ -309,8 +319,24 @@ class TrainPlan(BasePlan):
     launcher: PluginSpec
     facts: Json = attrs.field(factory=dict)
 
+    def trains_as(self, other: "Plan") -> bool:
+        """Say whether two plans give the same weights. A label does not matter, nor what the same rows are called."""
+        return isinstance(other, TrainPlan) and attrs.evolve(other, label=self.label, source=self.source) == self
+
 
 Plan = EvalPlan | TrainPlan
+
+
+@attrs.frozen(kw_only=True)
+class InLoop:
+    """A run's place in a loop."""
+
+    key: str
+    """A hash of what was asked for, which the same command gives again."""
+    cycles: int
+    cycle: int
+    """Counted from 1. The baseline's is 0."""
+    source: str
 
 
 @attrs.frozen(kw_only=True)
@@ -327,6 +353,7 @@ class Started:
     """Under an envelope, the launch that it is charged to."""
     in_thread: bool = False
     """It runs outside its process's main thread, so a signal would end the process and not the run."""
+    loop: InLoop | None = attrs.field(default=None, metadata=SPARSE)
 
 
 @attrs.frozen(kw_only=True)
@@ -407,6 +434,10 @@ class Outcome:
     reused: int = 0
     adopted: str | None = None
     estimated_seconds: float | None = None
+    resumed_at: int | None = attrs.field(default=None, metadata=SPARSE)
+    """The step of an interrupted run's save, from which the chunk went on."""
+    changed: bool = attrs.field(default=False, metadata=SPARSE)
+    """Its checkpoint was found to differ from the base model. The first release did not look."""
 
 
 @attrs.frozen(kw_only=True)
@@ -436,6 +467,20 @@ class Usage:
 class Lost:
     checkpoint: str
     time: str
+
+
+@attrs.frozen(kw_only=True)
+class Late:
+    """An eval that reached the Vault after others that score the same, whatever their ids say."""
+
+    run: str
+    behind: tuple[str, ...]
+
+
+@attrs.frozen(kw_only=True)
+class Conflict:
+    records: tuple[str, ...]
+    """The Vault's keys of the records of which some data root holds other bytes."""
 
 
 @attrs.frozen(kw_only=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import attrs
 
 from monte_core.api import Json
-from monte_core.evidence.conclusions import Alternative, claim_sentence, forgetting, headroom_advice
+from monte_core.evidence.conclusions import Alternative, base_drift, claim_sentence, forgetting, headroom_advice
 from monte_core.evidence.history import Checkpoint, History, Run, RunResult
 from monte_core.evidence.records import BASE, EvalPlan, Rival
 from monte_core.evidence.statistics import Delta, Verdict, guard_verdict
@@ -100,6 +100,31 @@ class Scoreboard:
             candidates.append(candidate)
             history.mark_lineage(plan.checkpoint, passed)
         return candidates
+
+    def to_score_again(self, cohort: Json | None = None) -> list[str]:
+        """List the usable checkpoints that only other cohorts have scored on dev, the best first.
+
+        The default is the cohort that a claim would meet.
+        """
+        history, cohort = self.history, cohort or self.history.current_cohort
+        if history.tickets or not cohort or len(history.cohorts) < 2:
+            return []
+        here = {one.checkpoint.name for one in self.candidates(cohort)} | history.lost
+        others = (one for other in history.cohorts if other != cohort for one in self.candidates(other))
+        ranked = (one.checkpoint.name for one in sorted(others, key=lambda one: -one.delta.value))
+        return [name for name in dict.fromkeys(ranked) if name not in here]
+
+    def drift(self, cohort: Json) -> list[str]:
+        """Say where a greedy retry of the base model differs from the baseline by more than chance."""
+        history, found = self.history, {}
+        for run, plan in history.evals:
+            for exam in history.experiment.with_role("visible", "guard") if plan.checkpoint is None else ():
+                first, retry = history.first(cohort, None, exam.name), run.result(exam.name)
+                if not (first and retry and exam.is_repeatable and plan.cohort == cohort) or first.run is run:
+                    continue
+                if self.compare(first, RunResult(run, retry)).direction != "unclear":
+                    found[exam.name] = base_drift(exam.name, first.result.score, retry.score)
+        return list(found.values())
 
     def _guards(self, cohort: Json, checkpoint: str) -> dict[str, Verdict | None]:
         verdicts: dict[str, Verdict | None] = {}

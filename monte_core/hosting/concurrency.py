@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from monte_core.hosting.awake import TICK, AwakeLoop
+
 T = TypeVar("T")
 
 
@@ -19,7 +21,12 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
         pass
     else:
         return _run_in_thread(work)
-    return asyncio.run(work)
+    return _run_awake(work)
+
+
+def _run_awake(work: Coroutine[Any, Any, T]) -> T:
+    with asyncio.Runner(loop_factory=AwakeLoop) as runner, repeating(runner.get_loop().time, TICK):
+        return runner.run(work)
 
 
 def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:
@@ -31,7 +38,7 @@ def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:
 
     with ThreadPoolExecutor(1) as pool:
         try:
-            return pool.submit(asyncio.run, main()).result()
+            return pool.submit(_run_awake, main()).result()
         except BaseException:
             # The loop has closed if it was the work that raised.
             with contextlib.suppress(RuntimeError, TimeoutError):
@@ -58,7 +65,7 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], concurr
 
 
 @contextlib.contextmanager
-def repeating(tick: Callable[[], None], every: float = 0.2) -> Iterator[None]:
+def repeating(tick: Callable[[], object], every: float = 0.2) -> Iterator[None]:
     """Call `tick` from a thread until the block ends."""
     done = threading.Event()
 

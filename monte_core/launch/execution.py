@@ -4,23 +4,22 @@ import contextlib
 import errno
 import os
 import shutil
-import signal
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from types import FrameType
 
 import attrs
 
 from monte_core import views
 from monte_core.api import Refusal
+from monte_core.context import Context
 from monte_core.evaluation.plan import PreparedEval
 from monte_core.evaluation.run import Evaluation
 from monte_core.evidence.history import Run
-from monte_core.evidence.records import Ending, Outcome, Started, TrainPlan, hash_bytes
+from monte_core.evidence.records import Ending, InLoop, Outcome, Started, TrainPlan, hash_bytes
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.log import Log, explain, redact, relaying
+from monte_core.launch.outlived import await_trainer
 from monte_core.launch.preflight import Prepared
 from monte_core.launch.pushing import push_weights
 from monte_core.launch.reservation import OutOfTime, require_time_left, until_deadline
@@ -30,9 +29,10 @@ from monte_core.ledger.files import write_once
 from monte_core.ledger.locks import hold
 from monte_core.results.open_experiment import sync_or_warn
 from monte_core.training.run import Training
+from monte_core.vault.arrivals import note_if_late
 
 
-def execute(prepared: Prepared, *, sync_early: bool) -> views.Run:
+def execute(prepared: Prepared, loop: InLoop | None, *, sync_early: bool) -> views.Run:
     """Run a plan, and return the finished run. `sync_early` also syncs once it has started, and if it fails."""
     opened, plan, request = prepared.opened, prepared.plan, prepared.request
     context, runs = opened.context, opened.history.runs
@@ -48,11 +48,12 @@ def execute(prepared: Prepared, *, sync_early: bool) -> views.Run:
         commit=os.environ.get("MONTE_COMMIT") or None,
         reservation=request.reservation,
         in_thread=threading.current_thread() is not threading.main_thread(),
+        loop=loop,
     )
     run = Run(plan=plan, started=started, outcome=None, status="running")
     folder, tracking = context.ledger.run_folder(run), Tracking(context, tracker_names(context, request.track))
     try:
-        with contextlib.nullcontext() if started.in_thread else _interruptible(), hold(folder.lock):
+        with hold(folder.lock):
             write_once(folder.plan, plan_bytes)
             write_record(folder.started, started)
             _work_and_record(prepared, run, tracking, sync_early=sync_early)
@@ -96,7 +97,9 @@ def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, sync_e
         with relaying(log), until_deadline(prepared.request):
             if isinstance(prepared, PreparedEval):
                 finished = Evaluation(prepared, folder, host).run(outcome)
+                _note_if_overtaken(context, run)
             else:
+                await_trainer(prepared.opened, prepared.plan, host, tracking.training)
                 finished = Training(prepared, folder, host, tracking.training).run(outcome)
     except BaseException as error:
         refusal = _as_refusal(error, run, log) if _ending(error) == "failed" else None
@@ -110,6 +113,13 @@ def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, sync_e
         raise
     record(finished)
     shutil.rmtree(folder.work, ignore_errors=True)
+
+
+def _note_if_overtaken(context: Context, run: Run) -> None:
+    """Put an eval behind those that began after it, and that a sync has brought here before it could end."""
+    ledger = context.ledger
+    later = (folder for folder in ledger.run_folders(run.plan.experiment) if folder.id > run.id)
+    note_if_late(context.vault, run, filter(None, (ledger.read_run(one, run.plan.experiment_hash) for one in later)))
 
 
 def _ending(error: BaseException) -> Ending:
@@ -126,23 +136,3 @@ def _as_refusal(error: BaseException, run: Run, log: Log) -> Refusal:
         log.write("".join(traceback.format_exception(error)))
     cause = f"the {'eval' if run.plan.kind == 'eval' else 'trainer'} failed: {redact(explain(error))}"
     return Refusal("E_SERVING" if run.plan.kind == "eval" else "E_VERIFICATION", cause, f"monte logs {run.name}")
-
-
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """Make `monte stop` and a closed terminal end a run as Ctrl+C does. Only the main thread can."""
-
-    def interrupt(signum: int, frame: FrameType | None) -> None:
-        # While a loop runs, asyncio has a handler here that cancels its tasks in good order.
-        handler = signal.getsignal(signal.SIGINT)
-        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
-
-    before = {signal.SIGINT: signal.signal(signal.SIGINT, signal.default_int_handler)}
-    before[signal.SIGTERM] = signal.signal(signal.SIGTERM, interrupt)
-    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
-        before[signal.SIGHUP] = signal.signal(signal.SIGHUP, interrupt)
-    try:
-        yield
-    finally:
-        for signum, handler in before.items():
-            signal.signal(signum, handler)

@@ -10,13 +10,15 @@ from monte_core.context import Context
 from monte_core.evaluation.claim import is_claim
 from monte_core.evaluation.plan import plan_eval
 from monte_core.evidence import gates
-from monte_core.evidence.records import hash_json
+from monte_core.evidence.records import InLoop, hash_json
 from monte_core.hosting.host import temporary_host
 from monte_core.launch.execution import execute
 from monte_core.launch.loop import LoopRuns, PreparedLoop, plan_loop, run_loop
+from monte_core.launch.outlived import end_other_trainers, trainer_warnings
 from monte_core.launch.preflight import Prepared, preflight, require_lock
 from monte_core.launch.recovery import recover
 from monte_core.launch.reservation import never_covered
+from monte_core.launch.signals import interruptible
 from monte_core.launch.tracking import tracker_names
 from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.locks import is_held, try_hold
@@ -33,13 +35,16 @@ def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) ->
     lock = context.ledger.lock(request.experiment)
     # The lock is taken before planning, so that the plan that is approved cannot go stale.
     with (
+        interruptible(),
         contextlib.nullcontext(not is_held(lock)) if dry else try_hold(lock) as locked,
         temporary_host(context) as host,
     ):
         pipeline = Pipeline(OpenExperiment(context, request.experiment), host, locked=locked, dry=dry)
         pipeline.catch_up(request)
         prepared = plan_loop(pipeline, request) if isinstance(request, LoopRequest) else pipeline.prepare(request)
-        preview = approve(context, request, prepared.plan, prepared.warnings, dry=dry, yes=yes)
+        first = prepared.first_plan if isinstance(prepared, PreparedLoop) else prepared.plan
+        warnings = (*prepared.warnings, *trainer_warnings(pipeline.opened, first))
+        preview = approve(context, request, prepared.plan, warnings, dry=dry, yes=yes)
         if dry:
             return preview
         if isinstance(prepared, PreparedLoop):
@@ -62,7 +67,7 @@ class Pipeline:
         if self._locked and not self._dry:
             recover(context, opened.history)
         record_usage(context, opened.experiment)
-        if refusal := try_sync(context, opened.name):
+        if refusal := try_sync(context, opened.name, compare=claiming):
             if claiming:
                 raise Refusal("E_STORAGE", f"a claim needs the Vault: {refusal.cause}", refusal.fix)
             context.console.warn(f"going on without the Vault: {refusal.cause} ({refusal.fix})")
@@ -90,8 +95,10 @@ class Pipeline:
         require_lock(self.opened.history, self._locked)
         preflight(prepared, self._host, dry=self._dry)
 
-    def execute(self, prepared: Prepared) -> views.Run:
-        return execute(prepared, sync_early=self._vault_is_up)
+    def execute(self, prepared: Prepared, loop: InLoop | None = None) -> views.Run:
+        if end_other_trainers(self.opened, prepared.plan):
+            self.check(prepared)
+        return execute(prepared, loop, sync_early=self._vault_is_up)
 
 
 def approve(

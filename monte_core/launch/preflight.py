@@ -1,16 +1,17 @@
-"""The last checks before a launch is approved. Each failure is `E_PREFLIGHT`."""
+"""The last checks before a launch is approved."""
 
 import os
 import shutil
 import sys
 
 from monte_core.api import Gpu, Host, Refusal, visible_gpus
-from monte_core.catalog.models import require_unchanged
+from monte_core.catalog.models import gone, is_within_reach, require_unchanged
+from monte_core.catalog.unchanged import require_trained
 from monte_core.context import Context
 from monte_core.evaluation.plan import PreparedEval
 from monte_core.evaluation.rivals import answering_rivals
 from monte_core.evidence.history import History, RunResult
-from monte_core.evidence.records import Exam
+from monte_core.evidence.records import EvalPlan, Exam
 from monte_core.hosting.concurrency import wait_until
 from monte_core.hosting.graders import pinned_grader
 from monte_core.hosting.grading import describe
@@ -39,6 +40,9 @@ def require_lock(history: History, locked: bool) -> None:
 def preflight(prepared: Prepared, host: Host, *, dry: bool) -> None:
     context, experiment = prepared.opened.context, prepared.opened.experiment
     require_unchanged(context, experiment.model)
+    for model in () if prepared.plan.mock else prepared.models:
+        if not is_within_reach(context, experiment, model):
+            raise gone(experiment, model)
     for rival in (
         answering_rivals(prepared.experiment, prepared.plan.exams) if isinstance(prepared, PreparedEval) else ()
     ):
@@ -49,9 +53,12 @@ def preflight(prepared: Prepared, host: Host, *, dry: bool) -> None:
             require_unchanged(context, rival.model)
         if rival.key_env and not os.environ.get(rival.key_env):
             raise Refusal("E_PREFLIGHT", f"the rival {rival.name} has no key", f"export {rival.key_env}=...")
+    if isinstance(plan := prepared.plan, EvalPlan) and plan.claim and plan.checkpoint and not dry:
+        require_trained(context, prepared.opened.history, prepared.opened.history.checkpoints[plan.checkpoint])
     _check_space(context, prepared)
     _check_graders(prepared.opened, host)
-    if not dry and prepared.gpus != 0:
+    # A trainer that outlived its monte holds the GPUs until this launch waits for it or ends it.
+    if not dry and prepared.gpus != 0 and not any(run.outlived for run in prepared.opened.history.runs):
         _check_gpus(prepared.gpus)
 
 
@@ -59,7 +66,7 @@ def _check_space(context: Context, prepared: Prepared) -> None:
     needed, free = prepared.disk_bytes + context.settings.min_free_gb * 1e9, shutil.disk_usage(context.root).free
     if free < needed:
         cause = f"the run needs {needed / 1e9:.2f} GB of free space, and {context.root} has {free / 1e9:.2f} GB"
-        raise Refusal("E_PREFLIGHT", cause, f"free some, perhaps with monte prune {prepared.plan.experiment}")
+        raise Refusal("E_PREFLIGHT", cause, f"free some, perhaps with monte prune {prepared.plan.experiment} --vault")
 
 
 def _check_graders(opened: OpenExperiment, host: Host) -> None:

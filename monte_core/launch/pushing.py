@@ -2,7 +2,7 @@
 
 from monte_core import views
 from monte_core.api import Refusal
-from monte_core.catalog.models import local_folder
+from monte_core.catalog.models import gone, local_folder
 from monte_core.context import Context
 from monte_core.evidence.history import Checkpoint, History
 from monte_core.evidence.records import ModelPin
@@ -42,6 +42,9 @@ def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views
         if (files := push_model(opened, model)) is not None:
             sent += files
             models.append(model.label)
+        elif not weights.is_stored(experiment, model.files, stored):
+            refusal = gone(experiment, model)
+            context.console.warn(f"not pushed: {refusal.cause} ({refusal.fix})")
     names = [checkpoint.name for checkpoint in checkpoints]
     return {
         "experiment": opened.name,

@@ -4,16 +4,21 @@ import contextlib
 import os
 import shutil
 import signal
+from pathlib import Path
 
 from monte_core.api import ProcessGroup, Refusal
+from monte_core.catalog import in_use
 from monte_core.context import Context
 from monte_core.evidence.history import History, Run
+from monte_core.evidence.loops import has_more
 from monte_core.evidence.records import Ending, Outcome
 from monte_core.hosting.concurrency import wait_until
 from monte_core.hosting.host import handles_in
+from monte_core.hosting.outliving import with_living_trainers
 from monte_core.ledger.encoding import now, write_record
 from monte_core.ledger.files import write_once
 from monte_core.ledger.locks import hold, is_held
+from monte_core.results.open_experiment import try_sync
 from monte_core.vault import experiments
 
 _GRACE_SECONDS = 45
@@ -26,8 +31,13 @@ def record_ending(context: Context, run: Run, status: Ending) -> None:
 
 
 def record_abandoned(context: Context, history: History) -> None:
-    for run in history.runs:
-        if run.status == "abandoned" and run.outcome is None:
+    """Record the runs of which nothing is left alive."""
+    runs = with_living_trainers(context, history).runs
+    if dead := [run for run in runs if run.status == "abandoned" and run.outcome is None]:
+        # A data root that was restored from a backup may be behind the Vault, which then knows how they ended.
+        try_sync(context, history.experiment.name)
+    for run in dead:
+        if context.ledger.run_folder(run).path.exists():
             record_ending(context, run, "abandoned")
 
 
@@ -54,7 +64,7 @@ def end_orphans(context: Context, run: Run) -> bool:
         launcher = context.registry.launcher(handle.launcher.name, handle.launcher.options)
         code = launcher.poll(handle.job)
         # A job that was told to stop may exit 0 with half a checkpoint.
-        if code == 0 and handle.completes_job and run.status == "abandoned":
+        if code == 0 and handle.completes_job and (run.status == "abandoned" or run.outlived):
             write_once(folder.trained, b"")
         found |= code is None
         launcher.stop(handle.job)
@@ -62,20 +72,28 @@ def end_orphans(context: Context, run: Run) -> bool:
     return found
 
 
-def stop(context: Context, run: Run) -> None:
-    if run.status == "running" and run.started.machine != context.ledger.machine:
+def stop(context: Context, history: History, run: Run) -> None:
+    """Stop a run with its loop. Naming a loop's newest run stops the loop even between two runs."""
+    lock = context.ledger.run_folder(run).lock
+    in_loop = has_more(run) and run.id == history.runs[-1].id and context.ledger.owns(run)
+
+    def is_going() -> bool:
+        # While either lock is held, the pid is still the run's.
+        return is_held(lock) or (in_loop and _has_open(run.started.pid, context.ledger.lock(run.plan.experiment)))
+
+    if run.status == "running" and not context.ledger.owns(run):
         raise Refusal("E_REFUSAL", f"{run.name} belongs to another machine", f"run monte stop {run.name} there")
-    if run.status == "running" and run.started.in_thread:
+    if run.started.in_thread and is_going():
         cause = f"{run.name} runs in a thread of process {run.started.pid}, and a stop would end that program"
         raise Refusal("E_REFUSAL", cause, "wait for it, or end that program; a run in the main thread can be stopped")
-    if run.status == "running":
-        lock = context.ledger.run_folder(run).lock
+    if run.status == "running" or (run.status == "succeeded" and is_going()):
         for signum in (signal.SIGTERM, signal.SIGKILL):
-            # While the lock is held, the pid is still the run's.
-            if is_held(lock):
+            if is_going():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(run.started.pid, signum)
-            wait_until(lambda: not is_held(lock), _GRACE_SECONDS, 0.02)
+                    # A process that Ctrl+Z has paused hears nothing until it is woken.
+                    os.kill(run.started.pid, signal.SIGCONT)
+            wait_until(lambda: not is_going(), _GRACE_SECONDS, 0.02)
         end_orphans(context, run)
         record_ending(context, run, "stopped")
     elif run.status != "succeeded" and end_orphans(context, run):
@@ -84,12 +102,28 @@ def stop(context: Context, run: Run) -> None:
         raise Refusal("E_NOT_RUNNING", f"{run.name} is not running: it is {run.status}", f"monte show {run.name}")
 
 
-def delete_experiment(context: Context, name: str, *, yes: bool) -> None:
+def _has_open(pid: int, path: Path) -> bool:
+    import psutil
+
+    try:
+        return str(path) in [file.path for file in psutil.Process(pid).open_files()]
+    except psutil.Error:
+        return False
+
+
+def delete_experiment(context: Context, name: str, *, yes: bool, force: bool) -> None:
     """End what an experiment's runs left, then delete it here and in the Vault."""
     busy = Refusal("E_IN_USE", f"{name} has a launch in progress", f"stop it first; see monte status {name}")
     with hold(context.ledger.lock(name), busy=busy):
         experiment = context.ledger.experiment(name)
+
+        def require_unused() -> None:
+            going = in_use.live_runs(context, experiment, in_use.history_here(context, experiment))
+            in_use.require_none(context, [run for run in going if not run.outlived], name, force=force)
+
+        require_unused()
         context.confirm(f"delete {name} with its runs and checkpoints, here and in the Vault?", yes=yes)
+        require_unused()
         # An experiment too damaged to read must still be deletable.
         with contextlib.suppress(Refusal):
             recover(context, context.ledger.history(name))

@@ -24,6 +24,9 @@ class RunFolder:
     work = _entry(WORK)
     """Scratch space, removed once nothing that the run started is alive."""
 
+    saves = _entry(f"{CHECKPOINTS}/saves")
+    """What the trainer saves inside the chunk, in a folder for each step."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.id = path, path.name
 

@@ -1,6 +1,9 @@
 """Where each record lives in the data root, and reading an experiment's history."""
 
+import contextlib
+import os
 import re
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -10,8 +13,10 @@ from monte_core.api import Refusal, nearest
 from monte_core.evidence.gates import Reuse, sealed_reuse
 from monte_core.evidence.history import Checkpoint, History, Run, Status
 from monte_core.evidence.records import (
+    Conflict,
     Experiment,
     Fit,
+    Late,
     Lost,
     Outcome,
     Promotion,
@@ -21,8 +26,9 @@ from monte_core.evidence.records import (
     hash_bytes,
     hash_files,
 )
-from monte_core.ledger.encoding import damaged, decode, decode_plan, new_id, read_bytes, read_record, write_record
+from monte_core.ledger.encoding import damaged, decode, decode_plan, read_bytes, read_record
 from monte_core.ledger.files import names_in
+from monte_core.ledger.identity import MACHINE, Identity, identify
 from monte_core.ledger.index import Index
 from monte_core.ledger.locks import is_held
 from monte_core.ledger.run_folder import RunFolder
@@ -31,23 +37,42 @@ NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 EXPERIMENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
 
-@attrs.frozen(kw_only=True)
-class _Machine:
-    id: str
-
-
 class Ledger:
-    def __init__(self, root: Path, index: Index) -> None:
+    def __init__(self, root: Path, index: Index, warn: Callable[[str], None]) -> None:
         self.root = root
         self.index = index
+        self._warn = warn
 
     @cached_property
+    def identity(self) -> Identity:
+        return identify(self.root, self._experiment_ids, self._warn)
+
+    def _experiment_ids(self) -> list[str]:
+        ids = []
+        for name in self.names():
+            with contextlib.suppress(Refusal):
+                ids.append(self.experiment(name).id)
+        return ids
+
+    @property
     def machine(self) -> str:
-        """The data root's identity. Only its own runs can be judged abandoned here."""
-        path = self.root / "machine.json"
-        if not path.exists():
-            write_record(path, _Machine(id=new_id()))
-        return read_record(path, _Machine).id
+        """The id under which this data root starts runs."""
+        return self.identity.ids[0]
+
+    def owns(self, run: Run) -> bool:
+        """Say whether a run was started in this data root, which alone can judge it abandoned or resume it.
+
+        A sync brings neither a lock nor a log, so even a clone with the same id does not own what it only heard of.
+        """
+        folder = self.run_folder(run)
+        return (folder.lock.exists() or folder.log.exists()) and run.started.machine in self.identity.ids
+
+    @property
+    def scratch_parent(self) -> Path:
+        """Where large temporary files go: on this disk, which has room for weights, unless it is read-only."""
+        import tempfile
+
+        return self.root if os.access(self.root, os.W_OK) else Path(tempfile.gettempdir())
 
     def folder(self, experiment: str) -> Path:
         return self.root / "experiments" / experiment
@@ -74,6 +99,13 @@ class Ledger:
 
     def usage_file(self, experiment_id: str) -> Path:
         return self.claims_folder(experiment_id) / "usage.json"
+
+    def conflicts_file(self, experiment: str) -> Path:
+        return self.folder(experiment) / "conflicts.json"
+
+    def conflicts(self, experiment: str) -> tuple[str, ...]:
+        path = self.conflicts_file(experiment)
+        return read_record(path, Conflict).records if path.exists() else ()
 
     def lock(self, experiment: str) -> Path:
         return self.root / "locks" / experiment
@@ -104,6 +136,8 @@ class Ledger:
     def history(self, name: str, earlier: History | None = None) -> History:
         """Read an experiment's records. Runs that had ended in `earlier` cannot change, and are not read again."""
         experiment, folder = self.experiment(name), self.folder(name)
+        if (self.root / MACHINE).exists():
+            _ = self.identity  # So that a move or a copy is noticed at once.
         experiment_hash = hash_bytes(read_bytes(folder / "experiment.json"))
         same = earlier.runs if earlier and earlier.experiment_hash == experiment_hash else ()
         ended = {run.id: run for run in same if run.outcome}
@@ -115,6 +149,8 @@ class Ledger:
             runs=runs,
             tickets=self.tickets(experiment.id),
             lost=frozenset(read_record(folder / "lost" / name, Lost).checkpoint for name in names_in(folder / "lost")),
+            late=tuple(read_record(folder / "late" / name, Late) for name in names_in(folder / "late")),
+            conflicts=self.conflicts(name),
         )
 
     def read_run(self, folder: RunFolder, experiment_hash: str) -> Run | None:
@@ -125,7 +161,7 @@ class Ledger:
         if not records.keys() & {folder.STARTED, folder.OUTCOME}:
             return None
         run = check_run(records, experiment_hash, folder)
-        if run.outcome or run.started.machine != self.machine:
+        if run.outcome or not self.owns(run):
             return run
         status: Status = "running" if live or is_held(folder.lock) else "abandoned"
         return attrs.evolve(run, status=status)

@@ -8,6 +8,7 @@ from pathlib import Path
 from monte_core import views
 from monte_core.api import Progress, Refusal, Storage
 from monte_core.catalog.sources import frozen_tasks
+from monte_core.catalog.unchanged import require_trained
 from monte_core.context import Context
 from monte_core.evidence.conclusions import Alternative, comparison
 from monte_core.evidence.gates import promotable
@@ -27,7 +28,7 @@ from monte_core.vault.weights import ensure_checkpoint
 def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verification:
     """Write the claimed checkpoint to `dest`, with its card and evidence, if the claim earns it."""
     require_here(context, name)
-    if refusal := try_sync(context, name):
+    if refusal := try_sync(context, name, compare=True):
         context.console.warn(f"going on without the Vault: {refusal.cause}")
     opened = OpenExperiment(context, name)
     history = opened.history
@@ -42,9 +43,11 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
         raise Refusal("E_VERIFICATION", f"{checkpoint.name} is not what the claim scored", "monte fsck")
     refuse_credentials(dest)
     is_url = scheme_of(dest) != "file"
-    target = context.root / "promoting" if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
+    staging = context.ledger.scratch_parent / "promoting"
+    target = staging if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
     require_free(target, instead=f"{name}-model")
     source = ensure_checkpoint(context.vault, history.experiment, checkpoint, state=False, code="E_VERIFICATION")
+    require_trained(context, history, checkpoint)
     evidence = gather_evidence(opened, checkpoint)
     system = shared_system(frozen_tasks(context, opened.exams[history.experiment.test.name]))
     with scratch_folder(target) as folder:
@@ -63,7 +66,10 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
         else:
             place_folder(folder, target)
     dest = dest if is_url else str(target)
-    write_record(context.ledger.folder(name) / "promotions" / f"{new_id()}.json", Promotion(dest=dest, time=now()))
+    try:
+        write_record(context.ledger.folder(name) / "promotions" / f"{new_id()}.json", Promotion(dest=dest, time=now()))
+    except OSError as error:
+        context.console.warn(f"{dest} is whole, but the data root could not note the promotion: {error.strerror}")
     _warn_of_alternatives(context, opened.scoreboard.alternatives(claim, history.experiment.test.name))
     if (general := opened.scoreboard.selected_general) and general.warning:
         context.console.warn(general.warning)

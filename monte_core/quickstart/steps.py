@@ -183,6 +183,7 @@ def _init_flags(request: InitRequest) -> Json:
         "metric": request.metric,
         "slice": list(request.slices),
         "general": request.general or None,
+        "reveal_sealed": request.reveal_sealed or None,
     }
     return {
         "model": request.model,

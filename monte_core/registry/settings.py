@@ -18,6 +18,7 @@ class Settings:
     track: tuple[str, ...] = ()
     request_timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
     grade_timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    save_seconds: float = attrs.field(default=60, validator=gt(0))
     min_free_gb: float = 0.25
     disable_plugins: tuple[str, ...] = ()
 

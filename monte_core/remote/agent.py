@@ -26,9 +26,9 @@ from monte_core.launch import pipeline, recovery
 from monte_core.ledger.files import names_in, place_folder, scratch_folder
 from monte_core.remote import job, protocol, wire
 from monte_core.remote.box_context import BoxContext, set_environment
-from monte_core.remote.carrying import weight_keys
 from monte_core.results.open_experiment import try_sync
 from monte_core.vault import keys
+from monte_core.vault.sync import weight_keys
 
 _WORK = {"install_stack", "put", "get", "put_checkout", "plan", "submit"}
 """Requests that keep the box from being idle. Looking at it does not."""
@@ -141,7 +141,8 @@ class Agent(protocol.Requests):
         return {"text": data.decode(errors="replace"), "offset": offset + len(data), "status": found.status}
 
     def stop(self, *, experiment: str, run: str) -> None:
-        recovery.stop(self._box, find_run(self._box.ledger.history(experiment), run))
+        history = self._box.ledger.history(experiment)
+        recovery.stop(self._box, history, find_run(history, run))
         wait_until(lambda: experiment not in job.alive(self._folder).values(), 10, 0.05)
 
 

@@ -20,6 +20,7 @@ from monte_core.hosting.concurrency import wait_until
 from monte_core.hosting.host import HANDLES
 from monte_core.launch.recovery import record_abandoned
 from monte_core.ledger.files import names_in, write_once
+from monte_core.ledger.identity import first_identity
 from monte_core.ledger.locks import try_hold
 from monte_core.remote.carrying import stored_runs
 from monte_core.remote.protocol import Handshake, WantedTicket
@@ -46,6 +47,8 @@ class BoxContext(Context):
     def __init__(self, folder: Path, handshake: Handshake, console: Console, job: str = "") -> None:
         self.folder, self.name, self.carried, self._job = folder, handshake["name"], handshake["carried"], job
         super().__init__(folder / "data", console, before_ticket=self._ask_laptop if self.carried else None)
+        # Were a box ever to take itself for a copy, its unsaved runs would be nobody's, and would end with it.
+        self.ledger.identity = first_identity(self.root)
 
     def unsaved(self, history: History) -> list[Run]:
         saved = set(names_in(self.folder / "saved"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from monte_core.evidence.history import History
-from monte_core.evidence.records import Experiment, Files, Lost, Outcome, Started
+from monte_core.evidence.records import Experiment, Files, Outcome, Started
 from monte_core.ledger.encoding import damaged, decode, decode_plan
 from monte_core.ledger.files import scratch_folder
 from monte_core.ledger.hashing import hash_file
@@ -15,7 +15,7 @@ from monte_core.remote.link import Link
 from monte_core.remote.protocol import Requests, Sizes
 from monte_core.vault import keys, sources, weights
 from monte_core.vault.objects import Vault
-from monte_core.vault.sync import run_files
+from monte_core.vault.sync import NOTES, run_files, weight_keys
 
 _BATCH_BYTES = 64 * 2**20
 _BATCH_FILES = 200
@@ -62,8 +62,8 @@ def in_order(unordered: Iterable[str]) -> list[str]:
 def check_output(experiment: Experiment, key: str, file: Path, where: str) -> None:
     """Refuse an object from a box that is damaged or that no run writes, since a Vault never replaces one."""
     match keys.parse_record(key):
-        case keys.Record(part="lost"):
-            decode(file.read_bytes(), Lost, where)
+        case keys.Record(part="lost" | "late" as part):
+            decode(file.read_bytes(), NOTES[part], where)
         case keys.Record(part="runs", name=RunFolder.PLAN):
             decode_plan(file.read_bytes(), where)
         case keys.Record(part="runs", name=RunFolder.STARTED | RunFolder.OUTCOME as name):
@@ -72,14 +72,6 @@ def check_output(experiment: Experiment, key: str, file: Path, where: str) -> No
             pass
         case _ if key != keys.blob(keys.experiment_files(experiment), hash_file(file)):
             raise damaged(where, "fails its hash" if keys.blob_hash(key) else "is nothing that a run writes")
-
-
-def weight_keys(history: History, but: Iterable[Files] = ()) -> set[str]:
-    """Return the keys of the checkpoints' files, apart from those in `but` and those that something else pins too."""
-    experiment, checkpoints = history.experiment, history.checkpoints.values()
-    others = [*but, *map(run_files, history.runs), *(model.files for model in history.models)]
-    files = {file for one in checkpoints for file in one.files.values()}.difference(*(one.values() for one in others))
-    return {keys.blob(keys.experiment_files(experiment), file) for file in files}
 
 
 def inputs(vault: Vault, history: History, refs: Iterable[Ref], checkpoints: Iterable[Files]) -> Sizes:

@@ -14,21 +14,27 @@ import time
 from pathlib import Path
 from subprocess import PIPE, Popen
 
-from monte_core.api import EvalRequest, LaunchRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.api import LaunchRequest, Refusal
 from monte_core.context import Context
-from monte_core.evaluation.rivals import RivalRequest
-from monte_core.evidence.history import Run
-from monte_core.hosting.host import handles_in
 from monte_core.hosting.log import Follower
+from monte_core.hosting.outliving import living_jobs
 from monte_core.launch import pipeline
 from monte_core.launch.recovery import recover
 from monte_core.ledger.encoding import from_json
 from monte_core.ledger.files import names_in, write_once
 from monte_core.ledger.locks import is_held, try_hold
 from monte_core.remote.box_context import BoxContext, set_environment
-from monte_core.remote.protocol import Event, Handshake, JobProgress, JobSpec, Recorder, WantedTicket, reply_of
+from monte_core.remote.protocol import (
+    REQUESTS,
+    Event,
+    Handshake,
+    JobProgress,
+    JobSpec,
+    Recorder,
+    WantedTicket,
+    reply_of,
+)
 
-_REQUESTS = {kind.__name__: kind for kind in (EvalRequest, RivalRequest, TrainRequest, LoopRequest)}
 _SAVES = 12 * 60
 
 
@@ -38,7 +44,7 @@ def enter_checkout(folder: Path, spec: JobSpec) -> LaunchRequest:
     here.mkdir(parents=True, exist_ok=True)
     os.chdir(here)
     os.environ["MONTE_COMMIT"] = spec["commit"]
-    return from_json(spec["request"], _REQUESTS[spec["kind"]])
+    return from_json(spec["request"], REQUESTS[spec["kind"]])
 
 
 def submit(folder: Path, job: str, handshake: Handshake, spec: JobSpec) -> None:
@@ -119,22 +125,12 @@ def _supervise(folder: Path, job: str, lock: int, handshake: Handshake, spec: Jo
 
 def _recover_dead_runs(context: Context, name: str) -> None:
     if dead := [run for run in context.ledger.history(name).runs if run.status == "abandoned" and not run.outcome]:
-        while any(_still_training(context, run) for run in dead):
+        # A relaunch adopts the checkpoint of a trainer that is left to finish.
+        while any(job.completes_job for run in dead for job in living_jobs(context, run)):
             time.sleep(1)
         with try_hold(context.ledger.lock(name)) as locked:
             if locked:
                 recover(context, context.ledger.history(name))
-
-
-def _still_training(context: Context, run: Run) -> bool:
-    """Say whether a dead run's trainer lives on. A relaunch adopts its checkpoint if it is left to finish."""
-    with contextlib.suppress(Refusal):
-        for handle in handles_in(context.ledger.run_folder(run).work):
-            if handle.launcher and handle.completes_job:
-                launcher = context.registry.launcher(handle.launcher.name, handle.launcher.options)
-                if launcher.poll(handle.job) is None:
-                    return True
-    return False
 
 
 if __name__ == "__main__":

@@ -127,7 +127,8 @@ def _checkpoints(plan: views.Plan) -> dict[str | None, bool]:
     if plan["kind"] == "eval":
         return {plan["checkpoint"]: False}
     train = plan["train"] if plan["kind"] == "loop" else plan
-    return {train["reference"]: False, train["parent"]: train["resume"]}
+    resumed = plan["resumes"]["checkpoint"] if plan["kind"] == "loop" and "resumes" in plan else None
+    return {resumed: False, train["reference"]: False, train["parent"]: train["resume"]}
 
 
 def _job_spec(checkout: Checkout, request: LaunchRequest) -> JobSpec:

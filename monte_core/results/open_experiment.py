@@ -6,6 +6,7 @@ from monte_core.catalog.sources import pinned_exams
 from monte_core.context import Context
 from monte_core.evidence.history import History, Run
 from monte_core.evidence.scoreboard import Scoreboard
+from monte_core.hosting.outliving import with_living_trainers
 from monte_core.ledger.manifests import Manifest
 from monte_core.results.details import Details
 from monte_core.results.reader import ResultReader
@@ -24,9 +25,14 @@ class OpenExperiment:
 
     def refresh(self) -> None:
         """Read the records that are new, after a sync or a run. Files are checked against their hashes again."""
-        self._take(self.context.ledger.history(self.name, self.history))
+        ledger = self.context.ledger
+        if not ledger.has(self.name) or ledger.experiment(self.name).id != self.experiment.id:
+            cause = f"{self.name} was deleted on another machine while this command was using it"
+            raise Refusal("E_NOT_FOUND", cause, f"any runs that it had here are kept in {ledger.root / 'deleted'}")
+        self._take(ledger.history(self.name, self.history))
 
     def _take(self, history: History) -> None:
+        history = with_living_trainers(self.context, history)
         self.history, self.experiment = history, history.experiment
         self.reader = ResultReader(self.context, history)
         self.scoreboard = Scoreboard(history, self.reader.compare)
@@ -51,10 +57,10 @@ def require_here(context: Context, name: str) -> None:
         context.ledger.experiment(name)
 
 
-def try_sync(context: Context, name: str) -> Refusal | None:
+def try_sync(context: Context, name: str, *, compare: bool = False) -> Refusal | None:
     """Sync an experiment. An unreachable Vault is returned, for the caller to warn of or to raise."""
     try:
-        sync_experiment(context.vault, name)
+        sync_experiment(context.vault, name, compare=compare)
     except Refusal as refusal:
         if refusal.code != "E_STORAGE":
             raise
@@ -68,3 +74,9 @@ def sync_or_warn(context: Context, name: str) -> None:
         sync_experiment(context.vault, name)
     except Refusal as refusal:
         context.console.warn(f"not synced to the Vault: {refusal.cause} (monte sync {name})")
+    warn_of_conflict(context, name)
+
+
+def warn_of_conflict(context: Context, name: str) -> None:
+    if context.ledger.conflicts(name):
+        context.console.warn(f"machines disagree on records of {name}, so it cannot claim or promote (monte fsck)")

@@ -32,14 +32,15 @@ def experiment_status(context: Context, name: str) -> "views.Status":
     state = _state(context.root, watched, locks)
     opened = OpenExperiment(context, name)
     status = status_view(context, opened.scoreboard, opened.details)
-    if opened.reader.complete:
+    # No file says when a trainer that outlived its monte has ended.
+    if opened.reader.complete and not any(run.outlived for run in opened.history.runs):
         context.index.put(key, {"watched": watched, "locks": locks, "state": state, "status": status})
     return status
 
 
 def _inputs(context: Context, name: str) -> tuple[list[str], list[str]]:
     """List the paths that `status` reads, where a folder stands for its entries, and the locks of unfinished runs."""
-    watched, locks = ["machine.json", "claims"], []
+    watched, locks = ["machine.json", "place.json", "claims"], []
     for top in (context.root / "claims", context.ledger.folder(name)):
         for parent, folders, files in os.walk(top):
             folder = os.path.relpath(parent, context.root)

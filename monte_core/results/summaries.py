@@ -1,6 +1,5 @@
 """Runs and experiments as the JSON that commands print. Every sealed score is withheld here or not at all."""
 
-import shlex
 from collections.abc import Sequence
 from typing import cast
 
@@ -14,12 +13,12 @@ from monte_core.evidence.conclusions import Alternative, strongest
 from monte_core.evidence.history import Checkpoint, History, Run, RunResult
 from monte_core.evidence.naming import alias
 from monte_core.evidence.records import TARGET, Breakdown, EvalPlan, Experiment, Result, Rival, total_size
-from monte_core.evidence.scoreboard import Candidate, General, Scoreboard, proves_gain
+from monte_core.evidence.scoreboard import Candidate, General, Scoreboard
 from monte_core.evidence.statistics import Delta, detectable_effect, guard_verdict
 from monte_core.ledger.encoding import as_json
-from monte_core.ledger.store import Ledger
 from monte_core.results.details import Details
 from monte_core.results.figures import figures_view, usage_view
+from monte_core.results.next_step import next_command, status_warnings
 
 
 def delta_view(delta: Delta) -> views.Delta:
@@ -80,6 +79,8 @@ def run_summary(scoreboard: Scoreboard, details: Details, run: Run) -> views.Run
         "estimated_seconds": outcome.estimated_seconds if outcome else None,
         "error": cast(views.Error | None, outcome.error) if outcome else None,
         "warnings": list(outcome.warnings) if outcome else [],
+        "outlived": run.outlived,
+        "resumed_at": outcome.resumed_at if outcome else None,
     }
 
 
@@ -171,7 +172,7 @@ def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> v
     selected = scoreboard.selection(cohort) if cohort else None
     ticket, reuse = next(reversed(history.tickets), None), context.ledger.sealed_reuse(experiment.id)
     promotions = [promotion.dest for promotion in context.ledger.promotions(experiment.name)]
-    command = _next_command(scoreboard, candidates, selected, promotions, context.ledger)
+    command = next_command(scoreboard, candidates, selected, promotions, context.ledger)
     return {
         "experiment": experiment.name,
         "model": experiment.model.label,
@@ -191,6 +192,9 @@ def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> v
         "promotions": promotions,
         "advice": scoreboard.advice(),
         "general": _general_view(scoreboard.selected_general),
+        "conflicts": list(history.conflicts),
+        "unscored": scoreboard.to_score_again(),
+        "warnings": status_warnings(scoreboard),
         "next": command,
     }
 
@@ -257,36 +261,3 @@ def _checkpoint_views(context: Context, history: History) -> list[views.Checkpoi
 def _recipe(checkpoint: Checkpoint) -> Json:
     plan = checkpoint.plan
     return {**plan.settings, "recipe": plan.algorithm, "source": plan.source, "trainer": plan.trainer}
-
-
-def _next_command(
-    scoreboard: Scoreboard, candidates: list[Candidate], selected: Checkpoint | None, dests: list[str], ledger: Ledger
-) -> str:
-    history = scoreboard.history
-    scored = {one.checkpoint.name: one for one in candidates if None not in one.guards.values()}
-    promising = selected is not None and selected.name in scored and scored[selected.name].delta.improved
-    unscored = [tip for tip in history.tips if tip.name not in scored]
-    # Launched here, it would meet another cohort than the last run did.
-    on_box = any(run.started.box and run.started.machine != ledger.machine for run in history.runs[-1:])
-    name, remote = history.experiment.name, " --remote" if on_box else ""
-    if delta := scoreboard.claim_delta:
-        if dests and "://" not in dests[-1]:
-            return f"monte verify {shlex.quote(dests[-1])}"
-        if proves_gain(delta) and not scoreboard.unbeaten and not history.mock and not dests:
-            return f"monte promote {name} --confirm {name} --dest {name}-model"
-        return f"monte sync {name}" if delta.method == "unpaired" else f"monte report {name}"
-    if running := [run for run in history.runs if run.status == "running"]:
-        return f"monte logs {running[-1].name} --follow"
-    if history.tickets:
-        return f"monte eval {name} --claim{remote}"
-    if not history.has_baseline:
-        return f"monte eval {name}{remote}"
-    if unscored:
-        return f"monte eval {name} --checkpoint {unscored[-1].name}{remote}"
-    if promising:
-        return f"monte eval {name} --claim{remote}"
-    if not history.tips:
-        return f"monte loop {name} --cycles 2 --steps 10 --recipe sft --source SOURCE --from-base{remote}"
-    tip = history.tips[-1]
-    flags = f"--steps {tip.plan.step - tip.plan.start_step} --recipe {tip.plan.algorithm} --source {tip.plan.source}"
-    return f"monte loop {name} --cycles 1 {flags} --parent {tip.name}{remote}"

@@ -12,10 +12,11 @@ from monte_core.evidence.records import Experiment, Files, Rival, hash_bytes
 from monte_core.ledger.encoding import decode, read_record
 from monte_core.ledger.files import files_under, names_in
 from monte_core.ledger.hashing import differences, hash_file
+from monte_core.ledger.identity import PLACE, Identity
 from monte_core.ledger.manifests import MANIFEST, local_refs, read_manifest
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
-from monte_core.vault import claims, keys, sources, tombstones
+from monte_core.vault import claims, conflicts, keys, sources, tombstones
 from monte_core.vault.objects import absent
 from monte_core.vault.rivals import fitted_here
 from monte_core.vault.sync import NOTES, run_files
@@ -37,7 +38,9 @@ class Fsck:
             self._context.console.warn(f"the Vault was not checked: {refusal.cause}")
         if self._problems:
             more = f"; and {len(self._problems) - 50} more" if len(self._problems) > 50 else ""
-            fix = "delete each damaged copy, then restore it with monte sync, push, pull or env install --force"
+            fix = (
+                "delete each damaged or wrong copy, then restore it with monte sync, push, pull or env install --force"
+            )
             raise Refusal("E_CORRUPT_STATE", "; ".join(self._problems[:50]) + more, fix)
         return {"ok": True, "checked": self._checked, "damaged": []}
 
@@ -57,6 +60,9 @@ class Fsck:
 
     def _check_root(self) -> None:
         root = self._context.root
+        if (root / PLACE).exists():
+            with self._checking():
+                read_record(root / PLACE, Identity)
         for ref in local_refs(root):
             with self._checking():
                 self._check_folder(root / ref.key, read_manifest(root, ref).files, MANIFEST)
@@ -125,6 +131,23 @@ class Fsck:
         for key in vault.storage.list(keys.EXPERIMENTS):
             with self._checking():
                 self._check_stored_runs(key, stored, deleted)
+        for name in self._context.ledger.names():
+            with self._checking():
+                self._compare(self._context.ledger.experiment(name), stored)
+
+    def _compare(self, experiment: Experiment, stored: dict[str, int]) -> None:
+        """Compare the records that both sides hold, and pass on what other data roots have found."""
+        vault, listed = self._context.vault, [key for key in stored if key.startswith(keys.records(experiment.id))]
+        own = conflicts.differing(vault, experiment, conflicts.records_in(listed))
+        self._problems += [
+            f"{conflicts.local_copy(vault, experiment, key)} is in conflict with {vault.where(key)}" for key in own
+        ]
+        for notice, found in conflicts.notices(vault, experiment, listed).items():
+            self._problems += [
+                f"{vault.where(key)} is in conflict with another data root's copy, says {vault.where(notice)}"
+                for key in found.records
+                if key not in own
+            ]
 
     def _check_stored_runs(self, key: str, stored: dict[str, int], deleted: set[str]) -> None:
         vault = self._context.vault

@@ -1,10 +1,14 @@
-"""`prune`: removing local weights that the Vault holds, or that nothing needs."""
+"""`prune`: removing local weights that the Vault holds, and weights that nothing needs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from monte_core import views
+from monte_core.api import CanLocate, Refusal
+from monte_core.catalog import in_use
 from monte_core.context import Context
+from monte_core.evidence.gates import require_no_conflict
 from monte_core.evidence.history import History
 from monte_core.evidence.records import Lost
 from monte_core.launch.preflight import require_lock
@@ -14,36 +18,50 @@ from monte_core.ledger.files import remove_folder
 from monte_core.ledger.locks import try_hold
 from monte_core.results.open_experiment import OpenExperiment, require_here, sync_or_warn
 from monte_core.sharing.transfers import open_synced
-from monte_core.vault import weights
+from monte_core.vault import keys, weights
+from monte_core.vault.sync import sync_experiment, weight_keys
 
 
-def prune(context: Context, name: str, *, yes: bool) -> views.Pruned:
+def prune(context: Context, name: str, *, yes: bool, vault: bool, force: bool) -> views.Pruned:
     require_here(context, name)
     with try_hold(context.ledger.lock(name)) as locked:
         opened = open_synced(context, name)
         require_lock(opened.history, locked)
-        pruned = _prune(opened, yes=yes)
+        pruned = _prune(opened, yes=yes, vault=vault, force=force)
     sync_or_warn(context, name)
     return pruned
 
 
-def _prune(opened: OpenExperiment, *, yes: bool) -> views.Pruned:
+def _prune(opened: OpenExperiment, *, yes: bool, vault: bool, force: bool) -> views.Pruned:
     context, history, experiment = opened.context, opened.history, opened.experiment
     stored = weights.listing(context.vault, experiment)
     here = [checkpoint for checkpoint in history.checkpoints.values() if is_here(context, checkpoint)]
-    copied = [one for one in here if weights.is_stored(experiment, one.files, stored)]
     needed = _needed(opened)
-    only = [one for one in here if one not in copied]
-    losing = [one for one in only if one.name not in needed]
+    spare = _spare_objects(history, needed, stored) if vault else {}
+    vault_bytes = sum(map(stored.pop, spare))
+    held = {one.name for one in history.checkpoints.values() if weights.is_stored(experiment, one.files, stored)}
+    copied, only = [one for one in here if one.name in held], [one for one in here if one.name not in held]
+    in_vault = {name for names in spare.values() for name in names}
+    losing = [
+        one for one in history.checkpoints.values() if one.name in in_vault or (one in only and one.name not in needed)
+    ]
     leftovers = _leftovers(context, history)
     if losing or leftovers:
         names = [one.name for one in losing] + [f"what {folder.parent.name} left unfinished" for folder in leftovers]
-        context.confirm(f"delete the only copy of {', '.join(names)}?", yes=yes)
+        question = "delete for good, here and in the Vault," if spare else "delete the only copy of"
+        context.confirm(f"{question} {', '.join(names)}?", yes=yes)
+    if spare:
+        _require_undisturbed(opened, needed, force=force)
     for checkpoint in losing:
         lost = context.ledger.folder(experiment.name) / "lost" / f"{checkpoint.run.id}.json"
         write_record(lost, Lost(checkpoint=checkpoint.name, time=now()))
+    removed = []
+    if spare:
+        # Every machine must learn that they are lost before they are.
+        sync_experiment(context.vault, opened.name)
+        removed.append((_delete_from_vault(context, spare), False))
     torn = [path for run in context.ledger.run_folders(opened.name) for path in run.checkpoints.glob(".*.tmp")]
-    removed = [_remove(folder) for folder in (*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn)]
+    removed += [_remove(folder) for folder in (*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn)]
     # The needed ones go last, since reading their copies back takes disk space.
     for checkpoint in sorted(copied, key=lambda one: one.name in needed):
         if checkpoint.name not in needed or weights.is_intact(context.vault, experiment, checkpoint.files):
@@ -53,14 +71,49 @@ def _prune(opened: OpenExperiment, *, yes: bool) -> views.Pruned:
             copied.remove(checkpoint)
             only.append(checkpoint)
     if any(linked for _, linked in removed):
-        context.console.warn("weights that are linked from elsewhere, as from a Vault on this disk, still take space")
+        fix = "" if vault else f"; monte prune {opened.name} --vault frees the superseded ones"
+        context.console.warn(f"weights that a Vault on this disk links to still take space{fix}")
     return {
         "experiment": opened.name,
         "pruned": [one.name for one in copied + losing],
         "lost": [one.name for one in losing],
         "kept": [one.name for one in only if one.name in needed],
         "bytes": sum(freed for freed, _ in removed),
+        "vault_bytes": vault_bytes,
     }
+
+
+def _require_undisturbed(opened: OpenExperiment, needed: set[str | None], *, force: bool) -> None:
+    """Refuse to delete from the Vault what another machine may be using, or has come to need during the confirm."""
+    context, name = opened.context, opened.name
+    sync_experiment(context.vault, name)
+    opened.refresh()
+    require_no_conflict(name, opened.history.conflicts)
+    in_use.require_none(context, in_use.live_runs(context, opened.experiment, opened.history), name, force=force)
+    if not _needed(opened) <= needed:
+        raise Refusal("E_IN_USE", f"{name} has changed on another machine meanwhile", f"monte prune {name} --vault")
+
+
+def _spare_objects(history: History, needed: set[str | None], stored: dict[str, int]) -> dict[str, list[str]]:
+    """Return the keys of the stored files that only superseded checkpoints hold, each with their names."""
+    kept = [one.files for one in history.checkpoints.values() if one.name in needed]
+    unneeded, spare = weight_keys(history, but=kept) & stored.keys(), defaultdict(list)
+    for one in history.checkpoints.values():
+        for key in unneeded & {
+            keys.blob(keys.experiment_files(history.experiment), file) for file in one.files.values()
+        }:
+            spare[key].append(one.name)
+    return spare
+
+
+def _delete_from_vault(context: Context, spare: Iterable[str]) -> int:
+    """Delete objects, and return the bytes that this freed on the data root's disk."""
+    storage, device, freed = context.vault.storage, context.root.stat().st_dev, 0
+    for key in spare:
+        if isinstance(storage, CanLocate) and (status := storage.locate(key).stat()).st_dev == device:
+            freed += status.st_size * (status.st_nlink == 1)
+        storage.delete(key)
+    return freed
 
 
 def _remove(folder: Path) -> tuple[int, bool]:

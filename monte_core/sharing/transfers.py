@@ -1,28 +1,39 @@
 """`sync`, `push` and `pull`."""
 
 from monte_core import views
+from monte_core.catalog.in_use import is_used_here
 from monte_core.catalog.models import model_folder
 from monte_core.context import Context
+from monte_core.evidence.gates import require_no_conflict
 from monte_core.evidence.naming import find_checkpoint, usable
 from monte_core.launch.pushing import folder_models, is_here, push_weights
 from monte_core.launch.recovery import record_abandoned
-from monte_core.results.open_experiment import OpenExperiment
+from monte_core.results.open_experiment import OpenExperiment, warn_of_conflict
 from monte_core.vault import weights
 from monte_core.vault.sync import sync_all
 
 
 def sync(context: Context, experiment: str | None) -> views.Synced:
+    """Exchange everything, and then refuse if any record is in conflict."""
+    synced = _sync(context, experiment)
+    for name in synced["experiments"]:
+        require_no_conflict(name, context.ledger.conflicts(name))
+    return synced
+
+
+def _sync(context: Context, experiment: str | None) -> views.Synced:
     ledger = context.ledger
     for name in ledger.names():
         if experiment in (None, name):
             record_abandoned(context, ledger.history(name))
-    moved = sync_all(context.vault, experiment)
+    moved = sync_all(context.vault, experiment, lambda ref: is_used_here(context, str(ref)))
     names = [ledger.experiment(experiment).name] if experiment else ledger.names()
     return {"vault": context.vault.url, "experiments": names, "pushed": moved.pushed, "pulled": moved.pulled}
 
 
 def open_synced(context: Context, experiment: str) -> OpenExperiment:
-    sync(context, experiment)
+    _sync(context, experiment)
+    warn_of_conflict(context, experiment)
     return OpenExperiment(context, experiment)
 
 
@@ -31,8 +42,7 @@ def push(context: Context, experiment: str, checkpoint: str | None) -> views.Pus
     history = opened.history
     if checkpoint:
         return push_weights(opened, [usable(history, find_checkpoint(history, checkpoint))])
-    here = [one for one in history.checkpoints.values() if one.run.admissible and is_here(context, one)]
-    return push_weights(opened, here)
+    return push_weights(opened, [one for one in history.usable if is_here(context, one)])
 
 
 def pull(context: Context, name: str, only: str | None) -> views.Pulled:

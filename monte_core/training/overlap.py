@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import attrs
 
-from monte_core.api import Json
+from monte_core.api import AGENT_PREFIX, Json
 from monte_core.catalog import sources
 from monte_core.catalog.overlap import Overlap, find_overlap
-from monte_core.evidence.records import Experiment, hash_json
+from monte_core.evidence.records import Experiment, TrainPlan, hash_json
 from monte_core.ledger.manifests import Manifest
 from monte_core.results.open_experiment import OpenExperiment
 
@@ -23,6 +23,15 @@ def source_overlap(opened: OpenExperiment, manifest: Manifest) -> Overlap:
     return Overlap(**context.ledger.index.cached(f"overlap:{key}", derive))
 
 
+def rows_to_drop(overlap: Overlap, manifest: Manifest, continued: TrainPlan | None, *, asked: bool) -> set[int]:
+    """Choose the rows to leave out: exact repeats, and if `asked` also those that hold a prompt inside other text."""
+    if continued:
+        # The order of the rows depends on which are there, so a stage keeps the choice that it began with.
+        asked = continued.dropped_rows > len(overlap.exact)
+    # One row can hold a thousand guesses, so an agent could learn sealed prompts from what is left.
+    return overlap.exact | (overlap.containing if asked and not manifest.name.startswith(AGENT_PREFIX) else set())
+
+
 def describe_overlap(rows_by_exam: dict[str, list[int]]) -> str:
     def listed(rows: Iterable[int], count: int) -> str:
         return ", ".join(map(str, rows)) + (", ..." if count > 10 else "")
@@ -33,8 +42,16 @@ def describe_overlap(rows_by_exam: dict[str, list[int]]) -> str:
     )
 
 
-def overlap_warnings(overlap: Overlap, experiment: Experiment) -> list[str]:
-    warnings = [f"near duplicates of exam prompts: {describe_overlap(overlap.near)}"] if overlap.near else []
+def overlap_warnings(overlap: Overlap, dropped: set[int], experiment: Experiment) -> list[str]:
+    # One for each exam, since an agent is not shown a warning that names a sealed one.
+    warnings = [
+        f"rows hold whole exam prompts inside other text: {describe_overlap({exam: rows})}; a gain on it may be "
+        "memory (--drop-overlap leaves them out)"
+        for exam, rows in sorted(overlap.contained.items())
+        if not dropped.issuperset(rows)
+    ]
+    if overlap.near:
+        warnings.append(f"near duplicates of exam prompts: {describe_overlap(overlap.near)}")
     if overlap.other_system:
         warnings.append(f"the source's system prompt differs from that of {experiment.dev.name}")
     return warnings

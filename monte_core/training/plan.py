@@ -18,7 +18,7 @@ from monte_core.hosting.grading import describe
 from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.manifests import Manifest, grader_identity
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.training.overlap import describe_overlap, overlap_warnings, source_overlap
+from monte_core.training.overlap import describe_overlap, overlap_warnings, rows_to_drop, source_overlap
 from monte_core.training.recipes import ALGORITHMS, RecipeFile, load_recipe, with_portable_types
 from monte_core.training.shaping import training_rows
 
@@ -37,6 +37,11 @@ class PreparedChunk:
     chunk: Chunk
     manifest: Manifest
     warnings: tuple[str, ...]
+
+    @property
+    def models(self) -> list[ModelPin]:
+        """The pinned models that it reads."""
+        return [self.opened.experiment.model, *filter(None, [self.plan.teacher])]
 
     @property
     def gpus(self) -> int | None:
@@ -84,7 +89,9 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     manifest = at_revision_of(context, sources.installed(context, ref, "E_PREFLIGHT"), experiment.dev.grader)
     _check_source(experiment, recipe, manifest)
     if continued:
-        _require_same(request, "source", continued.source, str(ref))
+        # The same rows may have been added again under another name.
+        if continued.source_fingerprint != manifest.fingerprint:
+            _require_same(request, "source", continued.source, str(ref))
         _require_same(request, "source fingerprint", continued.source_fingerprint, manifest.fingerprint)
         _require_same(request, "recipe", continued.algorithm, recipe.algorithm)
         _require_same(request, "trainer", continued.trainer, trainer_name)
@@ -93,7 +100,8 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     if overlap.rows and not (request.drop_overlap or (continued and continued.dropped_rows)):
         cause = f"{ref} repeats exam prompts: {describe_overlap(overlap.rows)}"
         raise Refusal("E_REFUSAL", cause, "add --drop-overlap to train without those rows")
-    source = _source_info(context, manifest, len(overlap.dropped), host)
+    dropped = rows_to_drop(overlap, manifest, continued, asked=request.drop_overlap)
+    source = _source_info(context, manifest, len(dropped), host)
     settings, seed = _settings(trainer, recipe, source, request, continued, (continued or experiment).seed)
     teacher = _teacher(context, recipe, settings, continued, mock=trainer.info.mock)
 
@@ -102,7 +110,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         algorithm=recipe.algorithm,
         settings=settings,
         source=source,
-        rows=training_rows(sources.rows_path(context, manifest), overlap.dropped, experiment, host),
+        rows=training_rows(sources.rows_path(context, manifest), dropped, experiment, host),
         start_step=start,
         end_step=start + (min(request.steps, SMOKE_STEPS) if request.smoke else request.steps),
         stage_start=continued.stage_start if continued else start,
@@ -113,7 +121,11 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     )
     tokenizer = functools.partial(tokenizer_folder, context, experiment, host)
     facts = trainer.preview(chunk, tokenizer) if isinstance(trainer, CanPreview) else {}
-    warnings = [*overlap_warnings(overlap, experiment), *facts.pop("warnings", ()), *opened.scoreboard.advice()]
+    warnings = [
+        *overlap_warnings(overlap, dropped, experiment),
+        *facts.pop("warnings", ()),
+        *opened.scoreboard.advice(),
+    ]
     if gated:
         gates.require_baseline(history)
 
@@ -133,7 +145,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         source=str(ref),
         source_fingerprint=manifest.fingerprint,
         rows=source.rows,
-        dropped_rows=len(overlap.dropped),
+        dropped_rows=len(dropped),
         start_step=start,
         parent=parent.name if parent else None,
         parent_weights=parent.weights if parent else None,

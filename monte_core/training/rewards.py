@@ -9,6 +9,7 @@ from pathlib import Path
 from monte_core.api import Environment, Json, Task
 from monte_core.evidence.chat_rules import read_reply
 from monte_core.evidence.records import Experiment
+from monte_core.hosting.concurrency import run_async
 from monte_core.hosting.grading import open_environment
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.loopback import endpoint
@@ -37,7 +38,7 @@ def reward_endpoint(env: Environment, rows: Path, experiment: Experiment, addres
                 await asyncio.wrap_future(finished)
 
     with ThreadPoolExecutor(1) as pool:
-        serving = pool.submit(asyncio.run, serve())
+        serving = pool.submit(run_async, serve())
         serving.add_done_callback(lambda done: None if url.done() else url.set_exception(done.exception()))
         try:
             yield url.result()

@@ -6,7 +6,6 @@ import itertools
 import math
 import shutil
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
@@ -15,21 +14,19 @@ from monte_core.api import Job, Refusal
 from monte_core.catalog.models import model_for_run
 from monte_core.catalog.sources import rows_path
 from monte_core.catalog.templates import write_template
+from monte_core.catalog.unchanged import holds_the_same
 from monte_core.evidence.history import STATE
 from monte_core.evidence.records import Files, Outcome
-from monte_core.hosting.concurrency import repeating
 from monte_core.hosting.host import RunHost
-from monte_core.hosting.log import Follower
-from monte_core.ledger.files import files_under, flush_tree, temporary_beside, write_once
+from monte_core.ledger.files import files_under, flush_tree, remove_folder, write_once
 from monte_core.ledger.hashing import hash_file, hash_folder
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.result_files import parse_metrics
+from monte_core.training.interrupted import adopt_checkpoint, adopt_save, make_whole
 from monte_core.training.plan import PreparedChunk
+from monte_core.training.progress import OnMetrics, following_metrics
 from monte_core.training.rewards import reward_endpoint
-from monte_core.training.unchanged import holds_the_same
 from monte_core.vault.weights import ensure_checkpoint
-
-OnMetrics = Callable[[int, dict[str, float]], None]
 
 
 class Training:
@@ -40,46 +37,33 @@ class Training:
         self._on_metrics = on_metrics
 
     def run(self, outcome: Outcome) -> Outcome:
-        """Train the chunk, or adopt it from an interrupted run, and return `outcome` with the checkpoint in it."""
-        folder, began = self._folder, time.monotonic()
-        folder.checkpoints.mkdir()
-        if not (adopted := self._adopt()):
-            self._train()
-            write_once(folder.trained, b"")
-        seconds_a_step = (time.monotonic() - began) / (self._plan.step - self._plan.start_step)
+        """Train the chunk, or what an interrupted run left of it, and return `outcome` with the checkpoint in it."""
+        folder, plan, ledger, began = self._folder, self._plan, self._context.ledger, time.monotonic()
+        folder.saves.mkdir(parents=True)
+        resumed_at = None
+        if adopted := adopt_checkpoint(ledger, self._history, plan, folder):
+            self._host.say(f"adopted the finished checkpoint of the {adopted.status} run {adopted.id}")
+        else:
+            resumed_at = adopt_save(ledger, self._history, plan, folder)
+            self._train(resumed_at)
+        remove_folder(folder.saves)
+        seconds_a_step = (time.monotonic() - began) / (plan.step - plan.start_step)
         return attrs.evolve(
             outcome,
             checkpoint=self._verified(),
             metrics=hash_file(folder.metrics) if folder.metrics.exists() else None,
-            adopted=adopted,
-            estimated_seconds=seconds_a_step * self._prepared.request.steps if self._plan.smoke else None,
+            adopted=adopted.id if adopted else None,
+            estimated_seconds=seconds_a_step * self._prepared.request.steps if plan.smoke else None,
+            resumed_at=resumed_at,
+            changed=True,
         )
-
-    def _adopt(self) -> str | None:
-        for run in reversed(self._history.runs):
-            # The label says nothing about the weights.
-            if (
-                run.status not in ("abandoned", "stopped")
-                or attrs.evolve(run.plan, label=self._plan.label) != self._plan
-            ):
-                continue
-            folder = self._context.ledger.run_folder(run)
-            checkpoint = folder.checkpoint(self._plan.step)
-            if folder.trained.exists() and files_under(checkpoint):
-                if folder.metrics.exists():
-                    shutil.copyfile(folder.metrics, self._folder.metrics)
-                write_once(self._folder.trained, b"")
-                checkpoint.rename(self._output)
-                self._host.say(f"adopted the finished checkpoint of the {run.status} run {run.id}")
-                return run.id
-        return None
 
     @functools.cached_property
     def _base(self) -> Path:
         experiment = self._history.experiment
         return model_for_run(self._host, experiment, experiment.model, mock=self._plan.mock)
 
-    def _train(self) -> None:
+    def _train(self, resumed_at: int | None) -> None:
         chunk, plan, experiment = self._prepared.chunk, self._plan, self._history.experiment
         base = self._base
         self._output.mkdir()
@@ -103,32 +87,28 @@ class Training:
                 output=self._output,
                 metrics=self._folder.metrics,
                 grader_url=url,
+                saves=self._folder.saves,
+                save_seconds=self._context.settings.save_seconds,
+                resume_from=self._folder.saves / str(resumed_at) if resumed_at else None,
             )
-            exits.enter_context(self._following_metrics())
-            self._prepared.trainer.train(job, self._host)
+            if job.resume_from:
+                self._host.say(f"going on from the save at step {resumed_at}")
+            exits.enter_context(following_metrics(plan, self._folder.metrics, self._host, self._on_metrics))
+            try:
+                self._prepared.trainer.train(job, self._host)
+            except Refusal as refusal:
+                if not job.resume_from:
+                    raise
+                fix = f"{refusal.fix}; to start the chunk afresh, and not from a save, delete {job.saves}"
+                raise Refusal(refusal.code, refusal.cause, fix) from refusal
+            make_whole(self._output)
+            write_once(self._folder.trained, b"")
 
     def _checkpoint(self, name: str | None, *, state: bool) -> Path | None:
         if name is None:
             return None
         checkpoint = self._history.checkpoints[name]
         return ensure_checkpoint(self._context.vault, self._history.experiment, checkpoint, state=state)
-
-    @contextlib.contextmanager
-    def _following_metrics(self) -> Iterator[None]:
-        plan, follower = self._plan, Follower(self._folder.metrics)
-        steps = plan.step - plan.start_step
-        with self._context.console.progress(f"{plan.algorithm} to step {plan.step}", steps, "steps") as advance:
-
-            def follow(last: bool = False) -> None:
-                for step, metrics in parse_metrics(follower.lines(last=last)):
-                    shown = " ".join(f"{name} {value:.4g}" for name, value in metrics.items())
-                    self._host.log.write(f"step {step} {shown}\n")
-                    self._on_metrics(step, metrics)
-                    advance(min(max(step - plan.start_step, 0), steps))
-
-            with repeating(follow):
-                yield
-            follow(last=True)
 
     def _verified(self) -> Files:
         fix = f"monte logs {self._plan.experiment}/{self._folder.id}"
@@ -138,7 +118,6 @@ class Training:
             raise Refusal("E_VERIFICATION", f"the chunk ended on a loss of {losses[-1]}", f"lower lr; {fix}")
         if reached := _stopped_at([step for step, _ in parse_metrics(metrics)], self._plan.start_step, self._plan.step):
             raise Refusal("E_VERIFICATION", f"the trainer stopped at step {reached}, short of {self._plan.step}", fix)
-        _replace_links(self._output)
         servable = [path for path in files_under(self._output) if not path.startswith(STATE)]
         if not any((self._output / path).stat().st_size for path in servable):
             raise Refusal("E_VERIFICATION", f"the trainer left no checkpoint at step {self._plan.step}", fix)
@@ -164,12 +143,3 @@ def _stopped_at(reported: list[int], start: int, end: int) -> int | None:
     # One report shows no interval, so the longest that it allows is assumed: its own step number.
     interval = max(after - before for before, after in itertools.pairwise([start if steps[1:] else 0, *regular]))
     return steps[-1] if steps[-1] + interval <= end else None
-
-
-def _replace_links(folder: Path) -> None:
-    """Replace links with copies: a checkpoint must own its bytes, or pruning its parent would take them away."""
-    for link in [folder] if folder.is_symlink() else [path for path in folder.rglob("*") if path.is_symlink()]:
-        copy = temporary_beside(link)
-        (shutil.copytree if link.is_dir() else shutil.copyfile)(link, copy)
-        link.unlink()
-        copy.rename(link)

@@ -9,6 +9,7 @@ from monte_core.ledger.manifests import Shelf
 from monte_core.ledger.store import EXPERIMENT_NAME
 
 EXPERIMENTS, RECORDS, FILES, CLAIMS, TOMBSTONES = "experiments/", "records/", "files/", "claims/", "tombstones/"
+CONFLICTS = "conflicts"
 
 
 class Record(NamedTuple):
@@ -37,8 +38,12 @@ def records(experiment_id: str) -> str:
     return f"{RECORDS}{experiment_id}/"
 
 
+def runs(owner: Experiment) -> str:
+    return f"{records(owner.id)}runs/"
+
+
 def run(owner: Experiment, run_id: str) -> str:
-    return f"{records(owner.id)}runs/{run_id}/"
+    return f"{runs(owner)}{run_id}/"
 
 
 def notes(owner: Experiment, part: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from monte_core.api import Console, Progress, Refusal, Storage
+from monte_core.api import CanLocate, Console, Progress, Refusal, Storage
 from monte_core.evidence.records import Files
 from monte_core.ledger.encoding import damaged
 from monte_core.ledger.files import flush, scratch_folder
@@ -83,6 +83,11 @@ class Vault:
     def storage(self) -> Storage:
         return self._open_storage(self.url)
 
+    @property
+    def is_inside_the_root(self) -> bool:
+        folder = Path(self.url.removeprefix("file://"))
+        return scheme_of(self.url) == "file" and folder.resolve().is_relative_to(self.ledger.root)
+
     def where(self, key: str) -> str:
         return f"{self.url}/{key}"
 
@@ -137,10 +142,12 @@ class Vault:
                 (staging / path).replace(folder / path)
 
     def damaged_blobs(self, sizes: dict[str, int]) -> list[str]:
-        """Download each key's object, and return the keys that are not the hash of what came."""
-        with scratch_folder(self.ledger.root / "checking") as scratch:
+        """Read each key's object, and return the keys that are not the hash of what came."""
+        with scratch_folder(self.ledger.scratch_parent / "checking") as scratch:
 
             def is_sound(key: str, progress: Progress) -> bool:
+                if isinstance(self.storage, CanLocate):
+                    return hash_file(self.storage.locate(key)).hash == keys.blob_hash(key)
                 copy = scratch / key.replace("/", "-")
                 try:
                     self.storage.download(key, copy, progress=progress)

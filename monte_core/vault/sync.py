@@ -2,23 +2,24 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import attrs
 
 from monte_core.api import Refusal
-from monte_core.evidence.history import Run
-from monte_core.evidence.records import EvalPlan, Experiment, Files, Lost, Promotion, hash_bytes
+from monte_core.evidence.history import History, Run
+from monte_core.evidence.records import EvalPlan, Experiment, Files, Late, Lost, Promotion, hash_bytes
 from monte_core.ledger.encoding import damaged, decode, read_record
 from monte_core.ledger.files import names_in, write_once
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.manifests import Ref
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
-from monte_core.vault import claims, experiments, keys, rivals, sources, tombstones
+from monte_core.vault import arrivals, claims, conflicts, experiments, keys, rivals, sources, tombstones
 from monte_core.vault.objects import Vault, absent, in_parallel
 
-NOTES: dict[str, type] = {"lost": Lost, "promotions": Promotion}
+NOTES: dict[str, type] = {"late": Late, "lost": Lost, "promotions": Promotion}
 """An experiment's other records, by folder."""
 
 
@@ -38,32 +39,48 @@ def run_files(run: Run) -> Files:
     return {**files, RunFolder.METRICS: run.outcome.metrics} if run.outcome and run.outcome.metrics else files
 
 
-def sync_experiment(vault: Vault, name: str, *, publish: bool = False) -> Moved:
-    """Exchange one experiment's records with the Vault. It may be here, in the Vault, or neither."""
+def weight_keys(history: History, but: Iterable[Files] = ()) -> set[str]:
+    """Return the keys of the checkpoints' files, apart from those in `but` and those that something else pins too."""
+    experiment, checkpoints = history.experiment, history.checkpoints.values()
+    others = [*but, *map(run_files, history.runs), *(model.files for model in history.models)]
+    others += [rival.fit.files for rival in experiment.rivals if rival.fit]
+    files = {file for one in checkpoints for file in one.files.values()}.difference(*(one.values() for one in others))
+    return {keys.blob(keys.experiment_files(experiment), file) for file in files}
+
+
+def sync_experiment(vault: Vault, name: str, *, compare: bool = False) -> Moved:
+    """Exchange one experiment's records with the Vault. It may be here, in the Vault, or neither.
+
+    With `compare`, every record that both hold is read. Otherwise only those are of which the listing raises a doubt.
+    """
     moved = Moved()
-    _sync_records(vault, name, tombstones.exchange(vault), moved, publish=publish)
+    _sync_records(vault, name, tombstones.exchange(vault), moved, publish=False, compare=compare)
     if vault.ledger.has(name):
         moved.add(*claims.exchange(vault))
     return moved
 
 
-def sync_all(vault: Vault, only: str | None) -> Moved:
+def sync_all(vault: Vault, only: str | None, in_use: Callable[[Ref], bool]) -> Moved:
+    """Exchange and compare everything. A source that is `in_use` stays here, even if another machine has deleted it."""
     moved, ledger = Moved(), vault.ledger
     deleted = tombstones.exchange(vault)
     names = {only} if only else {*ledger.names(), *(one.name for one in experiments.stored(vault, deleted))}
     for name in ledger.names():
         experiments.drop_if_deleted(vault, name, deleted)
     pinned = {Ref.exam(exam.name) for name in ledger.names() for exam in ledger.experiment(name).exams}
+    pinned |= {
+        ref for ref in tombstones.deleted_refs(deleted) - pinned if (ledger.root / ref.key).exists() and in_use(ref)
+    }
     moved.pushed += sources.sync(vault, deleted, pinned)
     for name in sorted(names):
-        _sync_records(vault, name, deleted, moved, publish=True)
+        _sync_records(vault, name, deleted, moved, publish=True, compare=True)
     if not only:
         experiments.finish_deletions(vault, deleted)
     moved.add(*claims.exchange(vault))
     return moved
 
 
-def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, publish: bool) -> None:
+def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, publish: bool, compare: bool) -> None:
     ledger = vault.ledger
     experiments.drop_if_deleted(vault, name, deleted)
     if not ledger.has(name):
@@ -76,11 +93,13 @@ def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, p
             vault, experiment, rivals.fitted_here(vault, experiment, experiment.fair_rivals)
         )
     exchange = _Exchange(vault, experiment, repair=publish)
-    here = (folder.id for folder in ledger.run_folders(name))
-    for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *here})):
-        moved.add(*counts)
+    exchange.note_late_evals()
     for part, kind in NOTES.items():
         moved.add(*exchange.notes(part, kind))
+    for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *exchange.outcome_sizes})):
+        moved.add(*counts)
+    suspects = conflicts.records_in(exchange.stored) if compare else exchange.outcomes_of_another_size()
+    conflicts.exchange(vault, experiment, exchange.stored, suspects)
 
 
 class _Exchange:
@@ -96,6 +115,22 @@ class _Exchange:
         self.stored_notes: dict[str, set[str]] = defaultdict(set)
         for record in filter(None, map(keys.parse_record, self.stored)):
             (self.stored_runs[record.run] if record.run else self.stored_notes[record.part]).add(record.name)
+        self.outcome_sizes = {one.id: _size(one.outcome) for one in vault.ledger.run_folders(experiment.name)}
+        """For each run that is here, with None for one that has not ended."""
+
+    def note_late_evals(self) -> None:
+        here = {run_id for run_id, size in self.outcome_sizes.items() if size}
+        there = {run_id for run_id, names in self.stored_runs.items() if RunFolder.OUTCOME in names}
+        if here - there and there - here:
+            ledger, earlier = self.vault.ledger, arrivals.stored_runs(self.vault, self.experiment, there - here)
+            for run_id in sorted(here - there):
+                run = ledger.read_run(ledger.run_folder_at(self.experiment.name, run_id), self.experiment_hash)
+                if run and run.admissible:
+                    arrivals.note_if_late(self.vault, run, earlier)
+
+    def outcomes_of_another_size(self) -> list[str]:
+        sizes = {keys.run(self.experiment, one) + RunFolder.OUTCOME: size for one, size in self.outcome_sizes.items()}
+        return [key for key, size in sizes.items() if size and self.stored.get(key, size) != size]
 
     def run(self, run_id: str) -> tuple[int, int]:
         folder = self.vault.ledger.run_folder_at(self.experiment.name, run_id)
@@ -147,6 +182,12 @@ class _Exchange:
             decode(data, kind, self.vault.where(prefix + name))
             write_once(folder / name, data)
         return len(here - there), len(there - here)
+
+
+def _size(path: Path) -> int | None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return path.stat().st_size
+    return None
 
 
 def _fetch_file(vault: Vault, prefix: str, files: Files, folder: Path) -> bool:

@@ -85,5 +85,7 @@ def fetch_model(vault: Vault, experiment: Experiment, model: ModelPin) -> None:
     """Bring a model folder that another machine pushed. A missing one is `FileNotFoundError`."""
     with scratch_folder(fetched_model_folder(vault, model)) as folder, fetching(model.source):
         vault.get_files(keys.experiment_files(experiment), model.files, folder)
+        if fetched_model_folder(vault, model).is_symlink():
+            fetched_model_folder(vault, model).unlink()
         place_folder(folder, fetched_model_folder(vault, model))
     remember(fetched_model_folder(vault, model), model.files, vault.ledger.index)

@@ -96,11 +96,14 @@ class CommandTrainer:
             "rows": job.rows,
             "output": job.output,
             "metrics": job.metrics,
+            "saves": job.saves,
         }
         described = {
             **{name: path and str(path) for name, path in paths.items()},
             "algorithm": job.algorithm,
             "resume": job.resume,
+            "resume_from": job.resume_from and str(job.resume_from),
+            "save_seconds": job.save_seconds,
             "start_step": job.start_step,
             "end_step": job.end_step,
             "seed": job.seed,

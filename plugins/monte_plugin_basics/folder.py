@@ -22,11 +22,11 @@ class Folder:
 
     def create(self, key: str, data: bytes) -> bool:
         with self._errors("write"):
-            return _write_once(self._path(key), lambda partial: partial.write_bytes(data))
+            return _write_once(self.locate(key), lambda partial: partial.write_bytes(data))
 
     def read(self, key: str) -> bytes:
-        with self._errors("read", missing=self._path(key)):
-            return self._path(key).read_bytes()
+        with self._errors("read", missing=self.locate(key)):
+            return self.locate(key).read_bytes()
 
     def upload(self, key: str, file: Path, *, link: bool = False, progress: Progress | None = None) -> bool:
         def fill(partial: Path) -> None:
@@ -37,21 +37,21 @@ class Folder:
             return _copy(file, partial, progress)
 
         with self._errors("write"):
-            return _write_once(self._path(key), fill)
+            return _write_once(self.locate(key), fill)
 
     def download(self, key: str, file: Path, *, progress: Progress | None = None) -> None:
-        with self._errors("copy from", missing=self._path(key)):
-            _copy(self._path(key), file, progress)
+        with self._errors("copy from", missing=self.locate(key)):
+            _copy(self.locate(key), file, progress)
 
     def size(self, key: str) -> int | None:
         with self._errors("read"):
-            return _size(self._path(key))
+            return _size(self.locate(key))
 
     def list(self, prefix: str) -> dict[str, int]:
         with self._errors("list"):
             paths = (
                 Path(folder, name)
-                for folder, _, names in os.walk(self._path(prefix), onerror=_raise_unless_missing)
+                for folder, _, names in os.walk(self.locate(prefix), onerror=_raise_unless_missing)
                 for name in names
                 if not name.startswith(_PARTIAL)
             )
@@ -60,9 +60,9 @@ class Folder:
 
     def delete(self, key: str) -> None:
         with self._errors("delete from"):
-            self._path(key).unlink(missing_ok=True)
+            self.locate(key).unlink(missing_ok=True)
 
-    def _path(self, key: str) -> Path:
+    def locate(self, key: str) -> Path:
         if key.startswith("/") or ".." in key.split("/"):
             raise Refusal("E_STORAGE", f"the key {key!r} leaves {self._root}", "monte fsck")
         return self._root / key

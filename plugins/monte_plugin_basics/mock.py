@@ -80,17 +80,22 @@ class MockTrainer:
         return attrs.asdict(structure_options(_Settings, recipe.settings, "the trainer mock"))
 
     def train(self, job: Job, host: Host) -> None:
-        settings, before = _Settings(**job.settings), _read(job.parent)
+        settings, before = _Settings(**job.settings), _read(job.resume_from or job.parent)
         if not settings.lr:
             raise Refusal("E_VERIFICATION", "the chunk changed no weights, since lr is 0", "raise --set lr=RATE")
-        skill = before["skill"]
+        skill, saved = before["skill"], time.monotonic()
+        start = int(job.resume_from.name) if job.resume_from else job.start_step
         with job.metrics.open("a", buffering=1) as metrics:
-            for step in range(job.start_step + 1, job.end_step + 1):
+            for step in range(start + 1, job.end_step + 1):
                 time.sleep(settings.delay)
                 # The rate scales learning, so that branches differ as real ones would.
                 rate = min(settings.gain * math.sqrt(settings.lr / 0.001), 1)
                 skill = max(0, skill + (1 - skill) * rate)
                 metrics.write(json.dumps({"step": step, "loss": -math.log(max(skill, 1e-3))}) + "\n")
+                if job.saves and step < job.end_step and time.monotonic() - saved >= job.save_seconds:
+                    with job.saving(step) as folder:
+                        (folder / _WEIGHTS).write_text(json.dumps({"skill": skill}))
+                    saved = time.monotonic()
         lineage = f"{job.end_step}:{job.seed}"
         (job.output / _WEIGHTS).write_text(json.dumps({"skill": skill, "noise": settings.noise, "lineage": lineage}))
         (job.output / "state").mkdir()

@@ -7,6 +7,7 @@ the trained weights, the optimizer's moments and the position in the rows.
 
 import copy
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from monte_core.api import Job, Refusal
 from monte_plugin_local.models import load_format, load_weights
 
 _ADAPTER, _OPTIMIZER, _POSITION = "adapter.safetensors", "optimizer.pt", "position.json"
+_TRAINED = "trained.safetensors"
 
 
 @attrs.frozen
@@ -45,15 +47,43 @@ class Parent:
 
     def restore_weights(self, model: Any) -> None:
         if isinstance(model, peft.PeftModel):
-            saved = safetensors.torch.load_file(self.folder / "state" / _ADAPTER)
-            for name, weight in _trained(model).items():
-                weight.copy_(saved[name])
+            _restore_trained(model, self.folder / "state" / _ADAPTER)
         else:
             model.load_state_dict(load_weights(self.folder, "float32").state_dict())
 
     def restore_optimizer(self, optimizer: Any) -> None:
-        moments = torch.load(self.folder / "state" / _OPTIMIZER, map_location="cpu", weights_only=True)
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+        _restore_moments(optimizer, self.folder / "state")
+
+
+@attrs.frozen
+class Save:
+    """What an interrupted run saved inside the chunk. The position in the rows follows from the step."""
+
+    folder: Path
+
+    @classmethod
+    def write(cls, job: Job, step: int, model: Any, optimizer: Any, *, learned: bool) -> None:
+        weights = _trained(model)
+        # With its two moments, a weight is stored three times. The checkpoint must still fit afterwards.
+        if shutil.disk_usage(job.output).free > 6 * sum(weight.nbytes for weight in weights.values()):
+            with job.saving(step) as folder:
+                safetensors.torch.save_file(weights, folder / _TRAINED)
+                torch.save(optimizer.state_dict()["state"], folder / _OPTIMIZER)
+                (folder / _POSITION).write_text(json.dumps({"learned": learned}))
+
+    @property
+    def step(self) -> int:
+        return int(self.folder.name)
+
+    @property
+    def learned(self) -> bool:
+        return bool(json.loads((self.folder / _POSITION).read_text())["learned"])
+
+    def restore_weights(self, model: Any) -> None:
+        _restore_trained(model, self.folder / _TRAINED)
+
+    def restore_optimizer(self, optimizer: Any) -> None:
+        _restore_moments(optimizer, self.folder)
 
 
 class Output:
@@ -83,6 +113,17 @@ class Output:
         self._generation.to_json_file(self._job.output / "generation_config.json")
         self._chat.tokenizer.save_pretrained(self._job.output)
         (state / _POSITION).write_text(json.dumps({"step": self._job.end_step, "rows": position}))
+
+
+def _restore_trained(model: Any, file: Path) -> None:
+    saved = safetensors.torch.load_file(file)
+    for name, weight in _trained(model).items():
+        weight.copy_(saved[name])
+
+
+def _restore_moments(optimizer: Any, folder: Path) -> None:
+    moments = torch.load(folder / _OPTIMIZER, map_location="cpu", weights_only=True)
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
 
 
 def _trained(model: Any) -> dict[str, torch.Tensor]:

@@ -3,6 +3,7 @@
 import gc
 import json
 import math
+import time
 import zlib
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 import transformers
 
 from monte_core.api import Job, Json, Refusal
-from monte_plugin_local.checkpoint import Output, Parent
+from monte_plugin_local.checkpoint import Output, Parent, Save
 from monte_plugin_local.devices import Device, find_device
 from monte_plugin_local.examples import Encoder
 from monte_plugin_local.lean_passes import logits_only_for_the_loss, share_prefixes
@@ -35,6 +36,8 @@ _METRICS = {
     "kl": "kl",
     "completions/mean_length": "reply_tokens",
 }
+_WORK_FOR_A_SAVE = 20
+"""Training goes on for at least this many times as long as the last save took."""
 
 
 def train_chunk(job: Job, scratch: Path) -> None:
@@ -71,13 +74,15 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
     )
     share_prefixes(model)
 
-    callback = _StepCallback(job, settings, seed, parent)
+    save = Save(job.resume_from) if job.resume_from else None
+    done, start = save.step - job.start_step if save else 0, save or parent
+    callback = _StepCallback(job, settings, seed, start)
     rank = settings.lora_rank
     trainer = Method(job=job, settings=settings, encoder=encoder, dtype=device.dtype).trainer(
-        {**_config(settings, device), "output_dir": str(scratch), "max_steps": steps, "seed": seed % 2**32},
+        {**_config(settings, device), "output_dir": str(scratch), "max_steps": steps - done, "seed": seed % 2**32},
         model=model,
         processing_class=chat.tokenizer,
-        train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, offsets))}),
+        train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, offsets[done * settings.batch_size :]))}),
         peft_config=peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
         if rank
         else None,
@@ -86,8 +91,8 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
     trainer.remove_callback(transformers.PrinterCallback)
     if reference := getattr(trainer, "ref_model", None):
         share_prefixes(reference)
-    if parent:
-        parent.restore_weights(trainer.model)
+    if start:
+        start.restore_weights(trainer.model)
     trainer.train()
 
     callback.check_outcome()
@@ -119,16 +124,16 @@ def _config(settings: Settings, device: Device) -> Json:
 
 
 class _StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
-    """Makes each step depend on its absolute number alone, records it, and judges the chunk."""
+    """Makes each step depend on its absolute number alone, records it, saves by the clock, and judges the chunk."""
 
-    def __init__(self, job: Job, settings: Settings, seed: int, parent: Parent | None) -> None:
-        self._job, self._settings, self._seed, self._parent = job, settings, seed, parent
-        self._step = job.start_step
-        self._learned = False
+    def __init__(self, job: Job, settings: Settings, seed: int, start: Parent | Save | None) -> None:
+        self._job, self._settings, self._seed, self._start = job, settings, seed, start
+        self._step, self._learned = (start.step, start.learned) if isinstance(start, Save) else (job.start_step, False)
+        self._save_at = time.monotonic() + job.save_seconds
 
     def on_train_begin(self, *_: Any, optimizer: Any, **__: Any) -> None:
-        if self._parent:
-            self._parent.restore_optimizer(optimizer)
+        if self._start:
+            self._start.restore_optimizer(optimizer)
 
     def on_step_begin(self, args: Any, *_: Any, optimizer: Any, **__: Any) -> None:
         self._step += 1
@@ -138,7 +143,7 @@ class _StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
         for group in optimizer.param_groups:
             group["lr"] = self._rate
 
-    def on_log(self, args: Any, *_: Any, logs: Json, **__: Any) -> None:
+    def on_log(self, args: Any, *_: Any, logs: Json, model: Any, optimizer: Any, **__: Any) -> None:
         if "loss" not in logs:
             return
         if not (math.isfinite(logs["loss"]) and math.isfinite(logs["grad_norm"])):
@@ -150,6 +155,11 @@ class _StepCallback(transformers.TrainerCallback):  # type: ignore[misc]
             line = {key: value for key, value in values.items() if value is not None and math.isfinite(value)}
             with self._job.metrics.open("a") as metrics:
                 metrics.write(json.dumps({"step": self._step, **line}) + "\n")
+            # Every process has the same weights and moments, so the others need not take part.
+            if self._job.saves and self._step < self._job.end_step and (began := time.monotonic()) >= self._save_at:
+                Save.write(self._job, self._step, model, optimizer, learned=self._learned)
+                ended = time.monotonic()
+                self._save_at = ended + max(self._job.save_seconds, _WORK_FOR_A_SAVE * (ended - began))
 
     def check_outcome(self) -> None:
         if self._step != self._job.end_step:

@@ -55,7 +55,16 @@ def _launch(job: Job, settings: Settings, host: Host) -> None:
     folder = host.scratch()
     (folder / JOB_FILE).write_text(JOB_CONVERTER.dumps(job))
     job.metrics.touch()
-    paths: list[Path | None] = [folder, job.rows, job.reference, job.parent, job.teacher, job.output, job.metrics]
+    paths: list[Path | None] = [
+        folder,
+        job.rows,
+        job.reference,
+        job.parent,
+        job.teacher,
+        job.output,
+        job.metrics,
+        job.saves,
+    ]
     command = Command(
         argv=(settings.python or sys.executable, "-m", f"{__package__}.worker", str(folder)),
         env={"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},

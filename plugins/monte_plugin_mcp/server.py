@@ -16,7 +16,6 @@ from pydantic import ValidationError
 from monte_core import Workspace
 from monte_core.api import Code, Json, Refusal, nearest
 from monte_plugin_mcp.arguments import Arguments, OfExperiment
-from monte_plugin_mcp.detached import as_refusal
 from monte_plugin_mcp.replies import Error
 from monte_plugin_mcp.tools import TOOLS, Tool
 
@@ -74,9 +73,13 @@ def _describe(name: str, tool: Tool) -> types.Tool:
 def _answer(workspace: Workspace, name: str, arguments: Json) -> Json:
     try:
         return _call(workspace, name, arguments)
+    except Refusal as error:
+        refusal = error
     except Exception as error:
-        if (refusal := as_refusal(error)) is not error:
-            _log.exception("the tool %s failed", name)
+        _log.exception("the tool %s failed", name)
+        # It is named only by its type, since its text could hold anything.
+        fix = "the owner can see why by doing the same at the command line, with MONTE_DEBUG=1"
+        refusal = Refusal("E_REFUSAL", f"unexpected {type(error).__name__}", fix)
     experiment = arguments.get("experiment")
     action = f"{name} {json.dumps({key: value for key, value in arguments.items() if key != 'rows'})}"
     # The agent is refused either way.

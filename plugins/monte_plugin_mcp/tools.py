@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import attrs
 
 from monte_core import Workspace, views
-from monte_core.api import Json, Refusal
+from monte_core.api import EvalRequest, Json, LaunchRequest, Refusal, TrainRequest
 from monte_plugin_mcp import arguments as takes
-from monte_plugin_mcp import detached, replies, withholding
+from monte_plugin_mcp import replies, withholding
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -168,14 +168,16 @@ def envelope(workspace: Workspace, asked: takes.OfExperiment) -> views.Envelope:
     return workspace.show_envelope(asked.experiment)
 
 
-def _fields(asked: takes.Launch) -> Json:
-    return {"experiment": asked.experiment, **asked.request.model_dump()}
+def _request(asked: takes.Launch) -> LaunchRequest:
+    fields = asked.request.model_dump()
+    kind = TrainRequest if fields.pop("kind") == "train" else EvalRequest
+    return kind(experiment=asked.experiment, **fields, agent=True)
 
 
 @_tool(replies.Preview, enveloped=True)
 def plan(workspace: Workspace, asked: takes.Launch) -> Json:
     """Check a launch against the envelope and the loop's rules, and show its plan. It uses nothing up."""
-    full = workspace.plan(detached.request_of(_fields(asked)))
+    full = workspace.plan(_request(asked))
     return withholding.preview(full, _sealed(workspace, asked.experiment))
 
 
@@ -185,7 +187,7 @@ def launch(workspace: Workspace, asked: takes.Launch) -> Json:
 
     An experiment has one run at a time. Rows that repeat an exam's prompt are left out of training.
     """
-    return {"run": detached.start(workspace.root, _fields(asked))}
+    return {"run": workspace.detach(_request(asked), yes=True)["id"]}
 
 
 @_tool(replies.Run, enveloped=True)

@@ -1,8 +1,10 @@
 """An experiment called `x` on made-up tasks, with the mock stacks or with a user's own."""
 
 import json
+import os
 import shlex
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
@@ -118,6 +120,15 @@ class Lab:
     def loop(self, cycles=1, *flags, name="x"):
         return self.monte.json(*self.train_args("--cycles", cycles, *flags, name=name, command="loop"))
 
+    def start_held_claim(self):
+        """Start a claim that has its ticket and all answers but one, and that `order()` lets finish."""
+        self.order(fault="hold", on="test question 39")
+        process = self.monte.start("eval", "x", "--claim", "--yes")
+        run = wait_for(lambda: [run for run in self.status()["runs"] if run["status"] == "running"])[0]["id"]
+        sheet = self.run_folder(run) / "results/test.jsonl"
+        wait_for(lambda: sheet.exists() and sheet.read_text().count("\n") == 39)
+        return process, run
+
     def status(self, name="x"):
         return self.monte.json("status", name)
 
@@ -143,3 +154,9 @@ class Lab:
     def survivors(self):
         alive = [process for process in psutil.process_iter(["status"]) if process.pid in self.noted("pids")]
         return [process.pid for process in alive if process.info["status"] != psutil.STATUS_ZOMBIE]
+
+    def kill_survivors(self):
+        """End the stacks' processes as a reboot would."""
+        for pid in self.survivors():
+            os.killpg(os.getpgid(pid), signal.SIGKILL)
+        wait_for(lambda: not self.survivors())

@@ -50,13 +50,17 @@ def serve(control, model, port):
                 os._exit(3)
             if fault == "hang":
                 time.sleep(600)
+            while fault == "hold" and json.loads(control.read_text()).get("fault") == "hold":
+                time.sleep(0.02)
             if fault in ("garbage", "empty"):
                 return self.reply(200, b"<html>" if fault == "garbage" else {"choices": []})
             if isinstance(fault, int):
                 return self.reply(
                     fault, {"error": f"cannot answer {prompt}"}, **({"Retry_After": 0} if fault == 429 else {})
                 )
-            text = orders.get("prefix", "") + (f"label-{number % 4}" if number % 10 < skill else "no idea")
+            text = orders.get("prefix", "") + (
+                f"label-{number % 4}" if number % 10 < orders.get("skill", skill) else "no idea"
+            )
             reason = "length" if fault == "truncate" else "stop"
             return self.reply(200, {"choices": [{"message": {"content": text}, "finish_reason": reason}]})
 
@@ -70,7 +74,15 @@ def serve(control, model, port):
 def train(control, job_file):
     job, orders = json.loads(Path(job_file).read_text()), json.loads(control.read_text())
     note(control, "jobs.jsonl", {**job, "env": dict(os.environ), "lines": Path(job["rows"]).read_text().splitlines()})
-    while json.loads(control.read_text()).get("trainer") == "wait":
+    if orders.get("save") and not job["resume_from"]:
+        Path(job["metrics"]).write_text("".join(json.dumps({"step": step}) + "\n" for step in range(1, 10)))
+        for name in (str(orders["save"]), f".{orders['save'] + 1}.tmp"):
+            (Path(job["saves"]) / name).mkdir()
+            (Path(job["saves"]) / name / "optimizer").write_text(name)
+        note(control, "saved.jsonl", orders["save"])
+    if job.get("resume_from"):
+        note(control, "resumed.jsonl", (Path(job["resume_from"]) / "optimizer").read_text())
+    while json.loads(control.read_text()).get("trainer") == "wait" and job["end_step"] >= orders.get("from_step", 0):
         time.sleep(0.02)
     if orders.get("trainer") == "crash":
         sys.exit("out of memory in layer 7")
@@ -79,7 +91,8 @@ def train(control, job_file):
             note(control, "rewards.jsonl", json.load(reply))
     loss = float("nan") if orders.get("trainer") == "nan" else 0.5
     steps = orders.get("steps", [job["end_step"]])
-    Path(job["metrics"]).write_text("".join(json.dumps({"step": step, "loss": loss}) + "\n" for step in steps))
+    with Path(job["metrics"]).open("a") as metrics:
+        metrics.write("".join(json.dumps({"step": step, "loss": loss}) + "\n" for step in steps))
     output = Path(job["output"])
     (output / "state").mkdir()
     (output / "state" / "optimizer").write_text(str(job["end_step"]))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from monte_core.training.unchanged import holds_the_same
+from monte_core.catalog.unchanged import holds_the_same
 from support.lab import questions, write_rows
 
 ROWS = Path(__file__).parents[1] / "cases/unchanged-weights/rows.csv"

@@ -221,6 +221,7 @@ def use_the_rest(monte):
         move("x")
     monte.prune("x", yes=True)
     monte.fsck()
+    monte.adopt()
     monte.quickstart("train.jsonl", name="quick", model="any/name", serving=MOCK, auto=True)
     monte.list_recipes()
     monte.show_recipe("sft", trainer="mock")

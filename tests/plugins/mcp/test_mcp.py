@@ -126,7 +126,8 @@ def test_without_an_envelope_it_only_reads_in_pages_and_never_anything_sealed(re
 
 
 def test_an_experiment_that_shows_anothers_sealed_prompts_is_hidden(ready, monte):
-    monte.ok("experiment", "init", "swapped", "--model", ready.model, "--dev", "test", "--test", "dev", *ready.serving)
+    swapped = ["--dev", "test", "--test", "dev", "--reveal-sealed"]
+    monte.ok("experiment", "init", "swapped", "--model", ready.model, *swapped, *ready.serving)
     with connected(monte) as agent:
         assert agent("experiments")["items"] == []
         agent.refused("status", experiment="swapped")

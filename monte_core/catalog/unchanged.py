@@ -6,6 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from monte_core.api import Refusal
+from monte_core.catalog.models import model_folder
+from monte_core.context import Context
+from monte_core.evidence.history import Checkpoint, History
+from monte_core.vault.weights import ensure_checkpoint
+
 _WEIGHTS = (".safetensors", ".bin", ".gguf", ".pt", ".pth", ".npz", ".onnx")
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _LONGEST_HEADER = 100_000_000
@@ -18,6 +24,22 @@ class _Tensor(NamedTuple):
     shape: list[int]
     start: int
     size: int
+
+
+def require_trained(context: Context, history: History, checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint that is the base model. One that was compared with it when it was made is not read again."""
+    experiment = history.experiment
+    if history.mock or (checkpoint.run.outcome and checkpoint.run.outcome.changed):
+        return
+    folder = ensure_checkpoint(context.vault, experiment, checkpoint, state=False, code="E_VERIFICATION")
+    try:
+        same = holds_the_same(folder, checkpoint.servable, model_folder(context, experiment, experiment.model))
+    except Refusal as refusal:
+        same = set(checkpoint.servable.values()) <= set(experiment.model.files.values())
+        context.console.warn(f"{checkpoint.name} is compared with the base model by its hashes alone: {refusal.cause}")
+    if same:
+        cause = f"{checkpoint.name} holds the base model's own weights, so training cannot have made it better"
+        raise Refusal("E_VERIFICATION", cause, "check the trainer and what has changed in serving, then start again")
 
 
 def holds_the_same(folder: Path, files: Collection[str], start: Path) -> bool:
