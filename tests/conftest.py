@@ -70,6 +70,7 @@ LONGEST = (
     "tests/plugins/cluster/test_clusters.py",
     "tests/plugins/local/",
     "tests/evidence/test_state_machine.py",
+    "tests/evidence/test_many_roots.py",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

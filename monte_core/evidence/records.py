@@ -481,6 +481,8 @@ class Late:
 class Conflict:
     records: tuple[str, ...]
     """The Vault's keys of the records of which some data root holds other bytes."""
+    notice: str
+    """The key under which the data root that wrote this tells the others of its own."""
 
 
 @attrs.frozen(kw_only=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from monte_core.api import Refusal
 from monte_core.evidence.records import Conflict, Experiment, Lost, Outcome
-from monte_core.ledger.encoding import decode, encode
+from monte_core.ledger.encoding import decode, encode, new_id, read_record
 from monte_core.ledger.files import names_in, staged_file
 from monte_core.vault import keys
 from monte_core.vault.objects import Vault, in_parallel
@@ -61,19 +61,18 @@ def notices(vault: Vault, experiment: Experiment, stored: Iterable[str]) -> dict
 
 def exchange(vault: Vault, experiment: Experiment, stored: Iterable[str], suspects: Iterable[str]) -> None:
     """Compare the suspects and all that is known to differ. Keep the result here, and this root's part in the Vault."""
-    others, path = notices(vault, experiment, stored), vault.ledger.conflicts_file(experiment.name)
-    own = differing(vault, experiment, {*suspects, *vault.ledger.conflicts(experiment.name)})
-    if not own and not others:
-        if path.exists():
-            path.unlink(missing_ok=True)
-        return
-    key = f"{keys.notes(experiment, keys.CONFLICTS)}{vault.ledger.machine}.json"
-    posted = others.pop(key, None)
-    known = tuple(sorted({*own, *(record for notice in others.values() for record in notice.records)}))
-    if known != vault.ledger.conflicts(experiment.name):
+    path, others = vault.ledger.conflicts_file(experiment.name), notices(vault, experiment, stored)
+    before = read_record(path, Conflict) if path.exists() else None
+    own = tuple(differing(vault, experiment, {*suspects, *(before.records if before else ())}))
+    # Not this root's id, which a clone may share.
+    notice = before.notice if before else f"{keys.notes(experiment, keys.CONFLICTS)}{new_id()}.json"
+    if (posted := others.pop(notice, None)) and posted.records != own:
+        vault.storage.delete(notice)
+    known = tuple(sorted({*own, *(record for other in others.values() for record in other.records)}))
+    if before and not known:
+        path.unlink(missing_ok=True)
+    elif known and (after := Conflict(records=known, notice=notice)) != before:
         with staged_file(path) as temporary:
-            temporary.write_bytes(encode(Conflict(records=known)))
-    if posted and posted.records != tuple(own):
-        vault.storage.delete(key)
+            temporary.write_bytes(encode(after))
     if own:
-        vault.storage.create(key, encode(Conflict(records=tuple(own))))
+        vault.storage.create(notice, encode(Conflict(records=own, notice=notice)))

@@ -147,7 +147,7 @@ class _Exchange:
             check_run(records, self.experiment_hash, folder)
         records |= {name: self.vault.read(prefix + name) for name in there - here}
         run = check_run(records, self.experiment_hash, RunFolder(Path(self.vault.where(prefix))))
-        pushed, pulled = self._files(run, folder.path)
+        pushed, pulled = self._files(run, folder.path, just_ended=folder.OUTCOME in there - here)
         if folder.OUTCOME in here - there and folder.log.exists():
             self.vault.storage.upload(prefix + folder.LOG, folder.log)
         for name in folder.RECORDS:
@@ -157,10 +157,13 @@ class _Exchange:
                 pulled += write_once(folder.path / name, records[name])
         return pushed, pulled
 
-    def _files(self, run: Run, folder: Path) -> tuple[int, int]:
+    def _files(self, run: Run, folder: Path, *, just_ended: bool) -> tuple[int, int]:
         files = run_files(run)
         not_there = set(absent(self.files, files, self.stored))
         not_here = {path for path in files if not (folder / path).exists()}
+        if just_ended:
+            # A copy of a data root that was made in the middle of the run has them half written.
+            not_here |= {path for path in files.keys() - not_here if hash_file(folder / path) != files[path]}
         to_push = {path: files[path] for path in not_there - not_here}
         for path, file in to_push.items():
             if hash_file(folder / path) != file:

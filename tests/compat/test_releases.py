@@ -61,6 +61,15 @@ def test_a_released_vault_is_enough_for_a_new_machine(monte, stored, tmp_path):
     assert newcomer.refusal("env", "install", "spare")["exit"] == 9
 
 
+@pytest.mark.parametrize("stored", RELEASES, ids=lambda path: path.name)
+def test_a_released_data_root_is_left_as_it_is_and_can_move_at_any_time(monte, stored):
+    shutil.copytree(stored / "root", monte.root)
+    assert "copy" not in monte.ok("status", "open").stderr
+    for path in (path for path in (stored / "root").rglob("*") if path.is_file()):
+        assert (monte.root / path.relative_to(stored / "root")).read_bytes() == path.read_bytes()
+    finish_the_loop(Monte(monte.root.rename(monte.root.with_name("moved"))))
+
+
 def test_released_boxes_and_envelopes_read_as_they_did(monte):
     stored = release.HERE / "release-2"
     shutil.copytree(stored / "root", monte.root)

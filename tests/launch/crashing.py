@@ -27,7 +27,7 @@ from support.lab import questions, write_rows
 
 MODE, FOLDER, BROKEN = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
 LIVE, SAVED = FOLDER / "live", FOLDER / "saved"
-monte = Monte(LIVE / "root")
+monte = Monte(LIVE / "root", {"MONTE_SAVE_SECONDS": "1e-9"})
 RECIPE = ["--recipe", "sft", "--source", "train", "--steps", "2", "--from-base"]
 STEPS = {
     "dev": ["env", "add", "--eval", write_rows(FOLDER / "dev.jsonl", questions("dev", 5)), "--as", "dev"],
@@ -44,6 +44,8 @@ STEPS = {
     "baseline": ["eval", "x", "--yes"],
     "chunk": ["train", "x", "--yes", *RECIPE, "--set", "gain=1", "--set", "noise=0", "--push"],
     "cycle": ["eval", "x", "--yes"],
+    "loop": ["loop", "x", "--yes", *RECIPE, "--cycles", "2", "--set", "gain=0.001", "--set", "noise=0", "--push"],
+    "prune": ["prune", "x", "--vault", "--yes"],
     "claim": ["eval", "x", "--yes", "--claim"],
     "promote": ["promote", "x", "--confirm", "x", "--dest", LIVE / "out"],
 }
@@ -104,7 +106,10 @@ def finished():
     assert "running" not in [run["status"] for run in status.get("runs", ())]
     assert status.get("claim") or all(one["score"] is None for one in status.get("baseline", ())[1:])
     marks = {"init": "experiment", "baseline": "baseline", "chunk": "checkpoints", "cycle": "cycles", "claim": "claim"}
-    return {*stored, *(step for step, key in marks.items() if status.get(key)), *["promote"] * (LIVE / "out").exists()}
+    # Pruning is harmless to repeat, so it is done once the last of its files has gone.
+    lost = [one for one in status.get("checkpoints", ()) if one["lost"] and not one["path"]]
+    others = {"loop": len(status.get("cycles", ())) == 3, "prune": lost, "promote": (LIVE / "out").exists()}
+    return {*stored, *(step for step, key in marks.items() if status.get(key)), *filter(others.get, others)}
 
 
 def finish(acknowledged):
@@ -115,6 +120,7 @@ def finish(acknowledged):
     for step in STEPS:
         assert step in done or (result := run(step)).exit == 0, result.output
     assert len(list(LIVE.glob("root/claims/*/ticket-*"))) == 1
+    assert [one["step"] for one in monte.json("status", "x")["checkpoints"]] == [2, 2, 4], "a chunk was trained twice"
     return monte.json("verify", LIVE / "out")["delta"]
 
 

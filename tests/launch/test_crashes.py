@@ -16,6 +16,8 @@ PARTS = {
     "baseline": (["baseline"], 60, 30),
     "chunk": (["chunk"], 40, 20),
     "cycle": (["cycle"], 35, 15),
+    "loop": (["loop"], 150, 60),
+    "prune": (["prune"], 8, 3),
     "claim": (["claim"], 45, 20),
     "promote": (["promote"], 8, 2),
 }

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -74,7 +75,7 @@ def test_a_closed_stream_fails_nothing(lab, monte, closed, flags):
 
 def test_a_full_disk_under_stderr_fails_nothing_and_under_stdout_is_reported(lab, monte):
     lab.init().eval()
-    with open("/dev/full", "w") as full:
+    with Path("/dev/full").open("w") as full:
         assert start(monte, ["eval", "x", "--yes"], stdout=subprocess.DEVNULL, stderr=full).wait(60) == 0
         assert start(monte, ["export", "x"], stdout=full, stderr=subprocess.DEVNULL).wait(60) != 0
 
@@ -84,7 +85,8 @@ def test_ctrl_c_during_start_up_is_one_line(lab, monte, module):
     lab.init()
     program = (
         "import os, sys\n"
-        f"sys.addaudithook(lambda event, args: event == 'import' and args[0] == {module!r} and os.kill(os.getpid(), 2))\n"
+        f"sys.addaudithook(lambda event, args: (event, args[:1]) == ('import', ({module!r},)) "
+        "and os.kill(os.getpid(), 2))\n"
         "from monte_core.cli import main\n"
         "main()"
     )

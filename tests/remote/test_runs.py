@@ -116,6 +116,24 @@ def test_a_checkpoint_whose_run_was_killed_is_kept_and_adopted(own, monte, remot
     monte.ok("box", "down")
 
 
+def test_a_detached_loop_on_a_box_is_stopped_and_then_finished_by_the_same_command(own, monte, remote):
+    own.init()
+    remote.add()
+    own.order(trainer="wait", from_step=20)
+    loop = own.train_args("--cycles", 3, "--remote", "--detach", command="loop")
+    monte.ok(*loop)
+    wait_for(lambda: len(own.noted("jobs")) == 2)
+    assert monte.json("stop", "x/latest")["status"] == "stopped"
+    assert "trained 1 of its 3 chunks" in monte.ok(*loop).stdout
+    following = monte.start("logs", "x/latest", "--follow")
+    assert "started" in following.stdout.readline()
+    own.order()
+    assert following.stdout.read().count(" succeeded\n") == 4
+    following.communicate()
+    assert [cycle["step"] for cycle in own.status()["cycles"]] == [10, 20, 30]
+    remote.wait_until_quiet()
+
+
 def test_a_ticket_taken_elsewhere_stops_the_box_before_any_sealed_task(own, monte, remote, tmp_path):
     own.init().loop()
     monte.ok("push", "x")

@@ -196,11 +196,11 @@ def use_the_figures(monte, tabled):
 
 
 def stop_a_run(monte, cli):
-    chunk = ["--recipe", "sft", "--source", "train", "--steps", 60, "--from-base", "--set", "delay=1", "--yes"]
-    with cli.start("train", "x", *chunk) as slow:
-        [run] = wait_for(lambda: [run for run in monte.status("x")["runs"] if run["status"] == "running"])
-        monte.stop(f"x/{run['id']}")
-        slow.communicate()
+    chunk = {"recipe": "sft", "source": "train", "steps": 1, "from_base": True, "settings": {"delay": 0.5}}
+    first = monte.detach(loop := LoopRequest(experiment="x", **chunk, cycles=99), yes=True)["id"]
+    wait_for(lambda: cli.json("show", f"x/{first}")["checkpoint"])
+    monte.stop("x/latest")
+    assert monte.plan(loop)["plan"]["resumes"]
 
 
 def use_an_envelope(monte):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from monte_plugin_local.demo import QUEUES
-from support.lab import write_rows
+from support.lab import wait_for, write_rows
 from support.tiny_model import BOS, END_OF_TURN, EOS
 
 pytestmark = pytest.mark.heavy
@@ -262,6 +262,23 @@ def test_ctrl_c_stops_a_chunk(monte, tiny):
     assert process.returncode == 1
     assert "Traceback" not in stderr
     assert monte.json("status", "e")["runs"][-1]["status"] == "stopped"
+
+
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_after_a_kill_the_same_command_ends_with_the_weights_of_an_unbroken_run(monte, tiny, monkeypatch, processes):
+    begin(monte, tiny)
+    monkeypatch.setenv("MONTE_SAVE_SECONDS", "0.01")
+    flags = ["--from-base", "--set", f"processes={processes}"]
+    process = monte.start("train", "e", "--recipe", "sft", "--source", "train", "--steps", 60, *LOCAL, *flags)
+    wait_for(lambda: list(monte.root.glob("experiments/e/runs/*/checkpoints/saves/[0-9]*")))
+    process.kill()
+    process.communicate()
+    if processes > 1:
+        monte.ok("stop", "e/latest")
+    resumed, unbroken = (train(monte, 60, *flags) for _ in range(2))
+    assert (0 < resumed["resumed_at"] < 60, unbroken["resumed_at"]) == (True, None)
+    for name in ("model.safetensors", "../../metrics.jsonl"):
+        assert (folder(monte, resumed) / name).read_bytes() == (folder(monte, unbroken) / name).read_bytes()
 
 
 def test_the_demo_promotes_a_gain_and_a_second_one_ends_in_its_own_honest_null(monte, tiny, tmp_path):

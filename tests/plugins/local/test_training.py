@@ -118,6 +118,30 @@ def metrics(*jobs):
 
 @pytest.mark.parametrize("lora_rank", [4, 0])
 @pytest.mark.parametrize("algorithm", ["sft", *(pytest.param(one, marks=pytest.mark.slow) for one in METHODS[1:])])
+def test_a_chunk_that_goes_on_from_a_save_is_the_unbroken_one(train, algorithm, lora_rank, tmp_path, monkeypatch):
+    monkeypatch.setattr("monte_plugin_local.chunk._WORK_FOR_A_SAVE", 0)
+    first = train(algorithm, 2, lora_rank=lora_rank, warmup_steps=5)
+    saving, real = {"saves": tmp_path, "save_seconds": 0}, Job.saving
+    unbroken = train(algorithm, 5, after=first)
+
+    def dying_in_the_save_of_step_5(job, step):
+        if step == 5:
+            raise KeyboardInterrupt
+        return real(job, step)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Job, "saving", dying_in_the_save_of_step_5)
+        train(algorithm, 5, after=first, changes=saving)
+    assert [path.name for path in tmp_path.iterdir()] == ["4"]
+    resumed = train(algorithm, 5, after=first, changes={**saving, "resume_from": tmp_path / "4"})
+
+    assert distance(resumed.output, unbroken.output) == 0
+    assert metrics(resumed) == metrics(unbroken)[2:]
+    assert distance(train(algorithm, 1, after=resumed).output, train(algorithm, 1, after=unbroken).output) == 0
+
+
+@pytest.mark.parametrize("lora_rank", [4, 0])
+@pytest.mark.parametrize("algorithm", ["sft", *(pytest.param(one, marks=pytest.mark.slow) for one in METHODS[1:])])
 def test_three_steps_continued_to_seven_are_seven_unbroken_steps(train, tiny, algorithm, lora_rank, capfd):
     # Seven steps of four rows pass twice over the end of the ten rows.
     settings = {"lora_rank": lora_rank, "warmup_steps": 5, "micro_batch_size": 2 if lora_rank else 16}
