@@ -1,6 +1,7 @@
 """Records as bytes: RFC 8785 JSON with a format number and a checksum."""
 
 import json
+import os
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -33,7 +34,10 @@ def new_id(after: str | None = None) -> str:
     from ulid import ULID
 
     fresh = str(ULID())
-    return fresh if after is None or fresh > after else str(ULID.from_int(int(ULID.from_str(after)) + 1))
+    if after is None or fresh > after:
+        return fresh
+    # A step of its own, since every machine that has seen `after` must find an id past it.
+    return str(ULID.from_int(int(ULID.from_str(after)) + 1 + int.from_bytes(os.urandom(8))))
 
 
 @cache

@@ -1,5 +1,6 @@
 """Ways in which a sealed exam could come to be seen, or to be trained on."""
 
+import csv
 import json
 import random
 
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from monte_core.catalog.containment import Prompts
 from monte_core.testing import Monte
+from monte_plugin_local.demo import TICKETS
 from support.lab import write_rows
 
 SEALED = [f'Why was my "gold" card charged {n} times\nat the café?' for n in range(50)]
@@ -58,6 +60,22 @@ def test_short_prompts_and_parts_of_long_ones_raise_no_alarm(lab, monte):
     assert not [text for text in monte.json(*lab.train_args("--dry-run"))["warnings"] if "whole" in text]
 
 
+@pytest.mark.parametrize("wrap", WRAPPINGS.values(), ids=list(WRAPPINGS))
+def test_a_short_prompt_counts_where_it_is_set_apart_and_not_inside_a_sentence(wrap):
+    prompts = Prompts([("test", chat(("user", "How do I change my PIN?")))])
+    assert prompts.exams_in({"messages": chat(*wrap("How do I change my PIN?"))}) == {"test"}
+    assert prompts.exams_in({"messages": chat(*wrap("How do I change my PIN while abroad?"))}) == set()
+
+
+def test_the_bundled_tickets_raise_no_alarm_until_they_are_wrapped():
+    def tickets(split):
+        return [row["prompt"] for row in csv.DictReader((TICKETS / f"{split}.csv").read_text().splitlines())]
+
+    prompts = Prompts(("test", chat(("user", text))) for text in tickets("test"))
+    assert not any(prompts.exams_in({"text": text}) for text in tickets("train"))
+    assert all(prompts.exams_in({"text": f"Classify this: {text}"}) for text in tickets("test"))
+
+
 def test_a_conversation_counts_only_when_all_of_it_is_there():
     example, question = "Here is an example of a ticket about fees", "My transfer has not arrived"
     prompts = Prompts([("test", chat(("user", example), ("assistant", "fees"), ("user", question)))])
@@ -72,11 +90,11 @@ def test_a_language_without_spaces():
     assert prompts.exams_in({"text": "请分类我的银行卡为什么被重复扣了两次钱或者我的卡在哪"}) == {"test"}
 
 
-@given(st.lists(st.lists(st.sampled_from("ab"), min_size=1, max_size=9), min_size=1, max_size=8), st.integers(0, 999))
+@given(st.lists(st.lists(st.sampled_from("ab"), min_size=1, max_size=10), min_size=1, max_size=20), st.integers(0, 999))
 def test_it_finds_what_a_plain_search_finds(prompts, seed):
-    text = " ".join(random.Random(seed).choices("ab", k=40))
+    text = " ".join(random.Random(seed).choices("ab", k=200))
     found = Prompts((str(n), chat(("user", " ".join(words)))) for n, words in enumerate(prompts)).exams_in({"t": text})
-    assert found == {str(n) for n, words in enumerate(prompts) if len(words) >= 6 and " ".join(words) in text}
+    assert found == {str(n) for n, words in enumerate(prompts) if len(words) >= 8 and " ".join(words) in text}
 
 
 @pytest.mark.parametrize("flags", [["--dev", "test", "--test", "dev"], ["--dev", "renamed", "--test", "dev"]])

@@ -16,20 +16,26 @@ import traceback
 from pathlib import Path
 from unittest import mock
 
+import attrs
 import typer
 
 from monte_core.context import Context
 from monte_core.evidence.history import History
+from monte_core.evidence.records import Outcome
+from monte_core.ledger import identity
+from monte_core.ledger.encoding import encode, read_record
 from monte_core.registry.plugins import Registry
 from monte_core.results.result_files import Journal
 from monte_core.testing import Monte
+from monte_core.testing._cli import Result
+from support.clocks import clock_behind
 from support.lab import questions, write_rows
 
 MODE, FOLDER, BROKEN = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
 LIVE, SAVED = FOLDER / "live", FOLDER / "saved"
 monte = Monte(LIVE / "root", {"MONTE_SAVE_SECONDS": "1e-9"})
 RECIPE = ["--recipe", "sft", "--source", "train", "--steps", "2", "--from-base"]
-STEPS = {
+STEPS = ALL_STEPS = {
     "dev": ["env", "add", "--eval", write_rows(FOLDER / "dev.jsonl", questions("dev", 5)), "--as", "dev"],
     "test": ["env", "add", "--eval", write_rows(FOLDER / "test.jsonl", questions("test", 7)), "--as", "test"],
     "train": [
@@ -46,10 +52,55 @@ STEPS = {
     "cycle": ["eval", "x", "--yes"],
     "loop": ["loop", "x", "--yes", *RECIPE, "--cycles", "2", "--set", "gain=0.001", "--set", "noise=0", "--push"],
     "prune": ["prune", "x", "--vault", "--yes"],
+    "elsewhere": lambda: move_the_root_in_its_record(),
+    "adopt": ["adopt", "--yes"],
+    "overtaken": lambda: score_offline_with_a_slow_clock(),
+    "late": lambda: bob("sync"),
+    "tamper": lambda: change_the_vaults_copy(),
+    "conflict": lambda: find_and_mend_the_conflict(),
     "claim": ["eval", "x", "--yes", "--claim"],
     "promote": ["promote", "x", "--confirm", "x", "--dest", LIVE / "out"],
 }
+# These make every recovery longer, so each group is there only when it is to be broken.
+for group in (["loop", "prune"], ["elsewhere", "adopt"], ["overtaken", "late"], ["tamper", "conflict"]):
+    if set(group).isdisjoint(BROKEN):
+        STEPS = {step: command for step, command in STEPS.items() if step not in group}
+bob = Monte(LIVE / "bob", {"MONTE_VAULT": str(LIVE / "root/vault")})
 writes_left = None
+
+
+def move_the_root_in_its_record():
+    stored = read_record(monte.root / "place.json", identity.Identity)
+    identity.store(monte.root, attrs.evolve(stored, place=attrs.evolve(stored.place, host="gone", inode="0")))
+    return marked("elsewhere")
+
+
+def score_offline_with_a_slow_clock():
+    offline = Monte(bob.root, {"MONTE_VAULT": str(FOLDER / "dev.jsonl")})
+    # It fetches all but the record of the cycle, as if that had not yet been scored.
+    bob.ok("pull", "x"), bob.ok("env", "install", "--all")
+    shutil.rmtree(max(bob.root.glob("experiments/x/runs/*")))
+    with clock_behind(86400):
+        offline.ok("eval", "x", "--yes")
+    return marked("overtaken")
+
+
+def change_the_vaults_copy():
+    path = min(LIVE.glob("root/vault/records/*/runs/*/outcome.json"))
+    path.write_bytes(encode(attrs.evolve(read_record(path, Outcome), seconds=0)))
+    return marked("tamper")
+
+
+def find_and_mend_the_conflict():
+    found = monte("sync")
+    if found.exit == 11:
+        (min(LIVE.glob("root/vault/records/*/runs/*")) / "outcome.json").unlink()
+    return monte("sync") if found.exit == 11 else found
+
+
+def marked(step):
+    (LIVE / step).touch()
+    return Result(exit=0, stdout="", stderr="")
 
 
 def write(frees_space=False):
@@ -77,7 +128,7 @@ def audit(event, args):
 def run(step):
     # Only so that the quick mock stacks can reach promotion.
     with mock.patch.object(History, "mock", False) if step == "promote" else mock.patch.dict({}):
-        return monte(*STEPS[step])
+        return STEPS[step]() if callable(STEPS[step]) else monte(*STEPS[step])
 
 
 def run_broken(step, writes):
@@ -109,18 +160,27 @@ def finished():
     # Pruning is harmless to repeat, so it is done once the last of its files has gone.
     lost = [one for one in status.get("checkpoints", ()) if one["lost"] and not one["path"]]
     others = {"loop": len(status.get("cycles", ())) == 3, "prune": lost, "promote": (LIVE / "out").exists()}
+    others |= {step: (LIVE / step).exists() for step in ("elsewhere", "overtaken", "tamper")}
+    others["adopt"] = others["elsewhere"] and len(read_record(monte.root / "place.json", identity.Identity).ids) > 1
+    others["late"] = len(list(LIVE.glob("root/vault/records/*/runs/*/outcome.json"))) == 4 and others["overtaken"]
+    notices = [*LIVE.glob("root/vault/records/*/conflicts/*.json"), *LIVE.glob("root/experiments/x/conflicts.json")]
+    others["conflict"] = others["tamper"] and not notices and monte("fsck").exit == 0
     return {*stored, *(step for step, key in marks.items() if status.get(key)), *filter(others.get, others)}
 
 
 def finish(acknowledged):
     done = finished()
     assert done >= acknowledged
+    if "tamper" in done:
+        assert find_and_mend_the_conflict().exit == 0
     monte.ok("sync")
     monte.ok("fsck")
     for step in STEPS:
         assert step in done or (result := run(step)).exit == 0, result.output
     assert len(list(LIVE.glob("root/claims/*/ticket-*"))) == 1
-    assert [one["step"] for one in monte.json("status", "x")["checkpoints"]] == [2, 2, 4], "a chunk was trained twice"
+    status = monte.json("status", "x")
+    assert [one["step"] for one in status["checkpoints"]] == [2, *[2, 4] * ("loop" in STEPS)], "one was trained twice"
+    assert (monte.root / "experiments/x/runs" / status["cycles"][0]["run"] / "log.txt").exists(), "bob's eval counts"
     return monte.json("verify", LIVE / "out")["delta"]
 
 
@@ -128,6 +188,7 @@ def shape():
     """Crashes that leave the same files behind need only one recovery."""
     files = [path for path in LIVE.rglob("*") if "/." not in str(path) and path.name not in ("index.sqlite", "log.txt")]
     names = [f"{path} {path.read_text().count(chr(10)) if path.suffix == '.jsonl' else ''}" for path in files]
+    names += [path.read_text().count("host") * "+" for path in files if path.name == "place.json"]
     return tuple(sorted(re.sub(r"\b\w{26}\b|\b\w{64}\b", "ID", name) for name in names))
 
 
@@ -160,7 +221,12 @@ def main():
             restore(SAVED, LIVE)
             assert (result := run(step)).exit == 0, result.output
         restore(LIVE, SAVED)
-    report = {"steps": list(STEPS), "breaks": breaks, "recoveries": len(shapes), "improved": expected["improved"]}
+    report = {
+        "steps": [step for step in ALL_STEPS if step not in ("elsewhere", "overtaken", "tamper")],
+        "breaks": breaks,
+        "recoveries": len(shapes),
+        "improved": expected["improved"],
+    }
     print(json.dumps(report))
 
 

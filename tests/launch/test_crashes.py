@@ -18,6 +18,9 @@ PARTS = {
     "cycle": (["cycle"], 35, 15),
     "loop": (["loop"], 150, 60),
     "prune": (["prune"], 8, 3),
+    "adopt": (["adopt"], 3, 1),
+    "late": (["late"], 15, 4),
+    "conflict": (["conflict"], 10, 3),
     "claim": (["claim"], 45, 20),
     "promote": (["promote"], 8, 2),
 }

@@ -2,6 +2,8 @@
 
 import pytest
 
+from monte_core.ledger.encoding import new_id
+
 
 @pytest.mark.parametrize(
     ("name", "old", "new"),
@@ -25,3 +27,9 @@ def test_a_newer_format_refuses_clearly(lab, monte, refuses):
     path = lab.run_folder(lab.init().eval()["id"]) / "outcome.json"
     path.write_text(path.read_text().replace('"format":1', '"format":2'))
     refuses("status x", "E_CORRUPT_STATE", "format 2", "upgrade monte")
+
+
+def test_machines_whose_clocks_are_behind_one_run_still_make_different_ids():
+    ahead = "7" + new_id()[1:]
+    ids = {new_id(after=ahead) for _ in range(50)}
+    assert (len(ids), min(ids) > ahead) == (50, True)
