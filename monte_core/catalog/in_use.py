@@ -30,7 +30,12 @@ def live_runs(context: Context, experiment: Experiment, history: History | None)
         stored[str(record.run)].add(record.name)
     live = [run for run in known.values() if run.status == "running" and RunFolder.OUTCOME not in stored[run.id]]
     begun = (one for one, names in stored.items() if RunFolder.STARTED in names and RunFolder.OUTCOME not in names)
-    return live + stored_runs(context.vault, experiment, (one for one in begun if one not in known))
+    try:
+        return live + stored_runs(context.vault, experiment, (one for one in begun if one not in known))
+    except Refusal as refusal:
+        if refusal.code == "E_STORAGE":
+            raise
+        return live  # Damaged records must not make anything impossible to delete.
 
 
 def between_runs(context: Context, history: History | None) -> list[Run]:

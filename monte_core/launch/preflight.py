@@ -66,7 +66,8 @@ def _check_space(context: Context, prepared: Prepared) -> None:
     needed, free = prepared.disk_bytes + context.settings.min_free_gb * 1e9, shutil.disk_usage(context.root).free
     if free < needed:
         cause = f"the run needs {needed / 1e9:.2f} GB of free space, and {context.root} has {free / 1e9:.2f} GB"
-        raise Refusal("E_PREFLIGHT", cause, f"free some, perhaps with monte prune {prepared.plan.experiment} --vault")
+        prune = f"monte prune {prepared.plan.experiment}" + " --vault" * context.vault.is_inside_the_root
+        raise Refusal("E_PREFLIGHT", cause, f"free some, perhaps with {prune}")
 
 
 def _check_graders(opened: OpenExperiment, host: Host) -> None:

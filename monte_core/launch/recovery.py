@@ -119,7 +119,8 @@ def delete_experiment(context: Context, name: str, *, yes: bool, force: bool) ->
 
         def require_unused() -> None:
             going = in_use.live_runs(context, experiment, in_use.history_here(context, experiment))
-            in_use.require_none(context, [run for run in going if not run.outlived], name, force=force)
+            # With the lock held, all that is left of this root's own is a trainer, which goes with the rest.
+            in_use.require_none(context, [run for run in going if not context.ledger.owns(run)], name, force=force)
 
         require_unused()
         context.confirm(f"delete {name} with its runs and checkpoints, here and in the Vault?", yes=yes)

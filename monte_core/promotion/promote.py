@@ -73,6 +73,8 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
     _warn_of_alternatives(context, opened.scoreboard.alternatives(claim, history.experiment.test.name))
     if (general := opened.scoreboard.selected_general) and general.warning:
         context.console.warn(general.warning)
+    for warning in opened.scoreboard.drift(claim.plan.cohort):
+        context.console.warn(warning)
     return {**report, "path": dest}
 
 

@@ -54,7 +54,9 @@ def start(context: Context, request: LaunchRequest, entry: str, *, yes: bool) ->
             # The launch is in the group of its first process, whose id is kept until that is waited for.
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGTERM)
-            process.stdout.read()
+            for event in map(json.loads, process.stdout):
+                if "warn" in event and not request.agent:
+                    replay(event)
             raise
     fix = f"monte status {request.experiment}, then try again"
     raise Refusal("E_PREFLIGHT", "the launch's process died before its run began", fix)

@@ -86,7 +86,7 @@ def _prune(opened: OpenExperiment, *, yes: bool, vault: bool, force: bool) -> vi
 def _require_undisturbed(opened: OpenExperiment, needed: set[str | None], *, force: bool) -> None:
     """Refuse to delete from the Vault what another machine may be using, or has come to need during the confirm."""
     context, name = opened.context, opened.name
-    sync_experiment(context.vault, name)
+    sync_experiment(context.vault, name, compare=True)
     opened.refresh()
     require_no_conflict(name, opened.history.conflicts)
     in_use.require_none(context, in_use.live_runs(context, opened.experiment, opened.history), name, force=force)

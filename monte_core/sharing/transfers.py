@@ -14,25 +14,25 @@ from monte_core.vault.sync import sync_all
 
 
 def sync(context: Context, experiment: str | None) -> views.Synced:
-    """Exchange everything, and then refuse if any record is in conflict."""
-    synced = _sync(context, experiment)
+    """Exchange and compare everything, and then refuse if any record is in conflict."""
+    synced = _sync(context, experiment, compare=True)
     for name in synced["experiments"]:
         require_no_conflict(name, context.ledger.conflicts(name))
     return synced
 
 
-def _sync(context: Context, experiment: str | None) -> views.Synced:
+def _sync(context: Context, experiment: str | None, *, compare: bool) -> views.Synced:
     ledger = context.ledger
     for name in ledger.names():
         if experiment in (None, name):
             record_abandoned(context, ledger.history(name))
-    moved = sync_all(context.vault, experiment, lambda ref: is_used_here(context, str(ref)))
+    moved = sync_all(context.vault, experiment, lambda ref: is_used_here(context, str(ref)), compare=compare)
     names = [ledger.experiment(experiment).name] if experiment else ledger.names()
     return {"vault": context.vault.url, "experiments": names, "pushed": moved.pushed, "pulled": moved.pulled}
 
 
 def open_synced(context: Context, experiment: str) -> OpenExperiment:
-    _sync(context, experiment)
+    _sync(context, experiment, compare=False)
     warn_of_conflict(context, experiment)
     return OpenExperiment(context, experiment)
 

@@ -11,8 +11,9 @@ from monte_core.api import Refusal
 from monte_core.evidence.history import History, Run
 from monte_core.evidence.records import EvalPlan, Experiment, Files, Late, Lost, Promotion, hash_bytes
 from monte_core.ledger.encoding import damaged, decode, read_record
-from monte_core.ledger.files import names_in, write_once
-from monte_core.ledger.hashing import hash_file
+from monte_core.ledger.files import names_in, remove_folder, write_once
+from monte_core.ledger.hashing import differences, hash_file
+from monte_core.ledger.locks import is_held
 from monte_core.ledger.manifests import Ref
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
@@ -60,8 +61,8 @@ def sync_experiment(vault: Vault, name: str, *, compare: bool = False) -> Moved:
     return moved
 
 
-def sync_all(vault: Vault, only: str | None, in_use: Callable[[Ref], bool]) -> Moved:
-    """Exchange and compare everything. A source that is `in_use` stays here, even if another machine has deleted it."""
+def sync_all(vault: Vault, only: str | None, in_use: Callable[[Ref], bool], *, compare: bool) -> Moved:
+    """Exchange everything. A source that is `in_use` stays here, even if another machine has deleted it."""
     moved, ledger = Moved(), vault.ledger
     deleted = tombstones.exchange(vault)
     names = {only} if only else {*ledger.names(), *(one.name for one in experiments.stored(vault, deleted))}
@@ -73,7 +74,7 @@ def sync_all(vault: Vault, only: str | None, in_use: Callable[[Ref], bool]) -> M
     }
     moved.pushed += sources.sync(vault, deleted, pinned)
     for name in sorted(names):
-        _sync_records(vault, name, deleted, moved, publish=True, compare=True)
+        _sync_records(vault, name, deleted, moved, publish=True, compare=compare)
     if not only:
         experiments.finish_deletions(vault, deleted)
     moved.add(*claims.exchange(vault))
@@ -140,6 +141,9 @@ class _Exchange:
         if folder.STARTED in there and folder.PLAN not in there and self.vault.storage.size(prefix + folder.PLAN):
             there.add(folder.PLAN)
         here = set(names_in(folder.path)).intersection(folder.RECORDS)
+        if folder.OUTCOME in there - here and is_held(folder.lock):
+            # Only a clone can have written it, and this run's own outcome will show that as a conflict.
+            there.remove(folder.OUTCOME)
         if folder.STARTED not in here | there or (here == there and not self.repair):
             return 0, 0
         records = {name: (folder.path / name).read_bytes() for name in here}
@@ -147,7 +151,9 @@ class _Exchange:
             check_run(records, self.experiment_hash, folder)
         records |= {name: self.vault.read(prefix + name) for name in there - here}
         run = check_run(records, self.experiment_hash, RunFolder(Path(self.vault.where(prefix))))
-        pushed, pulled = self._files(run, folder.path, just_ended=folder.OUTCOME in there - here)
+        if here and folder.OUTCOME in there - here:
+            _drop_half_written(run, folder)
+        pushed, pulled = self._files(run, folder.path)
         if folder.OUTCOME in here - there and folder.log.exists():
             self.vault.storage.upload(prefix + folder.LOG, folder.log)
         for name in folder.RECORDS:
@@ -157,13 +163,10 @@ class _Exchange:
                 pulled += write_once(folder.path / name, records[name])
         return pushed, pulled
 
-    def _files(self, run: Run, folder: Path, *, just_ended: bool) -> tuple[int, int]:
+    def _files(self, run: Run, folder: Path) -> tuple[int, int]:
         files = run_files(run)
         not_there = set(absent(self.files, files, self.stored))
         not_here = {path for path in files if not (folder / path).exists()}
-        if just_ended:
-            # A copy of a data root that was made in the middle of the run has them half written.
-            not_here |= {path for path in files.keys() - not_here if hash_file(folder / path) != files[path]}
         to_push = {path: files[path] for path in not_there - not_here}
         for path, file in to_push.items():
             if hash_file(folder / path) != file:
@@ -185,6 +188,19 @@ class _Exchange:
             decode(data, kind, self.vault.where(prefix + name))
             write_once(folder / name, data)
         return len(here - there), len(there - here)
+
+
+def _drop_half_written(run: Run, folder: RunFolder) -> None:
+    """Remove what a copy or a backup, made in the middle of a run, holds in place of the files that it ended with."""
+    for path, file in run_files(run).items():
+        if (folder.path / path).exists() and hash_file(folder.path / path) != file:
+            (folder.path / path).unlink()
+    if (
+        run.outcome
+        and (pinned := run.outcome.checkpoint)
+        and differences(folder.checkpoint(run.plan.step), pinned, None)
+    ):
+        remove_folder(folder.checkpoints)
 
 
 def _size(path: Path) -> int | None:

@@ -83,6 +83,8 @@ def _offering_another_model(name: str, command: list[str]) -> Iterator[None]:
 def _weather(name: str, model: str, seed: list[str]) -> Script:
     file, system = str(WEATHER / "weather.jsonl"), ["--system-file", str(WEATHER / "system.txt")]
     exams = ["--dev", "64", "--test", "64", "--max-tokens", "64", *seed, "--serving", "local"]
+    # An earlier demo with another seed may have stopped before its claim.
+    exams += [] if name == "demo" else ["--reveal-sealed"]
     return {
         "Turn one file, a cut of Snips' requests (CC0), into training rows, two exams and the cheap alternatives.": [
             ["quickstart", file, "--name", name, "--model", model, "--auto", *system, *exams, "--must-beat", "fair"]

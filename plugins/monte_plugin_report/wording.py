@@ -122,5 +122,6 @@ def caveats(record: Record) -> Iterator[str]:
     yield from (f"Some flipped tasks are not listed: {one.cause}." for one in record.diffs if isinstance(one, Refusal))
     shown = {result["run"] for result in record.results} | {result["run"] for result in status["baseline"]}
     shown |= {one.training["run"] for one in record.lineage.values()}
+    yield from (f"Warning: {text}." for text in status["warnings"])
     warnings = Counter(warning for run in status["runs"] if run["id"] in shown for warning in run["warnings"])
     yield from (f"{'A run' if runs == 1 else f'{runs} runs'} warned: {text}" for text, runs in warnings.items())

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from monte_core.testing import Monte
+from support.lab import wait_for
 
 pytestmark = pytest.mark.heavy
 PROMOTE = ["promote", "x", "--confirm", "x", "--dest"]
@@ -44,6 +45,19 @@ def test_a_copy_neither_ends_nor_resumes_its_originals_claim(null, when):
         machine.ok("fsck")
         assert machine.json("status", "x")["claim"]["run"] == run
         assert "honest null" in machine.refusal(*PROMOTE, "out")["cause"]
+
+
+def test_a_copy_from_the_middle_of_a_chunk_gets_the_finished_one(null):
+    null.order(trainer="wait", save=3)
+    process = null.monte.start(*null.train_args("--push"))
+    wait_for(lambda: null.noted("saved"))
+    twin = copy(null.monte, "twin")
+    twin.ok("sync")
+    null.order()
+    process.communicate(timeout=60)
+    twin.ok("sync")
+    twin.ok("fsck")
+    assert twin.json("eval", "x", "--yes", "--checkpoint", null.status()["checkpoints"][-1]["name"])["step"] == 10
 
 
 def test_a_copy_carries_on_a_claim_only_once_its_original_is_gone(null):
@@ -126,6 +140,7 @@ def test_a_clone_that_cannot_be_told_apart_ends_in_a_conflict_and_promotes_nothi
     process, run = null.start_held_claim()
     twin = copy(null.monte, "twin", as_the_release_left_it=True)
     twin.ok("sync")
+    null.monte.ok("sync")
     null.order()
     assert "disagree" in process.communicate(timeout=60)[1]
     for machine in (null.monte, twin, own_team.bob):

@@ -84,3 +84,10 @@ def test_nothing_goes_from_the_vault_while_another_machine_runs_nor_comes_back_l
     process.communicate(timeout=60)
     assert own_team.ann.json("prune", "x", "--vault", "--yes")["lost"] == [first]
     assert bob.json("push", "x")["uploaded"] == 0
+
+
+def test_a_folder_vault_is_checked_without_writing_a_copy(lab, monte, monkeypatch):
+    lab.init().loop(1, "--push")
+    monkeypatch.delattr("monte_plugin_basics.folder.Folder.download")
+    monte.ok("fsck")
+    assert monte.json("prune", "x")["pruned"]
