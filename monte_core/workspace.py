@@ -99,8 +99,10 @@ class Workspace:
     ) -> views.Split:
         """Split a file into train, dev and test files in the folder `out`, with no prompt in two of them."""
         from monte_core.tables.split import split_file
+        from monte_core.tables.workbooks import announce_if_large
 
         source, folder = Path(file).expanduser(), Path(out).expanduser()
+        announce_if_large(source, self._context.console.say)
         return split_file(source, folder, dev=dev, test=test, stratify=stratify, seed=seed, rows=rows or api.Rows())
 
     def list_sources(self, shelf: _Shelf, *, stored: bool = False) -> list[views.Source]:

@@ -22,6 +22,7 @@ from monte_core.ledger.store import NAME
 from monte_core.tables.hub import read_hub_rows
 from monte_core.tables.reading import Reading
 from monte_core.tables.rows import SUFFIXES, Kind, as_examples, as_tasks, read_rows
+from monte_core.tables.workbooks import announce_if_large
 from monte_core.vault.sources import publish
 
 
@@ -43,6 +44,7 @@ def _describe_source(
     """Read `name` as a file of rows if it is one. Any other name is left to the format."""
     path = Path(name).expanduser()
     if path.suffix.lower() in SUFFIXES or (not own_format and (path.is_file() or "." in path.name)):
+        announce_if_large(path, context.console.say)
         pin = pin_for_file(context, grader, path, rows)
         read, compares = reading.watch(read_rows(path, rows)), what_it_compares(context, pin.name, pin.info)
         tasks = as_tasks(read, rows, needs_answer=pin.info.needs_answer, compares=compares)
@@ -115,6 +117,7 @@ def import_dataset(
 ) -> Manifest:
     """Freeze a file, or a dataset in the hub's layout, as the next version of a dataset."""
     check_name(name)
+    announce_if_large(Path(origin).expanduser(), context.console.say)
     read = read_hub_rows(origin, rows) if hub else read_rows(Path(origin).expanduser(), rows)
     kind, examples = as_examples(reading.watch(read) if reading else read, rows)
     return add_dataset(context, name, kind, examples, origin)

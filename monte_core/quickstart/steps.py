@@ -35,6 +35,7 @@ from monte_core.tables.cells import as_text
 from monte_core.tables.references import Compares
 from monte_core.tables.rows import read_examples, read_tasks
 from monte_core.tables.split import split_file
+from monte_core.tables.workbooks import announce_if_large
 
 _RECIPES = {"sft": "sft", "preference": "dpo", "training": "grpo"}
 _IMBALANCED = 3
@@ -56,6 +57,7 @@ def quickstart(
     mock = _check_request(context, request)
     template = read_template_file(request.chat_template) if request.chat_template else None
     thinks = inspect_model(context, pin_model(context, request.model, mock=mock), request.serving.name, template).thinks
+    announce_if_large(path, context.console.say)
     settled = settle(context, path, rows, grader, request.measure, thinks=thinks, auto=auto)
     rows, grader, total = settled.rows, settled.grader, settled.survey.tasks
     request = attrs.evolve(request, measure=settled.measure)

@@ -6,7 +6,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +15,9 @@ from monte_core.api import Json, Refusal
 MAX_ROW = 16_000_000
 """Characters in one row."""
 MAX_DEPTH = 64
+
+Grid = Iterator[tuple[int, list[str]]]
+"""The rows of a sheet or a delimited file that are not blank, each with its number."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

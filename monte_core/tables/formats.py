@@ -1,21 +1,21 @@
 """Reading a file of any supported format as numbered rows of named cells."""
 
-import contextlib
 import csv
 import functools
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from monte_core.api import Json, Refusal
 from monte_core.tables import cells
-from monte_core.tables.cells import BadRow
-from monte_core.tables.typed_formats import arrow_rows, sheets
+from monte_core.tables.cells import BadRow, Grid
+from monte_core.tables.typed_formats import arrow_rows
+from monte_core.tables.workbooks import sheets
 
-Grid = Callable[[], Iterator[list[str]]]
 Numbered = Iterator[tuple[int, Json]]
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx")
@@ -67,95 +67,111 @@ def _lines(file: TextIO) -> Iterator[str]:
         yield cells.check_utf8(line)
 
 
-def _best_reading(path: Path, known: Collection[str]) -> Grid:
-    readings = [functools.partial(_delimited, path, separator) for separator in _SEPARATORS]
-    grid = max(readings, key=lambda reading: _find_header(reading, known)[0])
+class _Table(NamedTuple):
+    """A grid whose header has been found."""
+
+    merit: tuple[int, int]
+    """The header's known names, then its filled cells."""
+    top: list[tuple[int, list[str]]]
+    """The rows that were read to find the header, from that one on."""
+    rest: Grid
+
+
+def _best_reading(path: Path, known: Collection[str]) -> _Table:
+    readings = {separator: _find_header(_delimited(path, separator), known) for separator in _SEPARATORS}
+    separator, table = max(readings.items(), key=lambda reading: reading[1].merit)
     # Spaces after a separator are padding only where both the header and the first row have them.
-    with contextlib.suppress(BadRow):
-        top = itertools.islice(filter(any, itertools.islice(grid(), _find_header(grid, known)[1] - 1, None)), 2)
-        if all(any(cell.startswith(" ") for cell in record[1:]) for record in top):
-            return functools.partial(grid, padded=True)
-    return grid
+    if len(table.top) > 1 and all(any(cell.startswith(" ") for cell in record[1:]) for _, record in table.top[:2]):
+        return _find_header(_delimited(path, separator, padded=True), known)
+    return table
 
 
-def _delimited(path: Path, separator: str, *, padded: bool = False) -> Iterator[list[str]]:
+def _delimited(path: Path, separator: str, *, padded: bool = False) -> Grid:
     csv.field_size_limit(cells.MAX_ROW)
     with _open(path) as file:
         reader = csv.reader(_lines(file), delimiter=separator, skipinitialspace=padded, strict=True)
-        line = 1
+        number = line = 1
         try:
             for record in reader:
-                yield record
-                line = reader.line_num + 1
+                if "".join(record).strip():
+                    yield number, record
+                number, line = number + 1, reader.line_num + 1
+        except BadRow as bad:
+            raise bad.at(path, number) from None
         except csv.Error as error:
             if "field limit" in str(error):
-                raise cells.too_large() from None
+                raise cells.too_large().at(path, number) from None
             fix = 'put the whole cell in quotes, and write each quote inside it as ""'
-            raise BadRow(f"a quoted cell from line {line} does not end properly", fix) from None
+            raise BadRow(f"a quoted cell from line {line} does not end properly", fix).at(path, number) from None
 
 
-def _find_header(grid: Grid, known: Collection[str]) -> tuple[tuple[int, int], int]:
-    """Return the merit (known names, then filled cells) and number of the early row that is most like a header."""
+def _find_header(grid: Grid, known: Collection[str]) -> _Table:
+    """Find the early row that is most like a header."""
+    top: list[tuple[int, list[str]]] = []
     candidates = []
     try:
-        filled = ((number, record) for number, record in enumerate(grid(), 1) if "".join(record).strip())
-        for number, record in itertools.islice(filled, _HEADER_WITHIN):
-            names = {cells.column_name(cell[:200]) for cell in record} - {""}
-            candidates.append((len(names.intersection(known)), len(names), number))
-    except BadRow:
-        pass  # Reading on with the chosen grid reports it.
+        for number, record in itertools.islice(grid, _HEADER_WITHIN):
+            names = {cells.column_name(cell[:200]) for cell in filter(None, record)} - {""}
+            candidates.append((len(names.intersection(known)), len(names), len(top)))
+            top.append((number, record))
+    except Refusal as refusal:
+        grid = _refusing(refusal)  # It matters only if this grid is chosen.
     if not candidates:
-        return (0, 0), 1
+        return _Table((0, 0), [], grid)
     most = max(matches for matches, _, _ in candidates)
     if not most:
         widths = [width for _, width, _ in candidates]
         usual = max(widths, key=lambda width: (widths.count(width), width))
-        return next(((0, usual), number) for _, width, number in candidates if width >= usual)
-    best = [(width, number) for matches, width, number in candidates if matches == most]
-    width, number = next((found for found in best if found[0] > 1), best[0])
-    return (most, width), number
+        return next(_Table((0, usual), top[at:], grid) for _, width, at in candidates if width >= usual)
+    best = [(width, at) for matches, width, at in candidates if matches == most]
+    width, at = next((found for found in best if found[0] > 1), best[0])
+    return _Table((most, width), top[at:], grid)
+
+
+def _refusing(refusal: Refusal) -> Grid:
+    yield from ()
+    raise refusal
 
 
 def _workbook_rows(path: Path, known: Collection[str]) -> Numbered:
     with sheets(path) as grids:
-        merits = {name: _find_header(grid, known)[0] for name, grid in grids.items()}
-        best = max(merits, key=merits.__getitem__)
-        if len(alike := [name for name in merits if merits[name][0] == merits[best][0] > 0]) > 1:
+        tables = {name: _find_header(grid, known) for name, grid in grids.items()}
+        best = max(tables.values(), key=lambda table: table.merit)
+        if len(alike := [name for name, table in tables.items() if table.merit[0] == best.merit[0] > 0]) > 1:
             cause = f"{path} has rows on several sheets: {', '.join(alike)}"
             raise Refusal("E_REFUSAL", cause, "hide the sheets to leave out, or save one as a file of its own")
-        yield from _grid_rows(path, grids[best], known, ragged=True)
+        yield from _grid_rows(path, best, known, ragged=True)
 
 
-def _grid_rows(path: Path, grid: Grid, known: Collection[str], *, ragged: bool = False) -> Numbered:
-    start = _find_header(grid, known)[1]
-    number = 1
-    header: list[str] = []
+def _grid_rows(path: Path, table: _Table, known: Collection[str], *, ragged: bool = False) -> Numbered:
+    grid = itertools.chain(table.top, table.rest)
+    number, header = next(grid, (1, []))
+    names = [cells.column_name(cell) for cell in header]
+    places = {name: at for at, name in enumerate(names) if name}
+    # Unnamed columns on the left are a margin or a data frame's index. Any others must be blank.
+    edges = itertools.pairwise([*places.values(), sys.maxsize])
+    unnamed = [slice(left + 1, right) for left, right in edges if right > left + 1]
+    needed = 0 if ragged else max((at + 1 for name, at in places.items() if name in known), default=0)
     try:
-        for record in grid():
-            if number == start:
-                header, names = record, [cells.column_name(cell) for cell in record]
-                cells.check_distinct(filter(None, names))
-                # Unnamed columns on the left are a margin or a data frame's index.
-                margin = next((index for index, name in enumerate(names) if name), 0)
-                needed = 0 if ragged else max((i + 1 for i, name in enumerate(names) if name in known), default=0)
-            elif number > start and record != header and (joined := "".join(record)).strip():
-                if len(joined) > cells.MAX_ROW:
-                    raise cells.too_large()
-                yield number, _name_cells(names[margin:], record[margin:], needed - margin)
-            number += 1
+        cells.check_distinct(filter(None, names))
+        for number, record in grid:
+            if record == header:
+                continue
+            if len("".join(record)) > cells.MAX_ROW:
+                raise cells.too_large()
+            if len(record) == len(places) == len(names):
+                yield number, dict(zip(names, record, strict=True))
+            elif len(record) < needed or any("".join(record[gap]).strip() for gap in unnamed):
+                raise _misfit(len(record[min(places.values()) :]), places)
+            else:
+                yield number, {name: record[at] if at < len(record) else "" for name, at in places.items()}
     except BadRow as bad:
         raise bad.at(path, number) from None
 
 
-def _name_cells(names: list[str], record: list[str], needed: int) -> Json:
-    if len(record) == len(names) and "" not in names:
-        return dict(zip(names, record, strict=True))
-    pairs = list(itertools.zip_longest(names, record, fillvalue=""))
-    if len(record) < needed or any(cell.strip() for name, cell in pairs if not name):
-        columns = [name for name in names if name]
-        cause = f"the row has {len(record)} cells, but the header names {len(columns)}: {', '.join(columns)}"
-        raise BadRow(cause, "give each column a name and a cell, and quote cells that hold a separator or a line break")
-    return {name: cell for name, cell in pairs if name}
+def _misfit(count: int, columns: Collection[str]) -> BadRow:
+    cause = f"the row has {count} cells, but the header names {len(columns)}: {', '.join(columns)}"
+    return BadRow(cause, "give each column a name and a cell, and quote cells that hold a separator or a line break")
 
 
 def _object_rows(path: Path, values: Iterable[Any]) -> Numbered:

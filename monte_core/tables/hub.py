@@ -18,6 +18,7 @@ Fetch = Callable[[str], Path]
 
 _SPLIT_WORDS = {"train": "train|training", "validation": "validation|valid|dev|val", "test": "test|testing|eval"}
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "config.json")
+_MOST_IN_A_CARD = 1_000_000
 
 
 def hub_client() -> ModuleType:
@@ -73,10 +74,15 @@ def _is_data(name: PurePosixPath) -> bool:
 def _card_config(repo: str, card: Path | None, name: str) -> Json:
     import yaml
 
+    from monte_core.tables.yaml_text import Unwanted, load_yaml
+
     header = card and re.match(r"\s*---\n(.*?)\n---", card.read_text("utf-8-sig", "replace"), re.DOTALL)
     try:
-        listed = (yaml.safe_load(header[1]) or {}).get("configs", []) if header else []
+        content = load_yaml(header[1], most_values=_MOST_IN_A_CARD, plain=False) if header else None
+        listed = (content or {}).get("configs", [])
         configs: dict[str, Json] = {str(config["config_name"]): config for config in listed}
+    except Unwanted as unwanted:
+        raise Refusal("E_REFUSAL", f"the header of {card} {unwanted.fault}", unwanted.fix) from None
     except (yaml.YAMLError, AttributeError, LookupError, TypeError) as error:
         raise Refusal("E_REFUSAL", f"the configs in {card} cannot be read", "correct its YAML header") from error
     if not name and len(configs) <= 1:

@@ -1,12 +1,7 @@
-"""The formats whose cells have types: Parquet, Arrow and xlsx."""
+"""The formats whose columns have types: Parquet and Arrow."""
 
 import contextlib
-import datetime
-import decimal
-import functools
 import json
-import re
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,12 +11,10 @@ from monte_core.tables import cells
 
 _BATCH = 256
 _OF_OBJECTS = ("messages", "tools", "conversations", "conversation", "functions", "input")
-_NUMBER_FORMAT = re.compile(r"(?P<before>[^#0?@/E]*?)(?P<whole>[#,]*0[0,]*)(\.(?P<places>0+))?(?P<after>[^#0?@/]*)")
-_FORMAT_MARKUP = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|\[[^\]]*\]|[_*].')
 
 
 @contextlib.contextmanager
-def _unreadable(path: Path) -> Iterator[None]:
+def unreadable(path: Path) -> Iterator[None]:
     """Turn any error into a refusal, since these libraries raise almost anything on a damaged file."""
     try:
         yield
@@ -36,7 +29,7 @@ def arrow_rows(path: Path) -> Iterator[Json]:
     import pyarrow.ipc
     import pyarrow.parquet
 
-    with _unreadable(path), path.open("rb") as file:
+    with unreadable(path), path.open("rb") as file:
         if path.suffix.lower() == ".parquet":
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             schema, batches = table.schema_arrow, table.iter_batches(_BATCH, use_threads=False)
@@ -70,52 +63,3 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-@contextlib.contextmanager
-def sheets(path: Path) -> Iterator[dict[str, Callable[[], Iterator[list[str]]]]]:
-    """Yield each visible sheet by name, as a function that reads it from the top."""
-    import openpyxl
-
-    warnings.filterwarnings("ignore", module="openpyxl")
-    with _unreadable(path), contextlib.closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        yield {sheet.title: functools.partial(_sheet_rows, sheet) for sheet in visible}
-
-
-def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # Some programs record a wrong size, which would cut rows off.
-    for row in sheet.iter_rows():
-        yield [_displayed(cell) for cell in row]
-
-
-def _displayed(cell: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
-    value = cell.value
-    if value is None:
-        return ""
-    if isinstance(value, str):
-        return cells.clean_text(unescape(value))
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float):
-        return _displayed_number(value, cell.number_format or "")
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        return str(value.date())
-    return str(value)
-
-
-def _displayed_number(value: float, number_format: str) -> str:
-    """Format a number as a fixed-point cell (`000`, `0.00`, `0%`, `$#,##0`) shows it, and any other plainly."""
-    number = decimal.Decimal(f"{value:.15g}" if isinstance(value, float) else value)
-    literal = _FORMAT_MARKUP.sub(lambda found: "".join(found.groups("")), number_format.partition(";")[0])
-    if not (shape := _NUMBER_FORMAT.fullmatch(literal)) or shape["whole"].endswith(","):
-        return f"{number:f}"
-    if "%" in shape["after"] and '%"' not in number_format and "\\%" not in number_format:
-        number *= 100
-    places = len(shape["places"] or "")
-    width = shape["whole"].count("0") + (places and places + 1)
-    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
-        digits = f"{abs(number):0{width}{',' if ',' in shape['whole'] else ''}.{places}f}"
-    return f"{'-' if number < 0 else ''}{shape['before']}{digits}{shape['after']}".strip()

@@ -1,6 +1,5 @@
 """Recipes: an algorithm's name, or a YAML file of `algorithm`, `trainer` and `settings`."""
 
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ ALGORITHMS: dict[Algorithm, tuple[str, str, str]] = {
 """For each: the kind of source it takes, that in words, and what it does."""
 
 _LARGEST_FILE = 2**20
+_MOST_VALUES = 10_000
 
 
 @attrs.frozen(kw_only=True)
@@ -53,28 +53,20 @@ def load_recipe(name: str) -> RecipeFile:
 def _read_yaml(path: Path) -> Json:
     import yaml
 
+    from monte_core.tables.yaml_text import Unwanted, load_yaml
+
     shape = "write algorithm, trainer and settings as YAML in UTF-8, as monte recipe show sft does"
     if path.stat().st_size > _LARGEST_FILE:
         raise Refusal("E_REFUSAL", f"{path} is over 1 MiB", shape)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
-            raise Refusal("E_REFUSAL", f"{path} uses a YAML alias", "write the value out")
-        content = yaml.safe_load(text)
-        if key := _repeated_key(yaml.compose(text, yaml.SafeLoader)):
-            raise Refusal("E_REFUSAL", f"{path} sets {key} twice", "keep one")
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        content = load_yaml(path.read_text(encoding="utf-8-sig"), most_values=_MOST_VALUES, plain=True)
+    except Unwanted as unwanted:
+        raise Refusal("E_REFUSAL", f"{path} {unwanted.fault}", unwanted.fix) from None
+    except (yaml.YAMLError, ValueError) as error:
         raise Refusal("E_REFUSAL", f"{path} cannot be read: {error}", shape) from error
     if not isinstance(content, dict):
         raise Refusal("E_REFUSAL", f"{path} is not a recipe", shape)
     return {str(key): value for key, value in content.items()}
-
-
-def _repeated_key(node: Any) -> str | None:
-    """Find a key that is set twice, of which PyYAML would keep the last without a word."""
-    pairs = node.value if node and node.id == "mapping" else []
-    repeated = [key for key, times in Counter(key.value for key, _ in pairs).items() if times > 1]
-    return next(filter(None, [*repeated, *(_repeated_key(value) for _, value in pairs)]), None)
 
 
 def with_portable_types(settings: Mapping[str, Any]) -> Json:

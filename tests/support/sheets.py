@@ -1,8 +1,14 @@
 """Rows saved as people and their programs save them."""
 
 import csv
+import functools
 import io
 import json
+import string
+import zipfile
+from xml.sax.saxutils import escape
+
+SHEET_NAMESPACE = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 
 AWKWARD = [
     {"prompt": "Où est ma carte, s'il vous plaît ?", "answer": "007", "team_name": "north"},
@@ -63,3 +69,38 @@ def saved_many_ways(folder):
         save(folder / f"plain.{suffix}", AWKWARD) for suffix in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
     ]
     return formats + [folder / name for name in texts]
+
+
+def text_row(number, *texts, extra=""):
+    """One row of a sheet as XML, with `extra` after its cells."""
+    cells = (
+        f'<c r="{letter}{number}" t="inlineStr"><is><t>{escape(text)}</t></is></c>'
+        for letter, text in zip(string.ascii_uppercase, texts, strict=False)
+    )
+    return f'<row r="{number}">{"".join(cells)}{extra}</row>'
+
+
+@functools.cache
+def workbook_parts(sheets):
+    """The files in a workbook of empty sheets, in which style 1 is a percentage and style 2 a date."""
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.active["A1"].number_format, book.active["A2"].number_format = "0.0%", "dd/mm/yyyy"
+    for _ in range(1, sheets):
+        book.create_sheet()
+    book.save(saved := io.BytesIO())
+    with zipfile.ZipFile(saved) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def workbook(*sheets, parts=()):
+    """The bytes of a workbook, given each sheet's rows as XML, and any `parts` to replace."""
+    files = dict(workbook_parts(len(sheets)))
+    for number, rows in enumerate(sheets, 1):
+        xml = f'<worksheet xmlns="{SHEET_NAMESPACE}"><sheetData>{rows}</sheetData></worksheet>'
+        files[f"xl/worksheets/sheet{number}.xml"] = xml
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        for name, content in (files | dict(parts)).items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return saved.getvalue()
