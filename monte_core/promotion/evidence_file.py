@@ -5,6 +5,8 @@ Its checksum shows damage and careless edits. It is not a signature.
 
 import json
 import math
+from collections import Counter
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from monte_core.evidence.records import BASE, RIVAL, TARGET, File, hash_files, h
 from monte_core.evidence.scoreboard import proves_gain
 from monte_core.evidence.statistics import Delta, Scores, TaskScore, paired, single
 from monte_core.ledger.encoding import FORMAT, as_json, stored_form
-from monte_core.ledger.hashing import changes_between, hash_folder
+from monte_core.ledger.hashing import Change, changes_between, hash_folder
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.summaries import delta_view, experiment_view, status_view, strongest_view
 from monte_core.tables.prompts import SYSTEM_FILE
@@ -27,6 +29,9 @@ from monte_core.tables.prompts import SYSTEM_FILE
 EVIDENCE = "monte-evidence.json"
 CARD = "README.md"
 _FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses", "general")
+_OF_TOOLS = (".git", ".gitattributes", ".cache/huggingface", ".huggingface")
+"""What git and the Hugging Face hub add to a folder. No loader reads these."""
+_MOST_SHOWN = 10
 
 
 def promoted_path(path: str, evidence: Json) -> str:
@@ -161,19 +166,36 @@ def _statistics(exam: Json, repeats: int, metric: Metric | None) -> Json:
 def verify(folder: Path) -> views.Verification:
     if not folder.is_dir():
         raise Refusal("E_NOT_FOUND", f"{folder} is not a folder", "name a folder that monte promote wrote")
+    fix = "promote it again"
     try:
-        evidence = json.loads((folder / EVIDENCE).read_bytes())
+        evidence = json.loads((folder / EVIDENCE).read_bytes(), object_pairs_hook=_without_repeats)
         if evidence["format"] > FORMAT:
             cause = f"{EVIDENCE} has format {evidence['format']}, from a newer monte"
             raise Refusal("E_VERIFICATION", cause, "upgrade monte")
-        problems = [*_file_problems(folder, evidence), *_evidence_problems(evidence)]
-        conclusion = _conclusion(evidence)
+        changes, faults = _changed_files(folder, evidence), _evidence_problems(evidence)
+        if not (problems := [*faults, *map(str, changes)]):
+            return _verification(folder, evidence)
+        if not faults and all(change.kind == "was added" for change in changes):
+            fix = "remove what was added, or promote it again"
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         problems = [f"{EVIDENCE} is missing or is not evidence"]
     except Refusal as refusal:
         raise Refusal("E_VERIFICATION", refusal.cause, refusal.fix) from refusal
-    if problems:
-        raise Refusal("E_VERIFICATION", f"{folder} does not verify: {'; '.join(problems[:5])}", "promote it again")
+    if len(problems) > _MOST_SHOWN:
+        problems[_MOST_SHOWN:] = [f"and {len(problems) - _MOST_SHOWN:,} more"]
+    raise Refusal("E_VERIFICATION", f"{folder} does not verify: {'; '.join(problems)}", fix)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    """Refuse a repeated key: a person reads the first, and the checksum covers only the last."""
+    if len(values := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise Refusal("E_VERIFICATION", f"{EVIDENCE} has the key {key[:60]!r} twice in one object", "promote it again")
+    return values
+
+
+def _verification(folder: Path, evidence: Json) -> views.Verification:
+    conclusion = _conclusion(evidence)
     deciding = evidence["exams"][0]
     deltas = {side: delta_view(delta) for side, delta in _deltas(deciding).items()}
     return {
@@ -191,21 +213,37 @@ def verify(folder: Path) -> views.Verification:
     }
 
 
-def _file_problems(folder: Path, evidence: Json) -> list[str]:
+def _changed_files(folder: Path, evidence: Json) -> list[Change]:
     weights = {promoted_path(path, evidence): file["hash"] for path, file in evidence["files"].items()}
     expected = weights | {CARD: evidence["card"]} | ({SYSTEM_FILE: evidence["system"]} if "system" in evidence else {})
-    found = {path: file.hash for path, file in hash_folder(folder, None).items() if path != EVIDENCE}
-    return list(map(str, changes_between(expected, found)))
+    paths = [path for path in _contents(folder, folder, expected) if path != EVIDENCE]
+    hashed = hash_folder(folder, None, (path for path in paths if path in expected and (folder / path).is_file()))
+    return changes_between(expected, {path: hashed[path].hash if path in hashed else "unread" for path in paths})
+
+
+def _contents(folder: Path, below: Path, expected: Collection[str]) -> Iterator[str]:
+    """List every file, hidden ones and Python's caches too. A link to a folder that nothing expects is not entered."""
+    for entry in below.iterdir():
+        path = entry.relative_to(folder).as_posix()
+        if path in _OF_TOOLS or entry.name == ".DS_Store":
+            continue
+        if entry.is_dir() and (not entry.is_symlink() or any(one.startswith(f"{path}/") for one in expected)):
+            yield from _contents(folder, entry, expected)
+        else:
+            yield path
 
 
 def _evidence_problems(evidence: Json) -> list[str]:
     body = {key: value for key, value in evidence.items() if key != "checksum"}
     measurement, claim = evidence["measurement"], evidence["evals"][0]["plan"]
     needed = [BASE, *(RIVAL + name for name in measurement["must_beat"] if name not in claim.get("left_out", ()))]
+    plans = [run["plan"] for run in evidence["evals"]]
+    base_weights = [measurement["weights"], *(plan["weights"] for plan in plans if plan["checkpoint"] is None)]
     checks = {
         f"{EVIDENCE} fails its checksum": hash_json(body) == evidence["checksum"],
         "the files are not those that the claim scored": claim["weights"]
         == hash_files({path: File(**file) for path, file in evidence["files"].items()}),
+        "the claimed weights are the base model's own": claim["weights"] not in base_weights,
         "the exams are not those of the claim": [(exam["name"], exam["tasks"]) for exam in claim["exams"]]
         == [(exam["exam"], len({task["id"] for task in exam["tasks"]})) for exam in evidence["exams"]],
         "the claim is not an improvement": all(proves_gain(_deltas(evidence["exams"][0])[name]) for name in needed),
