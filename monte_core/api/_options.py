@@ -1,5 +1,6 @@
 """Turning `K=V` options into an attrs class."""
 
+import contextlib
 import json
 import math
 from collections.abc import Mapping
@@ -10,6 +11,8 @@ import attrs
 from monte_core.api._errors import Refusal, nearest
 
 T = TypeVar("T")
+MAX_DEPTH = 64
+"""Levels of lists and objects in a value that a user gives."""
 
 
 def structure_options(cls: type[T], options: Mapping[str, Any], owner: str) -> T:
@@ -28,8 +31,9 @@ def structure_options(cls: type[T], options: Mapping[str, Any], owner: str) -> T
         kind = known[key].type
         try:
             values[key] = _convert(value, kind)
-        except (ValueError, TypeError, ExceptionGroup) as error:
-            raise Refusal("E_REFUSAL", f"{owner} cannot take {key}={value}", f"give {_describe(kind)}") from error
+        except (ValueError, TypeError, OverflowError, ExceptionGroup) as error:
+            cause = f"{owner} cannot take {key}={value!s:.200}"
+            raise Refusal("E_REFUSAL", cause, f"give {_describe(kind)}") from error
     for key, field in known.items():
         if field.default is attrs.NOTHING and key not in values:
             raise Refusal("E_REFUSAL", f"{owner} needs the option {key!r}", f"set {key}=VALUE")
@@ -37,6 +41,18 @@ def structure_options(cls: type[T], options: Mapping[str, Any], owner: str) -> T
         return cls(**values)
     except ValueError as error:
         raise Refusal("E_REFUSAL", f"{owner}: {error.args[0]}", "correct the option") from error
+
+
+def parse_option(text: str, **hooks: Any) -> Any:
+    """Parse an option's text as JSON, or raise `ValueError`. JSON that nests too deeply is a refusal."""
+    with contextlib.suppress(RecursionError):
+        level = [value := json.loads(text, **hooks)]
+        for _ in range(MAX_DEPTH + 1):
+            if not (nested := [one for one in level if isinstance(one, list | dict)]):
+                return value
+            level = [item for one in nested for item in (one.values() if isinstance(one, dict) else one)]
+    cause = f"the value {text[:20]}... nests deeper than the limit of {MAX_DEPTH} levels"
+    raise Refusal("E_REFUSAL", cause, "flatten it")
 
 
 def _convert(value: Any, kind: Any) -> Any:
@@ -48,7 +64,8 @@ def _convert(value: Any, kind: Any) -> Any:
     converter.register_structure_hook(float, lambda value, _: _finite(value))
     origins = {get_origin(part) or part for part in (kind, *get_args(kind))}
     if isinstance(value, str) and origins & {tuple, list, dict}:
-        value = json.loads(value) if value.lstrip()[:1] in ("[", "{") else [part.strip() for part in value.split(",")]
+        is_json = value.lstrip().startswith(("[", "{"))
+        value = parse_option(value) if is_json else [part.strip() for part in value.split(",")]
     try:
         return converter.structure(value, kind)
     except (cattrs.errors.CattrsError, AttributeError) as error:

@@ -1,6 +1,5 @@
 """`experiment init`: freezing what every later number is measured with."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -163,8 +162,9 @@ def _exams(
         if manifest.kind != "eval" or manifest.grader is None:
             what = "a training environment" if manifest.kind == "training" else "a dataset"
             raise Refusal("E_REFUSAL", f"{ref} is {what}, which cannot be an exam", "add one with monte env add --eval")
-        if margin is not None and not 0 < margin < math.inf:
-            raise Refusal("E_REFUSAL", f"the margin of the guard {name} must be above 0", f"give it as {name}:0.05")
+        if margin is not None and not 1e-100 <= margin <= 1e100:
+            cause = f"the margin of the guard {name} must be above 0, from 1e-100 to 1e100"
+            raise Refusal("E_REFUSAL", cause, f"give it as {name}:0.05")
         if role == "sealed" and all(exam.role != "sealed" for exam in exams):
             manifest = at_revision_of(context, manifest, exams[0].grader)
         joined = clusters(list(sources.frozen_tasks(context, manifest)))

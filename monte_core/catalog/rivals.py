@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -62,7 +63,7 @@ def _can_name_a_rival(name: str) -> bool:
 
 def read_system(path: str | Path) -> str:
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig").strip()
+        return Path(os.path.expanduser(path)).read_text(encoding="utf-8-sig").strip()  # noqa: PTH111
     except FileNotFoundError as error:
         raise Refusal("E_NOT_FOUND", f"the system prompt file {path} does not exist", "check the path") from error
     except UnicodeError as error:

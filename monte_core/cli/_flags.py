@@ -1,6 +1,5 @@
 """The arguments and groups of flags that several commands share."""
 
-import json
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from monte_core.api import Choice, Json, Measure, Rows
+from monte_core.api._options import parse_option
 from monte_core.cli._command import Flags, argument, option
 from monte_core.cli._completion import experiment_names
 
@@ -42,7 +42,7 @@ def assignments(items: list[str] | None, flag: str) -> dict[str, str]:
 def typed(text: str) -> Any:
     """The text as a JSON number, true, false, null, list or object. Anything else stays text."""
     try:
-        return json.loads(text, parse_constant=str)
+        return parse_option(text, parse_constant=str)
     except ValueError:
         return text
 

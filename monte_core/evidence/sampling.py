@@ -1,6 +1,5 @@
 """The sampling values that a measurement freezes."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import attrs
 from attrs.validators import ge, gt, le, optional
 
 from monte_core.api import Json, Measure, Refusal, structure_options
+from monte_core.api._options import parse_option
 
 DEFAULTS = {"max_tokens": 512, "temperature": 0, "top_p": 1}
 _TEMPLATE = "chat_template_kwargs"
@@ -72,7 +72,7 @@ def _request_fields(values: Json) -> Json:
 def _stop_strings(text: str) -> list[str]:
     """Parse `stop`: one string, which may hold commas and `\\n`, or a JSON string or list."""
     try:
-        parsed = json.loads(text)
+        parsed = parse_option(text)
     except ValueError:
         parsed = None
     if isinstance(parsed, str | list):

@@ -1,5 +1,6 @@
 """Frozen environments and datasets on this data root. Both are "sources", and they share one namespace."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from monte_core.ledger.store import NAME, check_paths
 Shelf = Literal["environments", "datasets"]
 SHELVES: tuple[Shelf, ...] = ("environments", "datasets")
 MANIFEST = "manifest.json"
+_VERSION = re.compile(r"\d{1,18}")
 
 
 @attrs.frozen(order=True)
@@ -34,8 +36,9 @@ class Ref:
     @classmethod
     def parse(cls, key: str) -> "Ref | None":
         match key.split("/"):
-            case ["environments" | "datasets" as shelf, name, version] if NAME.fullmatch(name) and version.isdecimal():
-                return cls("environments" if shelf == "environments" else "datasets", name, int(version))
+            case ["environments" | "datasets" as shelf, name, version] if NAME.fullmatch(name):
+                if _VERSION.fullmatch(version):
+                    return cls("environments" if shelf == "environments" else "datasets", name, int(version))
         return None
 
     @classmethod

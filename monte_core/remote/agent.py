@@ -167,6 +167,8 @@ def serve(folder: Path) -> None:
             return getattr(agent, request)(**arguments)
 
     def answer(message: Json, files: list[Path]) -> None:
+        if not isinstance(message.get("request"), str) or not isinstance(message.get("arguments"), dict):
+            raise wire.BadMessage("a request has the wrong shape")
         request, arguments = message["request"], message["arguments"] | ({"files": files} if files else {})
         reply, returned = protocol.reply_of(lambda: work(request, arguments)), []
         if request == "get" and "result" in reply:
@@ -184,4 +186,7 @@ def serve(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
+    try:
+        serve(Path(sys.argv[1]))
+    except wire.BadMessage as bad:
+        sys.exit(f"the laptop sent what monte cannot read: {bad}")

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, get_args
 
 import attrs
 
-from monte_core.api import Code, Refusal
+from monte_core.api import Code, Json, Refusal
 from monte_core.boxes import cloud
 from monte_core.boxes.records import Box, Installed
 from monte_core.boxes.watchdog import AGENT
@@ -76,6 +76,7 @@ class Link(contextlib.ExitStack):
                     cause = f"the monte on box {self.box.name} speaks protocol {version}, and this one only {VERSION}"
                     fix = f"upgrade monte here, or put this one on the box: monte box up {self.box.name}"
                     raise Refusal(self.code, cause, fix)
+                _check(message)
                 self._answered = True
                 if "outcome" in message:
                     reply: Reply[R] = message["outcome"] | ({"result": files} if files else {})
@@ -88,6 +89,13 @@ class Link(contextlib.ExitStack):
         with self.connection.network():
             try:
                 yield
+            except wire.BadMessage as bad:
+                self._reader = None
+                cause = f"box {self.box.name} sent what monte cannot read: {bad}"
+                fix = (
+                    f"see that nothing prints in the background after a login there, then monte box up {self.box.name}"
+                )
+                raise Refusal(self.code, cause, fix) from bad
             except (EOFError, ConnectionError):
                 if pipe.channel.status_event.wait(2) and pipe.channel.exit_status > 0:
                     cause = f"monte does not work on box {self.box.name}: {pipe.errors()[-300:]}"
@@ -132,3 +140,28 @@ class Link(contextlib.ExitStack):
                 given[f"MONTE_{name.upper()}"] = ",".join(value) if isinstance(value, tuple) else str(value)
         path = installed.search_path
         return Handshake(version=VERSION, name=self.box.name, env=given, files=files, path=path, carried=self.carries)
+
+
+def _check(message: Json) -> None:
+    """Raise `BadMessage` unless a message holds a reply, an event or neither."""
+    if "outcome" in message and not _is_reply(message["outcome"]):
+        raise wire.BadMessage("a reply has the wrong shape")
+    if not _is_event(message.get("event", {})):
+        raise wire.BadMessage("an event has the wrong shape")
+
+
+def _is_reply(reply: Any) -> bool:
+    match reply:
+        case {"error": {"code": code, "cause": str(), "fix": str()}}:
+            return code in get_args(Code)
+        case {"result": _} | {"stopped": True}:
+            return "error" not in reply
+    return False
+
+
+def _is_event(event: Any) -> bool:
+    """Check the keys that this release shows. A later one may send others."""
+    kinds = {"say": str, "warn": str, "started": dict, "finished": dict, "bar": int, "open": list, "done": int}
+    if not isinstance(event, dict) or any(type(event[key]) is not kinds[key] for key in kinds.keys() & event.keys()):
+        return False
+    return "open" not in event or list(map(type, event["open"])) == [str, int, str]

@@ -19,6 +19,11 @@ import psutil
 _MARK = b"\x00monte "
 """Tells a message from whatever a login script prints."""
 _BLOCK = 1 << 20
+_LONGEST_LINE = 1 << 28
+
+
+class BadMessage(Exception):
+    """What arrived is not a message, and nothing after it on that stream can be trusted."""
 
 
 def send(stream: IO[bytes] | io.RawIOBase, message: object, files: Sequence[Path] = ()) -> None:
@@ -32,10 +37,17 @@ def send(stream: IO[bytes] | io.RawIOBase, message: object, files: Sequence[Path
 
 def receive(stream: IO[bytes], spool: Path) -> tuple[Any, list[Path]]:
     """Read a message, and its files into `spool`. A stream that ends, even within a file, raises `EOFError`."""
-    while _MARK not in (line := stream.readline()) or not line.endswith(b"\n"):
+    while _MARK not in (line := stream.readline(_LONGEST_LINE)) or not line.endswith(b"\n"):
         if not line:
             raise EOFError("it closed")
-    message, sizes = json.loads(line.partition(_MARK)[2])
+        if len(line) == _LONGEST_LINE:
+            raise BadMessage(f"a line is longer than the limit of {_LONGEST_LINE >> 20} MiB")
+    try:
+        message, sizes = json.loads(line.partition(_MARK)[2])
+    except (ValueError, TypeError, RecursionError) as error:
+        raise BadMessage("a line is garbled") from error
+    if type(message) is not dict or type(sizes) is not list or any(type(size) is not int or size < 0 for size in sizes):
+        raise BadMessage("a line is not an object with the sizes of its files")
     files = []
     for size in sizes:
         files.append(spool / secrets.token_hex(8))

@@ -6,19 +6,22 @@ import itertools
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 from monte_core.api import Json, Refusal
+from monte_core.api._options import MAX_DEPTH as MAX_DEPTH
 
 MAX_ROW = 16_000_000
 """Characters in one row."""
-MAX_DEPTH = 64
 
 Grid = Iterator[tuple[int, list[str]]]
 """The rows of a sheet or a delimited file that are not blank, each with its number."""
 
+_MOST_DIGITS = sys.int_info.default_max_str_digits
+_TOO_LARGE_TO_WRITE = 10**_MOST_DIGITS
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -43,6 +46,10 @@ def too_large() -> BadRow:
 
 def too_deep() -> BadRow:
     return BadRow(f"the row nests deeper than the limit of {MAX_DEPTH} levels", "flatten or remove it")
+
+
+def _too_many_digits() -> BadRow:
+    return BadRow(f"a value cannot be read: a number has more than {_MOST_DIGITS:,} digits", "put it in quotes")
 
 
 def check_utf8(text: str) -> str:
@@ -86,7 +93,12 @@ def clean_cell(value: Any) -> Any:
 
 def _clean(value: Any, depth: int) -> Any:
     if isinstance(value, _Number):
-        value = json.loads(value)
+        try:
+            value = json.loads(value)
+        except ValueError:
+            raise _too_many_digits() from None
+    if isinstance(value, int) and abs(value) >= _TOO_LARGE_TO_WRITE:
+        raise _too_many_digits()
     if isinstance(value, str):
         return clean_text(value)
     if isinstance(value, dict | list | tuple):

@@ -33,7 +33,7 @@ def read_hub_rows(ref: str, rows: Rows) -> Iterator[Row]:
     """Read the rows of `REPO`, `REPO:SPLIT` or `REPO:CONFIG/SPLIT`."""
     repo, _, part = ref.rpartition(":") if ":" in ref and not Path(ref).is_dir() else (ref, "", "")
     config, _, split = part.rpartition("/")
-    folder = Path(repo).expanduser()
+    folder = Path(os.path.expanduser(repo))  # noqa: PTH111  Path raises on ~ and an unknown user.
     names, fetch = _folder_files(folder) if folder.is_dir() else _hub_files(repo)
     data = sorted(name for name in names if _is_data(PurePosixPath(name)))
     splits = _splits(data, _card_config(repo, fetch("README.md") if "README.md" in names else None, config))
@@ -95,15 +95,16 @@ def _card_config(repo: str, card: Path | None, name: str) -> Json:
 
 
 def _splits(data: list[str], config: Json) -> dict[str, list[str]]:
-    folder = PurePosixPath(config.get("data_dir") or "")
+    folder = PurePosixPath(_text(config.get("data_dir") or ""))
 
     def matching(patterns: str | list[str]) -> list[str]:
-        globs = [str(folder / pattern).replace("**/", "*") for pattern in _listed(patterns)]
+        globs = [str(folder / _text(pattern)).replace("**/", "*") for pattern in _listed(patterns)]
         return [name for name in data if any(fnmatch.fnmatchcase(name, glob) for glob in globs)]
 
+    splits: dict[str | None, list[str]]
     if declared := config.get("data_files"):
         if all(isinstance(entry, dict) for entry in _listed(declared)):
-            splits = {entry.get("split"): matching(entry.get("path", [])) for entry in _listed(declared)}
+            splits = {_text(entry.get("split") or ""): matching(entry.get("path", [])) for entry in _listed(declared)}
         else:
             splits = {"train": matching(declared)}
     else:
@@ -123,6 +124,13 @@ def _split_of(name: str) -> str | None:
         if re.search(rf"(^|[-._ /\d])({words})[-._ /\d]", name):
             return split
     return None
+
+
+def _text(value: Any) -> str:
+    """Return a card's path or split as text, since YAML reads one such as 2024 as a number."""
+    if isinstance(value, list | dict):
+        raise Refusal("E_REFUSAL", f"the dataset's card has {value!s:.60} for a path or a split", "correct README.md")
+    return str(value)
 
 
 def _listed(value: Any) -> list[Any]:

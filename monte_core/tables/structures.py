@@ -21,6 +21,8 @@ def structured(cell: Any) -> Any:
         return clean_cell(parse_json(text, "the cell"))
     if len(text) <= _LONGEST_PYTHON and "'" in text:
         python = _NUMPY.sub(lambda found: (found[1] or "") + "," * bool(found[2]), text)
-        with contextlib.suppress(BadRow, ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        with contextlib.suppress(
+            BadRow, ValueError, TypeError, SyntaxError, OverflowError, RecursionError, MemoryError
+        ):
             return clean_cell(ast.literal_eval(python))
     return cell

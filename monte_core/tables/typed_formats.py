@@ -29,8 +29,10 @@ def arrow_rows(path: Path) -> Iterator[Json]:
     import pyarrow.ipc
     import pyarrow.parquet
 
-    with unreadable(path), path.open("rb") as file:
-        if path.suffix.lower() == ".parquet":
+    is_parquet = path.suffix.lower() == ".parquet"
+    # Mapped, a damaged Arrow file cannot have memory set aside for a length that it only claims.
+    with unreadable(path), path.open("rb") if is_parquet else pyarrow.memory_map(str(path)) as file:
+        if is_parquet:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             schema, batches = table.schema_arrow, table.iter_batches(_BATCH, use_threads=False)
         else:
@@ -39,6 +41,7 @@ def arrow_rows(path: Path) -> Iterator[Json]:
         cells.check_distinct(schema.names)
         readers = {field.name: _cell_reader(field, schema) for field in schema if not field.name.startswith("__index_")}
         for batch in batches:
+            batch.validate(full=True)  # Arrow trusts its offsets, and a wrong one would end the process.
             large = batch.nbytes > cells.MAX_ROW
             for row in batch.to_pylist(maps_as_pydicts="strict"):
                 if large and sum(len(str(cell)) for cell in row.values()) > cells.MAX_ROW:

@@ -19,8 +19,13 @@ class Unwanted(yaml.YAMLError):
 
 
 def load_yaml(text: str, *, most_values: int, plain: bool) -> Any:
-    """Return the value of a document, or raise a `YAMLError`. A `plain` one has no alias and no repeated key."""
-    return _Loader(text, most_values, plain).get_single_data()
+    """Return the value of a document, or raise a `YAMLError`. A `plain` one is JSON: no alias, repeated key or set."""
+    loader = _Loader(text, most_values, plain)
+    try:
+        return loader.get_single_data()
+    except (ValueError, OverflowError, LookupError, AttributeError, TypeError) as error:
+        # PyYAML lets these through for a value that does not fit its type, such as `!!bool maybe`.
+        raise yaml.YAMLError(f"a value does not fit its type: {error!s:.200}") from error
 
 
 class _Loader(yaml.SafeLoader):
@@ -52,12 +57,11 @@ class _Loader(yaml.SafeLoader):
         # YAML reads 1:2:3 in base 60, in a time that grows with the square of its length.
         if node.tag.endswith((":int", ":float")) and len(self.construct_scalar(node)) > _LONGEST_NUMBER:
             raise Unwanted(f"has a number longer than the limit of {_LONGEST_NUMBER} characters", "put it in quotes")
-        try:
-            return super().construct_object(node, deep)
-        except (ValueError, LookupError, AttributeError, TypeError) as error:
-            # PyYAML lets these through for a value that does not fit its type, such as the date 2024-13-01.
-            problem = f"the value is no {node.tag.rpartition(':')[2]}"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
+        if self._plain and node.tag.endswith((":binary", ":set")):
+            raise Unwanted(f"uses the YAML tag !!{node.tag.rpartition(':')[2]}", "write text or a list")
+        if self._plain and node.tag.endswith(":timestamp"):
+            return self.construct_scalar(node)
+        return super().construct_object(node, deep)
 
 
 def _check_distinct(keys: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Recipes: an algorithm's name, or a YAML file of `algorithm`, `trainer` and `settings`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def load_recipe(name: str) -> RecipeFile:
     for algorithm in ALGORITHMS:
         if name == algorithm:
             return RecipeFile(algorithm=algorithm)
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  Path raises on ~ and an unknown user.
     if not path.is_file():
         raise Refusal("E_NOT_FOUND", f"no recipe or file is named {name!r}", nearest(name, ALGORITHMS))
     return structure_options(RecipeFile, _read_yaml(path), f"the recipe {path}")

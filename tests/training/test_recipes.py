@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support.fuzzing import bounded
+
 
 def test_every_listed_recipe_shows_the_portable_settings(monte):
     names = [recipe["name"] for recipe in monte.json("recipe", "list")]
@@ -46,3 +48,32 @@ def test_a_bad_recipe_file_is_refused(monte, text, message):
     Path("mine.yaml").write_text(text)
     error = monte.refusal("recipe", "show", "mine.yaml", "--trainer", "mock")
     assert (error["code"], message in json.dumps(error)) == ("E_REFUSAL", True), error
+
+
+AWKWARD = {
+    **{f"flow {depth}": ("[" * depth + "]" * depth, "limit of 64 levels") for depth in (64, 2500, 5000, 400_000)},
+    "block": ("\n    " + "- " * 400_000, "limit of 64 levels"),
+    "keys": ("\n    " + "? " * 400_000, "limit of 64 levels"),
+    "flat": ("[" + "1," * 500_000 + "]", "limit of 10,000 keys and values"),
+    "base 60": ("1" + ":1" * 50_000, "limit of 200 characters"),
+    "alias": ("&a [*a]", "uses a YAML alias"),
+    "twice in a list": ("[{a: 1, a: 2}]", "sets a twice"),
+    "escape": ('"\\U99999999"', "cannot be read"),
+    "tag": ("!!bool maybe", "cannot be read"),
+    "bytes": ("!!binary YQ==", "!!binary"),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_an_awkward_value_is_refused_with_its_cause(monte, name):
+    value, cause = AWKWARD[name]
+    Path("mine.yaml").write_text(f"algorithm: sft\nsettings:\n  own: {value}")
+    with bounded():
+        assert cause in monte.refusal("recipe", "show", "mine.yaml", "--trainer", "mock")["cause"]
+
+
+def test_a_date_is_text_and_nesting_may_reach_the_limit(monte):
+    deep = "[" * 62 + "]" * 62
+    Path("mine.yaml").write_text(f"algorithm: sft\nsettings: {{command: 'true {{job}}', day: 2024-03-01, own: {deep}}}")
+    settings = monte.json("recipe", "show", "mine.yaml", "--trainer", "command")["settings"]
+    assert (settings["day"], settings["own"]) == ("2024-03-01", json.loads(deep))

@@ -7,6 +7,7 @@ import logging
 import math
 import re
 import signal
+import threading
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -19,7 +20,7 @@ _SCALED = re.compile(rf"(?<![\w.,])(\d+(?:,\d{{3}})*(?:\.\d+)?) ({'|'.join(_SCAL
 
 
 class _TooCostly(BaseException):
-    """Raised when a grade uses up its CPU time. It is not an `Exception`, which math-verify would swallow."""
+    """Raised when the work uses up its CPU time. It is not an `Exception`, which math-verify would swallow."""
 
 
 def fault_in_reference(text: str) -> str | None:
@@ -30,8 +31,11 @@ def fault_in_reference(text: str) -> str | None:
         return "may hold a decimal comma or a list"
     if re.fullmatch(r"\d+([-/.])\d+\1\d+", text):
         return "looks like a date"
-    if not re.search(r"[\d\\$]", text) or not _parse_reference(text):
-        return "is not a number or a formula"
+    try:
+        if not re.search(r"[\d\\$]", text) or not _in_time(lambda: _parse_reference(text)):
+            return "is not a number or a formula"
+    except _TooCostly:
+        return f"takes more than the limit of {_CPU_SECONDS} CPU seconds to read"
     return None
 
 
@@ -55,15 +59,28 @@ def verify(expected: list[Any], read: Callable[[], list[Any]]) -> float:
     """Return 1 if what `read` gives equals the reference, and both steps end in time."""
     import math_verify
 
+    def equal() -> bool:
+        return bool(
+            math_verify.verify(expected, read(), float_rounding=_decimal_places(expected), timeout_seconds=None)
+        )
+
+    try:
+        return float(_in_time(equal))
+    except _TooCostly:
+        return 0.0
+
+
+def _in_time(work: Callable[[], object]) -> bool:
+    """Say whether `work` gives a true value, or raise `_TooCostly`. Only a main thread can be stopped."""
+    import math_verify  # noqa: F401  Its import is not counted.
+
+    if threading.current_thread() is not threading.main_thread():
+        return bool(work())
     # Counted in CPU time, so that a busy machine cannot change a grade.
     signal.signal(signal.SIGVTALRM, _interrupt)
     signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
     try:
-        return float(
-            math_verify.verify(expected, read(), float_rounding=_decimal_places(expected), timeout_seconds=None)
-        )
-    except _TooCostly:
-        return 0.0
+        return bool(work())
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
