@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXTRAS := local,s3,gcs,box,ray,mcp,wandb,mlflow,dev
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder -q -rsfE
 
-.PHONY: install demo tools test-quick test test-slow test-all lint bench docs
+.PHONY: install demo tools test-quick test test-slow test-all fuzz lint bench docs
 
 install: .venv/.installed
 
@@ -33,6 +33,11 @@ test-slow: tools
 
 test-all: tools
 	$(PYTEST) -m 'not optin'
+
+FUZZ_SCALE ?= 30
+fuzz: install
+	@seed=$${FUZZ_SEED:-$$(date +%s)}; echo "make fuzz FUZZ_SEED=$$seed FUZZ_SCALE=$(FUZZ_SCALE)"; \
+	FUZZ_SEED=$$seed FUZZ_SCALE=$(FUZZ_SCALE) $(BIN)/pytest -vs --timeout 0 tests/fuzz
 
 lint: install
 	$(BIN)/ruff check .
