@@ -11,7 +11,7 @@ import attrs
 import rfc8785
 
 from monte_core.api import Json, Refusal
-from monte_core.evidence.records import SPARSE, EvalPlan, Plan, TrainPlan, hash_json
+from monte_core.evidence.records import SPARSE, EvalPlan, Plan, TrainPlan, hash_bytes, hash_json
 from monte_core.ledger.files import write_once
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def stored_form(value: object) -> Any:
 
 def encode(record: object) -> bytes:
     body = {"format": FORMAT, **stored_form(record)}
-    return canonical({**body, "checksum": hash_json(body)})
+    return canonical({**body, "checksum": hash_bytes(canonical(body))})
 
 
 def decode(data: bytes, cls: type[T], where: object) -> T:
