@@ -28,7 +28,8 @@ def read_messages(value: Any, column: str) -> list[Json]:
 def read_tools(value: Any) -> list[Json] | None:
     fix = 'write tools like [{"type": "function", "function": {"name": "...", "parameters": {}}}]'
     tools = [] if is_blank(value) else _objects(value, "tools", fix)
-    if not all(isinstance(tool.get("function", tool), dict) and "name" in tool.get("function", tool) for tool in tools):
+    functions = (tool.get("function", tool) for tool in tools)
+    if not all(isinstance(function, dict) and isinstance(function.get("name"), str) for function in functions):
         raise BadRow("a tool has no name", fix)
     return [
         tool if "function" in tool else {"type": "function", "function": _without(tool, "type")} for tool in tools

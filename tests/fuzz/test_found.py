@@ -69,6 +69,26 @@ def test_a_list_with_an_endless_number_stays_text(monte, cell):
     assert json.loads((monte.root / "environments/e/1/tasks.jsonl").read_text())["answer"] == cell
 
 
+@pytest.mark.parametrize(
+    ("grader", "answer", "cause"),
+    [
+        ("number", "-", "is not a number"),
+        ("json", '{"a":' * 400 + "1" + "}" * 400, TOO_DEEP),
+        ("tool", json.dumps({"name": "f", "arguments": nested(400)}), TOO_DEEP),
+        ("tool", '{"name": "f", "arguments": ' + '{"a":' * 700 + "1" + "}" * 701, "is not a call"),
+    ],
+    ids=lambda part: part[:12],
+)
+def test_a_reference_that_could_not_be_graded_is_refused(monte, grader, answer, cause):
+    write_rows("rows.jsonl", [{"prompt": "q", "answer": answer}])
+    assert cause in monte.refusal("env", "add", "--eval", "rows.jsonl", "--as", "e", "--grader", grader)["cause"]
+
+
+def test_a_tools_name_is_text(refuses):
+    write_rows("rows.jsonl", [{"prompt": "q", "answer": "a", "tools": [{"name": ["find"]}]}])
+    refuses("env add --eval rows.jsonl --as e", "E_REFUSAL", "row 1: a tool has no name", "write tools like")
+
+
 def test_a_formula_that_takes_too_long_to_read_is_refused(refuses, monkeypatch):
     monkeypatch.setattr(maths, "_CPU_SECONDS", 0.3)
     write_rows("rows.jsonl", [{"prompt": "q", "answer": '{"a":' * 63 + "1" + "}" * 63}])

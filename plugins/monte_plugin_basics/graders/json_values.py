@@ -4,7 +4,9 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from monte_core.api import Grade, Json
+from monte_core.api import BadReference, Grade, Json
+
+_MAX_DEPTH = 64
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> Json:
@@ -22,6 +24,16 @@ def parse(text: str) -> Any:
         return _DECODER.decode(text)
     except (ArithmeticError, RecursionError) as error:
         raise ValueError("the value is too large or too deep") from error
+
+
+def check_depth(answer: str, values: list[Any]) -> None:
+    """Refuse a reference whose values nest too deeply to compare."""
+    for _ in range(_MAX_DEPTH):
+        nested = (one.values() if isinstance(one, dict) else one for one in values if isinstance(one, dict | list))
+        if not (values := [item for items in nested for item in items]):
+            return
+    if any(isinstance(one, dict | list) for one in values):
+        raise BadReference(answer, f"nests deeper than the limit of {_MAX_DEPTH} levels", "flatten it")
 
 
 def compare(given: list[Any], expected: Any, *, partial: bool) -> Grade:

@@ -25,7 +25,7 @@ class _TooCostly(BaseException):
 
 def fault_in_reference(text: str) -> str | None:
     text = _final_answer(text)
-    if text and _PLAIN.fullmatch(text):
+    if text[-1:].isdigit() and len(text) < 100 and _PLAIN.fullmatch(text):
         return None
     if re.fullmatch(r"-?[\d.]+,\d+", text):
         return "may hold a decimal comma or a list"

@@ -9,7 +9,7 @@ import attrs
 
 from monte_core.api import Answer, BadReference, CanFit, Grade, Grader, GraderInfo, HasRevisions, Json, Task
 from monte_plugin_basics.graders import first_revision
-from monte_plugin_basics.graders.json_values import compare, parse
+from monte_plugin_basics.graders.json_values import check_depth, compare, parse
 from monte_plugin_basics.graders.markup import tagged
 from monte_plugin_basics.graders.text import reference
 
@@ -30,8 +30,9 @@ class SameJson(CanFit, HasRevisions):
 
     def fit(self, answers: list[str]) -> Json:
         for answer in answers:
-            if len(_set_apart(answer)) != 1:
+            if len(values := _set_apart(answer)) != 1:
                 raise BadReference(answer, "is not JSON", "correct it, or use --grader exact")
+            check_depth(answer, values)
         return {}
 
     async def grade(self, task: Task, answer: Answer) -> Grade:

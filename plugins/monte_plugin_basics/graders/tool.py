@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from monte_core.api import Answer, BadReference, CanFit, Grade, GraderInfo, Json, Task
-from monte_plugin_basics.graders.json_values import parse, same
+from monte_plugin_basics.graders.json_values import check_depth, parse, same
 from monte_plugin_basics.graders.text import reference
 
 _TAG = "<tool_call>"
@@ -27,10 +27,12 @@ class Tool(CanFit):
         calls = 0
         for answer in answers:
             try:
-                calls += len(_written(answer, bare=True))
-            except ValueError as error:
+                written = _written(answer, bare=True)
+            except (ValueError, RecursionError) as error:
                 fix = 'write a call like {"name": "...", "arguments": {...}}'
                 raise BadReference(answer, "is not a call of a tool", fix) from error
+            check_depth(answer, [call.arguments for call in written])
+            calls += len(written)
         if not calls:
             raise BadReference(answers[0], "calls no tool, and nor does any other", "use another --grader")
         return {}
