@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from monte_core.api import Console, Storage
+from monte_core.api import Console, Storage, user_path
 from monte_core.ledger.index import Index
 from monte_core.registry.settings import Settings, load_settings
 
@@ -46,7 +46,7 @@ class Context:
 
         url = self.settings.vault or str(self.root / "vault")
         if "://" not in url:
-            url = str(Path(url).expanduser().absolute())
+            url = str(user_path(url).absolute())
         return Vault(url, self.open_storage, self.ledger, self.console, self._before_ticket)
 
     def open_storage(self, url: str) -> Storage:

@@ -3,13 +3,12 @@
 import os
 import platform
 import shutil
-from pathlib import Path
 from typing import cast
 
 import attrs
 
 from monte_core import views
-from monte_core.api import Refusal, nearest, visible_gpus
+from monte_core.api import Refusal, nearest, user_path, visible_gpus
 from monte_core.context import Context
 from monte_core.hosting.host import temporary_host
 from monte_core.ledger.encoding import stored_form
@@ -34,7 +33,7 @@ def set_config(context: Context, key: str, value: str) -> None:
     stored = stored_settings(context.root)
     if value:
         if key == "vault" and "://" not in value:
-            value = str(Path(value).expanduser().absolute())
+            value = str(user_path(value).absolute())
         stored[key] = stored_form(check_settings({key: value}))[key]
     elif stored.pop(key, None) is None and key not in attrs.fields_dict(Settings):
         raise Refusal("E_REFUSAL", f"there is no setting {key!r}", nearest(key, attrs.fields_dict(Settings)))

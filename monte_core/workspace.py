@@ -101,7 +101,7 @@ class Workspace:
         from monte_core.tables.split import split_file
         from monte_core.tables.workbooks import announce_if_large
 
-        source, folder = Path(file).expanduser(), Path(out).expanduser()
+        source, folder = api.user_path(file), api.user_path(out)
         announce_if_large(source, self._context.console.say)
         return split_file(source, folder, dev=dev, test=test, stratify=stratify, seed=seed, rows=rows or api.Rows())
 
@@ -434,7 +434,7 @@ class Workspace:
         """Check a promoted folder's hashes and statistics, offline."""
         from monte_core.promotion.evidence_file import verify
 
-        return verify(Path(folder).expanduser())
+        return verify(api.user_path(folder))
 
     # Sharing
 

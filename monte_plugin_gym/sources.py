@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Refusal, nearest
+from monte_core.api import Refusal, nearest, user_path
 
 COMPONENTS = ("benchmarks", "environment_servers", "resources_servers", "responses_api_agents", "responses_api_models")
 TASK_TYPES = {"eval": "benchmark", "training": "train"}
@@ -34,7 +34,7 @@ class Config:
 
 
 def user_roots() -> list[Path]:
-    given = [Path(root).expanduser() for root in os.environ.get("MONTE_GYM_ROOTS", "").split(os.pathsep) if root]
+    given = [user_path(root) for root in os.environ.get("MONTE_GYM_ROOTS", "").split(os.pathsep) if root]
     return given or [Path("monte-gym")]
 
 

@@ -49,6 +49,7 @@ from ._optional import CanPreview as CanPreview
 from ._optional import CanStart as CanStart
 from ._optional import HasRevisions as HasRevisions
 from ._options import structure_options as structure_options
+from ._options import user_path as user_path
 from ._processes import ProcessGroup as ProcessGroup
 from ._processes import public_environment as public_environment
 from ._requests import AGENT_PREFIX as AGENT_PREFIX

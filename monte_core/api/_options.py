@@ -3,7 +3,9 @@
 import contextlib
 import json
 import math
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
@@ -41,6 +43,11 @@ def structure_options(cls: type[T], options: Mapping[str, Any], owner: str) -> T
         return cls(**values)
     except ValueError as error:
         raise Refusal("E_REFUSAL", f"{owner}: {error.args[0]}", "correct the option") from error
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """Return a path as a user gave it, with `~` expanded. A name such as `~$book.xlsx`, which is no home, stays."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111  Path's own method raises on it.
 
 
 def parse_option(text: str, **hooks: Any) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from monte_core import views
-from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task
+from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task, user_path
 from monte_core.catalog.fitting import pin_for_file, what_it_compares
 from monte_core.context import Context
 from monte_core.hosting.graders import GRADER_FILE, grader_file
@@ -42,7 +42,7 @@ def _describe_source(
     own_format: bool,
 ) -> Source:
     """Read `name` as a file of rows if it is one. Any other name is left to the format."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.suffix.lower() in SUFFIXES or (not own_format and (path.is_file() or "." in path.name)):
         announce_if_large(path, context.console.say)
         pin = pin_for_file(context, grader, path, rows)
@@ -117,8 +117,8 @@ def import_dataset(
 ) -> Manifest:
     """Freeze a file, or a dataset in the hub's layout, as the next version of a dataset."""
     check_name(name)
-    announce_if_large(Path(origin).expanduser(), context.console.say)
-    read = read_hub_rows(origin, rows) if hub else read_rows(Path(origin).expanduser(), rows)
+    announce_if_large(user_path(origin), context.console.say)
+    read = read_hub_rows(origin, rows) if hub else read_rows(user_path(origin), rows)
     kind, examples = as_examples(reading.watch(read) if reading else read, rows)
     return add_dataset(context, name, kind, examples, origin)
 

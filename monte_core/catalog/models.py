@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from monte_core.api import Host, Refusal
+from monte_core.api import Host, Refusal, user_path
 from monte_core.catalog.templates import write_template
 from monte_core.context import Context
 from monte_core.evidence.records import Experiment, ModelPin, total_size
@@ -19,7 +19,7 @@ _NOT_THE_MODEL = ["onnx/*", "original/*", "runs/*", "checkpoint-*/*"]
 
 
 def pin_model(context: Context, name: str, *, mock: bool = False) -> ModelPin:
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if folder.is_dir():
         if context.root.is_relative_to(folder.resolve()):
             cause = f"the model folder {name} holds monte's data root"

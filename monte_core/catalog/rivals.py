@@ -3,14 +3,13 @@
 import functools
 import itertools
 import math
-import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
-from monte_core.api import DoesNotApply, Host, Refusal, TrainingRows, nearest, structure_options
+from monte_core.api import DoesNotApply, Host, Refusal, TrainingRows, nearest, structure_options, user_path
 from monte_core.catalog import sources
 from monte_core.catalog.models import pin_model, tokenizer_folder
 from monte_core.catalog.training_rows import sample_rows
@@ -63,7 +62,7 @@ def _can_name_a_rival(name: str) -> bool:
 
 def read_system(path: str | Path) -> str:
     try:
-        return Path(os.path.expanduser(path)).read_text(encoding="utf-8-sig").strip()  # noqa: PTH111
+        return user_path(path).read_text(encoding="utf-8-sig").strip()
     except FileNotFoundError as error:
         raise Refusal("E_NOT_FOUND", f"the system prompt file {path} does not exist", "check the path") from error
     except UnicodeError as error:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import attrs
 
-from monte_core.api import Json, Refusal, Task
+from monte_core.api import Json, Refusal, Task, user_path
 from monte_core.api._thinking import CLOSERS
 from monte_core.evidence.chat_rules import join_system
 
@@ -75,7 +75,7 @@ def _raise(message: str) -> NoReturn:
 
 def read_template_file(name: str) -> str:
     """Read `--chat-template`, and refuse what could not put a question to a model."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.is_file():
         raise Refusal("E_NOT_FOUND", f"the chat template {name} does not exist", "check the path")
     if path.stat().st_size > _LONGEST:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import NamedTuple, cast
 from urllib.parse import urlsplit
 
 import attrs
 
 from monte_core import views
-from monte_core.api import AGENT_PREFIX, GraderPin, Refusal
+from monte_core.api import AGENT_PREFIX, GraderPin, Refusal, user_path
 from monte_core.catalog import sources
 from monte_core.context import Context
 from monte_core.envelopes.rules import ApprovedRecipe, ApprovedSource, Envelope
@@ -96,7 +95,7 @@ def pin_recipe(name: str) -> ApprovedRecipe:
     recipe = load_recipe(name)
     return ApprovedRecipe(
         name=name,
-        path=None if name in ALGORITHMS else str(Path(name).expanduser().resolve()),
+        path=None if name in ALGORITHMS else str(user_path(name).resolve()),
         algorithm=recipe.algorithm,
         trainer=recipe.trainer,
         settings=stored_form(recipe.settings or {}),

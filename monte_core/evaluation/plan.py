@@ -1,10 +1,8 @@
 """From `monte eval`'s flags to a plan: which weights, on which exams, in which cohort."""
 
-from pathlib import Path
-
 import attrs
 
-from monte_core.api import EvalRequest, Host, Json, Refusal
+from monte_core.api import EvalRequest, Host, Json, Refusal, user_path
 from monte_core.catalog.models import pin_model, relink
 from monte_core.context import Context
 from monte_core.evaluation.claim import is_claim, plan_claim
@@ -165,7 +163,7 @@ def _is_frozen_model(context: Context, history: History, name: str) -> bool:
     frozen = history.experiment.model
     if name in (frozen.source, frozen.weights):
         return True
-    if not Path(name).expanduser().is_dir() and name.partition("@")[0] != frozen.source:
+    if not user_path(name).is_dir() and name.partition("@")[0] != frozen.source:
         return False
     if (given := pin_model(context, name)).weights == frozen.weights:
         relink(context, frozen, given)

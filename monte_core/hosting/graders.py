@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from monte_core.api import CanFit, CanStart, Choice, Grader, GraderPin, HasRevisions, Json, Refusal
+from monte_core.api import CanFit, CanStart, Choice, Grader, GraderPin, HasRevisions, Json, Refusal, user_path
 from monte_core.context import Context
 from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.hashing import hash_file
@@ -20,7 +20,7 @@ GRADER_FILE = "grader.py"
 def grader_file(choice: Choice) -> Path | None:
     if not (choice.name or "").lower().endswith(".py"):
         return None
-    if not (path := Path(choice.name or "").expanduser()).is_file():
+    if not (path := user_path(choice.name or "")).is_file():
         raise Refusal("E_NOT_FOUND", f"the grader file {path} does not exist", "check the path")
     return path
 

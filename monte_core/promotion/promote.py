@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from monte_core import views
-from monte_core.api import Progress, Refusal, Storage
+from monte_core.api import Progress, Refusal, Storage, user_path
 from monte_core.catalog.sources import frozen_tasks
 from monte_core.catalog.unchanged import require_trained
 from monte_core.context import Context
@@ -44,7 +44,7 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
     refuse_credentials(dest)
     is_url = scheme_of(dest) != "file"
     staging = context.ledger.scratch_parent / "promoting"
-    target = staging if is_url else Path(dest.removeprefix("file://")).expanduser().resolve()
+    target = staging if is_url else user_path(dest.removeprefix("file://")).resolve()
     require_free(target, instead=f"{name}-model")
     source = ensure_checkpoint(context.vault, history.experiment, checkpoint, state=False, code="E_VERIFICATION")
     require_trained(context, history, checkpoint)

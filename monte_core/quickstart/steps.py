@@ -11,7 +11,7 @@ from typing import Any, Literal
 import attrs
 
 from monte_core import views
-from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows
+from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, Rows, user_path
 from monte_core.catalog.added import announce_source, doubts
 from monte_core.catalog.fitting import pin_for_file, what_it_compares
 from monte_core.catalog.freezing import add_environment, check_name, import_dataset
@@ -53,7 +53,7 @@ def quickstart(
     auto: bool,
 ) -> views.Quickstart:
     """Split the file, add its three parts, and init. A failure leaves none of them."""
-    name, path = request.name, Path(file).expanduser()
+    name, path = request.name, user_path(file)
     mock = _check_request(context, request)
     template = read_template_file(request.chat_template) if request.chat_template else None
     thinks = inspect_model(context, pin_model(context, request.model, mock=mock), request.serving.name, template).thinks

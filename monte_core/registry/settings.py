@@ -7,7 +7,7 @@ import attrs
 from attrs.validators import gt, optional
 
 from monte_core import api
-from monte_core.api import Json, Refusal
+from monte_core.api import Json, Refusal, user_path
 
 
 @attrs.frozen(kw_only=True)
@@ -24,7 +24,7 @@ class Settings:
 
 
 def data_root(given: str | os.PathLike[str] | None = None) -> Path:
-    return Path(given or os.environ.get("MONTE_LOCAL") or "~/monte-data").expanduser().resolve()
+    return user_path(given or os.environ.get("MONTE_LOCAL") or "~/monte-data").resolve()
 
 
 def stored_settings(root: Path) -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from monte_core import views
-from monte_core.api import EvalRequest, LaunchRequest, Refusal, TrainRequest
+from monte_core.api import EvalRequest, LaunchRequest, Refusal, TrainRequest, user_path
 from monte_core.boxes.cloud import require_ssh
 from monte_core.boxes.records import choose_box, open_boxes, pending_boxes, read_box
 from monte_core.catalog import sources
@@ -134,15 +134,15 @@ def _checkpoints(plan: views.Plan) -> dict[str | None, bool]:
 def _job_spec(checkout: Checkout, request: LaunchRequest) -> JobSpec:
     """Restate a request for the box. `push` is dropped: the box pushes every run, and only warns when it cannot."""
     request = attrs.evolve(request, remote=False, box=None, push=False, expect_hash=None)
-    if isinstance(request, EvalRequest) and request.model and Path(request.model).expanduser().is_dir():
-        request = attrs.evolve(request, model=str(Path(request.model).expanduser().resolve()))
+    if isinstance(request, EvalRequest) and request.model and user_path(request.model).is_dir():
+        request = attrs.evolve(request, model=str(user_path(request.model).resolve()))
     if isinstance(request, TrainRequest) and request.recipe not in ALGORITHMS:
         request = attrs.evolve(request, recipe=_recipe_on_box(checkout, request.recipe))
     return JobSpec(kind=type(request).__name__, request=as_json(request), commit=checkout.commit, inner=checkout.inner)
 
 
 def _recipe_on_box(checkout: Checkout, name: str) -> str:
-    path, top = Path(name).expanduser().resolve(), checkout.top.resolve()
+    path, top = user_path(name).resolve(), checkout.top.resolve()
     if not path.is_file():
         return name
     if not path.is_relative_to(top) or path.relative_to(top).as_posix() not in checkout.files():

@@ -1,10 +1,9 @@
 """`rival list` and `rival export`."""
 
 import shutil
-from pathlib import Path
 
 from monte_core import views
-from monte_core.api import Refusal, nearest
+from monte_core.api import Refusal, nearest, user_path
 from monte_core.catalog.sources import frozen_tasks
 from monte_core.ledger.files import files_under, place_folder, require_free, scratch_folder
 from monte_core.results.open_experiment import OpenExperiment
@@ -43,7 +42,7 @@ def export_rival(opened: OpenExperiment, name: str, dest: str) -> views.Exported
         raise Refusal("E_REFUSAL", cause, f"monte rival list {opened.name}")
     if "://" in dest:
         raise Refusal("E_REFUSAL", "a rival is saved to a folder, not to a URL", f"give --dest {opened.name}-{name}")
-    require_free(target := Path(dest).expanduser().resolve(), instead=f"{opened.name}-{name}")
+    require_free(target := user_path(dest).resolve(), instead=f"{opened.name}-{name}")
     source = ensure_fitted(context.vault, experiment, rivals[name])
     with scratch_folder(target) as folder:
         shutil.copytree(source, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)

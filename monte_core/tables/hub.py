@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any
 
-from monte_core.api import Json, Refusal, Rows, nearest
+from monte_core.api import Json, Refusal, Rows, nearest, user_path
 from monte_core.tables.rows import SUFFIXES, Row, read_rows
 
 Fetch = Callable[[str], Path]
@@ -33,7 +33,7 @@ def read_hub_rows(ref: str, rows: Rows) -> Iterator[Row]:
     """Read the rows of `REPO`, `REPO:SPLIT` or `REPO:CONFIG/SPLIT`."""
     repo, _, part = ref.rpartition(":") if ":" in ref and not Path(ref).is_dir() else (ref, "", "")
     config, _, split = part.rpartition("/")
-    folder = Path(os.path.expanduser(repo))  # noqa: PTH111  Path raises on ~ and an unknown user.
+    folder = user_path(repo)
     names, fetch = _folder_files(folder) if folder.is_dir() else _hub_files(repo)
     data = sorted(name for name in names if _is_data(PurePosixPath(name)))
     splits = _splits(data, _card_config(repo, fetch("README.md") if "README.md" in names else None, config))

@@ -1,6 +1,5 @@
 """Recipes: an algorithm's name, or a YAML file of `algorithm`, `trainer` and `settings`."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import attrs
 from attrs.validators import ge, gt
 
-from monte_core.api import Algorithm, Json, Refusal, nearest, structure_options
+from monte_core.api import Algorithm, Json, Refusal, nearest, structure_options, user_path
 
 ALGORITHMS: dict[Algorithm, tuple[str, str, str]] = {
     "sft": ("sft", "a dataset of prompts with answers", "Imitate the assistant turns"),
@@ -45,7 +44,7 @@ def load_recipe(name: str) -> RecipeFile:
     for algorithm in ALGORITHMS:
         if name == algorithm:
             return RecipeFile(algorithm=algorithm)
-    path = Path(os.path.expanduser(name))  # noqa: PTH111  Path raises on ~ and an unknown user.
+    path = user_path(name)
     if not path.is_file():
         raise Refusal("E_NOT_FOUND", f"no recipe or file is named {name!r}", nearest(name, ALGORITHMS))
     return structure_options(RecipeFile, _read_yaml(path), f"the recipe {path}")

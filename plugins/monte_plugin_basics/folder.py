@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from monte_core.api import Progress, Refusal
+from monte_core.api import Progress, Refusal, user_path
 
 _PARTIAL = ".monte-partial-"
 
@@ -18,7 +18,7 @@ class Folder:
             path = unquote(url.removeprefix("file://").removeprefix("localhost"))
             if not path.startswith("/"):
                 raise Refusal("E_STORAGE", f"{url} names no absolute path", "write it as file:///PATH, or as a path")
-        self._root = Path(path).expanduser().absolute()
+        self._root = user_path(path).absolute()
 
     def create(self, key: str, data: bytes) -> bool:
         with self._errors("write"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Address, Machine, Refusal
+from monte_core.api import Address, Machine, Refusal, user_path
 
 
 @attrs.frozen(kw_only=True)
@@ -38,7 +38,7 @@ class SshMachine:
             host=host,
             user=user,
             port=port,
-            key_files=tuple(Path(expand(name)).expanduser() for name in found.get("identityfile", ())),
+            key_files=tuple(user_path(expand(name)) for name in found.get("identityfile", ())),
             agent=_agent(expand(first.get("identityagent", "SSH_AUTH_SOCK"))),
             proxy=proxy,
             host_keys=_known_keys(known_as, first["userknownhostsfile"], first["globalknownhostsfile"]),
@@ -66,12 +66,12 @@ class SshMachine:
 def _agent(setting: str) -> str | None:
     if setting == "SSH_AUTH_SOCK" or setting.startswith("$"):
         return os.environ.get(setting.removeprefix("$"))
-    return None if setting == "none" else str(Path(setting).expanduser())
+    return None if setting == "none" else str(user_path(setting))
 
 
 def _known_keys(name: str, *settings: str) -> tuple[str, ...]:
     # `ssh -G` joins the files with spaces and quotes none.
-    paths = [Path(file).expanduser() for files in settings for file in re.split(r" (?=[/~])", files)]
+    paths = [user_path(file) for files in settings for file in re.split(r" (?=[/~])", files)]
     found = [_run("ssh-keygen", "-F", name, "-f", str(path)).stdout for path in paths if path.is_file()]
     lines = [line for text in found for line in text.splitlines() if not line.startswith(("#", "@"))]
     return tuple(" ".join(line.split()[1:3]) for line in lines)

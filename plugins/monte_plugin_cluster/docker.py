@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Command, Json, LauncherInfo, Refusal, free_port
+from monte_core.api import Command, Json, LauncherInfo, Refusal, free_port, user_path
 from monte_plugin_cluster.common import CLIENT_TIMEOUT, mounts, named_variables, new_handle, note, run_client
 from monte_plugin_cluster.watched import Watched
 
@@ -90,7 +90,7 @@ class Docker(Watched):
             _docker(handle, "rm", handle["name"])
 
     def _paths(self, command: Command) -> list[Path]:
-        return [*command.paths, *(Path(path).expanduser().absolute() for path in self.mounts)]
+        return [*command.paths, *(user_path(path).absolute() for path in self.mounts)]
 
     def _gpu_flags(self) -> list[str]:
         """Docker's `--gpus` flag. It follows CUDA_VISIBLE_DEVICES, which a container does not inherit."""

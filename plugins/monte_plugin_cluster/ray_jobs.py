@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 from attrs.validators import gt
 
-from monte_core.api import Command, Json, LauncherInfo, Refusal
+from monte_core.api import Command, Json, LauncherInfo, Refusal, user_path
 from monte_plugin_cluster.common import named_variables, note
 from monte_plugin_cluster.node.monte_node import SECRETS, write_private
 from monte_plugin_cluster.scheduled import Scheduled
@@ -66,7 +66,7 @@ class RayJobs(Scheduled):
 
 def _token() -> str:
     """Ray's auth token, from the places where its own client looks, or ""."""
-    file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token")).expanduser()
+    file = user_path(os.environ.get("RAY_AUTH_TOKEN_PATH", "~/.ray/auth_token"))
     return (os.environ.get("RAY_AUTH_TOKEN") or (file.read_text() if file.is_file() else "")).strip()
 
 

@@ -9,7 +9,7 @@ HOW_TO_GET = "pass --launcher docker, ray or slurm, or set MONTE_NEMO_RL to a ch
 
 def own_checkout() -> Path | None:
     path = os.environ.get("MONTE_NEMO_RL")
-    return Path(path).expanduser().absolute() if path else None
+    return user_path(path).absolute() if path else None
 
 
 def checkout() -> Path:

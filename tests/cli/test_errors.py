@@ -40,3 +40,16 @@ def test_no_traceback_without_debug(lab, monte, monkeypatch):
     result = Monte(monte.root, {"MONTE_DEBUG": ""})("status", "x")
     assert (result.exit, len(result.stderr.splitlines())) == (3, 1)
     assert "MONTE_DEBUG=1" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "dataset add --from-file ~$book.xlsx --as a",
+        "env add --eval dev.jsonl --as a --grader ~nobody-here/grader.py",
+        "experiment init a --model a/b --dev dev --test test --serving mock --rival live:model=~nobody-here/model",
+        "verify ~nobody-here",
+    ],
+)
+def test_a_tilde_that_is_no_home_is_an_ordinary_path(lab, monte, command):
+    assert "~" in monte.refusal(*command.split())["cause"]
