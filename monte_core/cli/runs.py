@@ -51,7 +51,12 @@ def logs(
 
 
 def _stopped_lines(run: views.Run) -> list[str]:
-    return [f"{run['experiment']}/{run['id']} is {run['status']}"]
+    name = f"{run['experiment']}/{run['id']}"
+    return [
+        f"{name} had succeeded, and nothing runs after it"
+        if run["status"] == "succeeded"
+        else f"{name} is {run['status']}"
+    ]
 
 
 @command(stopping, render=_stopped_lines, example="monte stop tickets/RUN")

@@ -30,8 +30,7 @@ def plan_claim(
 ) -> tuple[Checkpoint, list[PlannedExam], PlannedClaim]:
     """Return the selected checkpoint, who answers each sealed exam, and which attempt this is."""
     history, experiment, name, ledger = opened.history, opened.experiment, opened.name, opened.context.ledger
-    gates.require_no_conflict(name, history.conflicts)
-    _require_original(opened, restart=restart)
+    require_sole_claimant(opened, restart=restart)
     attempt = gates.claim_attempt(history, setup.cohort, here=_has_ticket(opened), restart=restart)
     selected = gates.claimable(opened.scoreboard, setup.cohort)
     if named and named.name != selected.name:
@@ -69,8 +68,9 @@ def _has_ticket(opened: OpenExperiment) -> bool:
     return run is not None and opened.context.ledger.owns(run)
 
 
-def _require_original(opened: OpenExperiment, *, restart: bool) -> None:
-    """Refuse a claim that the original of a copied data root could make, or finish, as well."""
+def require_sole_claimant(opened: OpenExperiment, *, restart: bool) -> None:
+    """Refuse a claim on records in conflict, or one that the original of a copied data root could make as well."""
+    gates.require_no_conflict(opened.name, opened.history.conflicts)
     context, identity = opened.context, opened.context.ledger.identity
     if opened.experiment.id not in identity.inherited:
         return

@@ -49,6 +49,11 @@ class Run:
         return self.status == "succeeded" and not self.plan.smoke
 
     @property
+    def is_unrecorded(self) -> bool:
+        """Whether it is abandoned, and nothing has written that down yet."""
+        return self.status == "abandoned" and self.outcome is None
+
+    @property
     def is_claim(self) -> bool:
         return isinstance(self.plan, EvalPlan) and self.plan.claim is not None
 

@@ -29,7 +29,7 @@ def living_jobs(context: Context, run: Run) -> list["Handle"]:
 
 def with_living_trainers(context: Context, history: History) -> History:
     """Return the history with each run that only its trainer keeps going as running, and not abandoned."""
-    dead = (run for run in history.runs if run.status == "abandoned" and not run.outcome and run.plan.kind == "train")
+    dead = (run for run in history.runs if run.is_unrecorded and run.plan.kind == "train")
     if not (alive := {run.id for run in dead if living_jobs(context, run)}):
         return history
     runs = (attrs.evolve(run, status="running", outlived=True) if run.id in alive else run for run in history.runs)

@@ -73,6 +73,10 @@ class Pipeline:
             context.console.warn(f"going on without the Vault: {refusal.cause} ({refusal.fix})")
         self._vault_is_up = refusal is None
         opened.refresh()
+        # A trainer that was still running a moment ago may have finished its chunk since.
+        if self._locked and not self._dry and any(run.is_unrecorded for run in opened.history.runs):
+            recover(context, opened.history)
+            opened.refresh()
 
     def prepare(self, request: LaunchRequest, *, needs_baseline: bool = True) -> Prepared:
         """Plan one run, and check that this machine can do it."""

@@ -32,8 +32,7 @@ def record_ending(context: Context, run: Run, status: Ending) -> None:
 
 def record_abandoned(context: Context, history: History) -> None:
     """Record the runs of which nothing is left alive."""
-    runs = with_living_trainers(context, history).runs
-    if dead := [run for run in runs if run.status == "abandoned" and run.outcome is None]:
+    if dead := [run for run in with_living_trainers(context, history).runs if run.is_unrecorded]:
         # A data root that was restored from a backup may be behind the Vault, which then knows how they ended.
         try_sync(context, history.experiment.name)
     for run in dead:

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.evidence.records import hash_json
+from monte_core.evidence.records import hash_bytes, hash_json
 from monte_core.ledger.encoding import as_json, encode, new_id, read_record, write_record
 from monte_core.ledger.files import staged_file
 
 MACHINE, PLACE = "machine.json", "place.json"
+_SYSTEM_ID = Path("/etc/machine-id")
 
 
 @attrs.frozen(kw_only=True)
@@ -25,6 +26,8 @@ class _Machine:
 @attrs.frozen(kw_only=True)
 class Place:
     host: str
+    system: str
+    """A hash of the system's own id, where it has one, since many hosts share a name."""
     path: str
     device: str
     inode: str
@@ -35,8 +38,11 @@ class Place:
     def is_still(self, now: "Place") -> bool:
         """Say whether this is the same data root. Any one trait can change alone, as a container's host name does."""
         if self.inode == now.inode:
-            return self.host == now.host or self.path == now.path or self.device == now.device
-        return (self.host, self.path) == (now.host, now.path)
+            return self.shares_host(now) or self.path == now.path or self.device == now.device
+        return self.shares_host(now) and self.path == now.path
+
+    def shares_host(self, other: "Place") -> bool:
+        return (self.host, self.system) == (other.host, other.system)
 
 
 @attrs.frozen(kw_only=True)
@@ -64,7 +70,10 @@ def first_identity(root: Path) -> Identity:
     # Not the root's own inode, which is the same at the top of every disk.
     (root / "experiments").mkdir(exist_ok=True)
     status = (root / "experiments").stat()
-    place = Place(host=os.uname().nodename, path=str(root), device=str(status.st_dev), inode=str(status.st_ino))
+    system = hash_bytes(_SYSTEM_ID.read_bytes())[-16:] if os.access(_SYSTEM_ID, os.R_OK) else ""
+    place = Place(
+        host=os.uname().nodename, system=system, path=str(root), device=str(status.st_dev), inode=str(status.st_ino)
+    )
     return Identity(ids=(seed,), seed=seed, place=place)
 
 
@@ -95,6 +104,6 @@ def store(root: Path, identity: Identity) -> None:
 def is_still_there(original: Root, here: Place) -> bool:
     """Say whether an original can be seen from its copy."""
     folder = Path(original.place.path)
-    if original.place.host != here.host or original.place.path == here.path or not (folder / PLACE).exists():
+    if not original.place.shares_host(here) or original.place.path == here.path or not (folder / PLACE).exists():
         return False
     return original.ids[0] in read_record(folder / PLACE, Identity).ids

@@ -77,6 +77,8 @@ def check_output(experiment: Experiment, key: str, file: Path, where: str) -> No
 def inputs(vault: Vault, history: History, refs: Iterable[Ref], checkpoints: Iterable[Files]) -> Sizes:
     """List an experiment's records, exams and model folders, with the given sources and checkpoints."""
     experiment, unwanted = history.experiment, weight_keys(history, but=checkpoints)
+    # A notice of conflict stays behind, since the box would keep it after it was taken back.
+    unwanted |= vault.storage.list(keys.notes(experiment, keys.CONFLICTS)).keys()
     wanted = {key: size for key, size in vault.storage.list(keys.records(experiment.id)).items() if key not in unwanted}
     wanted |= vault.storage.list(keys.CLAIMS) | vault.storage.list(keys.TOMBSTONES)
     for ref in {*refs, *(Ref.exam(exam.name) for exam in experiment.exams)}:

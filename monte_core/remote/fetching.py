@@ -51,7 +51,7 @@ def _carry_results(link: Link, unsaved: Unsaved, *, weights: bool) -> None:
     sync_experiment(context.vault, name)
     stored = context.vault.storage.list(prefix := keys.records(experiment.id))
     wanted = {key: size for key, size in unsaved["objects"].items() if key.startswith(prefix) and key not in stored}
-    # A notice of conflict that the Vault lacks has been taken back since the box got it.
+    # A notice of conflict is about the box's own copy of the Vault.
     wanted = {key: size for key, size in wanted.items() if not key.startswith(keys.notes(experiment, keys.CONFLICTS))}
     heavy = {key: wanted.pop(key) for key in unsaved["weights"] if key in wanted}
     carry_home(link, experiment, wanted)

@@ -124,7 +124,7 @@ def _supervise(folder: Path, job: str, lock: int, handshake: Handshake, spec: Jo
 
 
 def _recover_dead_runs(context: Context, name: str) -> None:
-    if dead := [run for run in context.ledger.history(name).runs if run.status == "abandoned" and not run.outcome]:
+    if dead := [run for run in context.ledger.history(name).runs if run.is_unrecorded]:
         # A relaunch adopts the checkpoint of a trainer that is left to finish.
         while any(job.completes_job for run in dead for job in living_jobs(context, run)):
             time.sleep(1)

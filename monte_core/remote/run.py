@@ -13,6 +13,7 @@ from monte_core.boxes.records import choose_box, open_boxes, pending_boxes, read
 from monte_core.catalog import sources
 from monte_core.catalog.measurement import record_usage
 from monte_core.context import Context
+from monte_core.evaluation.claim import is_claim, require_sole_claimant
 from monte_core.evaluation.rivals import RivalRequest
 from monte_core.evidence.records import Experiment
 from monte_core.launch.pipeline import Launched, approve
@@ -49,7 +50,10 @@ def launch_on_box(context: Context, request: LaunchRequest, *, dry: bool, yes: b
     refuse_credentials(request)
     trackers, opened = tracker_names(context, request.track), OpenExperiment(context, request.experiment)
     record_usage(context, opened.experiment)
-    sync_experiment(context.vault, opened.name)
+    sync_experiment(context.vault, opened.name, compare=(claiming := is_claim(opened.history, request)))
+    if claiming and isinstance(request, EvalRequest):
+        opened.refresh()
+        require_sole_claimant(opened, restart=request.restart)
     refs = [sources.resolve(context, request.source)] if isinstance(request, TrainRequest) else []
     experiment = opened.experiment.joined_by([request.adds] if isinstance(request, RivalRequest) else [])
     variables, spec = _variables(context, experiment, refs, trackers), _job_spec(checkout, request)

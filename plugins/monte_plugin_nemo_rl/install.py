@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from monte_core.api import user_path
+
 IMAGE = "nvcr.io/nvidia/nemo-rl:v0.7.0"
 HOW_TO_GET = "pass --launcher docker, ray or slurm, or set MONTE_NEMO_RL to a checkout of v0.7.0"
 

@@ -192,6 +192,19 @@ def test_a_killed_loop_waits_for_its_trainer_and_goes_on(own, monte):
     assert [cycle["step"] for cycle in own.status()["cycles"]] == [10, 20, 30]
 
 
+def test_a_trainer_that_finishes_while_the_plan_awaits_its_yes_is_not_run_again(own, monte):
+    class Slow(Console):
+        def confirm(self, question):
+            own.order()
+            wait_for(lambda: own.status()["runs"][-1]["status"] == "abandoned")
+
+    own.init()
+    interrupted(own, own.train_args("--cycles", 1, command="loop"), signal.SIGKILL)
+    trainer = {"trainer": "command", "settings": {"command": own.trainer[-1].removeprefix("command=")}}
+    request = LoopRequest(experiment="x", recipe="sft", source="train", steps=10, cycles=1, from_base=True, **trainer)
+    assert len(Workspace(monte.root, Slow()).launch(request)["cycles"]) == len(own.noted("jobs")) == 1
+
+
 def test_a_teammates_loop_is_left_to_them(team):
     team.lab.init()
     interrupt_loop(team.ann, "started", 4)

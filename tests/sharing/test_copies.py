@@ -89,6 +89,18 @@ def test_a_copy_that_took_the_vault_along_cannot_claim_beside_its_original(lab, 
     lab.eval("--claim")
 
 
+def test_the_same_path_on_another_host_of_the_same_name_is_a_copy(lab, monte, tmp_path, monkeypatch):
+    lab.init().loop()
+    carried = copy(monte, "carried").root
+    shutil.rmtree(monte.root)
+    carried.rename(monte.root)
+    (tmp_path / "machine-id").write_text("another")
+    monkeypatch.setattr("monte_core.ledger.identity._SYSTEM_ID", tmp_path / "machine-id")
+    assert "monte adopt" in monte.refusal("eval", "x", "--claim", "--yes")["fix"]
+    monte.ok("adopt", "--yes")
+    lab.eval("--claim")
+
+
 @pytest.mark.parametrize("how", ["moved", "restored in place", "on a renamed host"])
 def test_the_same_data_root_resumes_its_claim_unasked(null, how, monkeypatch):
     process, _ = null.start_held_claim()
