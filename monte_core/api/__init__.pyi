@@ -44,6 +44,7 @@ from ._optional import CanCreate as CanCreate
 from ._optional import CanFit as CanFit
 from ._optional import CanInstall as CanInstall
 from ._optional import CanList as CanList
+from ._optional import CanListMd5 as CanListMd5
 from ._optional import CanLocate as CanLocate
 from ._optional import CanPreview as CanPreview
 from ._optional import CanStart as CanStart

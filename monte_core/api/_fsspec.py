@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import base64
 import concurrent.futures
 import contextlib
 import re
@@ -98,10 +99,19 @@ class FsspecStorage(abc.ABC):
         return int(info["size"]) if info["type"] == "file" else None
 
     def list(self, prefix: str) -> dict[str, int]:
+        return {key: int(info["size"]) for key, info in self._details(prefix).items()}
+
+    def list_md5(self, prefix: str) -> dict[str, str]:
+        # Google gives it in base64. S3's ETag is one, unless the object is encrypted by KMS or came in parts.
+        return {
+            key: base64.b64decode(info["md5Hash"]).hex() if info.get("md5Hash") else info.get("ETag", "").strip('"')
+            for key, info in self._details(prefix).items()
+        }
+
+    def _details(self, prefix: str) -> dict[str, Json]:
         found = self._on_bucket(lambda system: system._find(self._root, prefix=prefix, detail=True), long=True)
         # A name that ends in a slash is a folder made in the provider's console.
-        objects = {path: info for path, info in found.items() if not path.endswith("/")}
-        return {path.removeprefix(self._path("")): int(info["size"]) for path, info in objects.items()}
+        return {path.removeprefix(self._path("")): info for path, info in found.items() if not path.endswith("/")}
 
     def delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError):

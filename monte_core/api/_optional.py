@@ -71,6 +71,15 @@ class CanLocate(Protocol):
 
 
 @runtime_checkable
+class CanListMd5(Protocol):
+    """Storage whose listing has checksums, which spare `sync` a request for each record that it compares."""
+
+    @abstractmethod
+    def list_md5(self, prefix: str) -> dict[str, str]:
+        """Return the MD5 of objects under a prefix, in hex. An object that has none, or another, is read."""
+
+
+@runtime_checkable
 class CanPreview(Protocol):
     @abstractmethod
     def preview(self, chunk: Chunk, tokenizer: TokenizerFolder) -> Json:

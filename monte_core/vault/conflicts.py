@@ -5,10 +5,11 @@ once the two agree.
 """
 
 import contextlib
+import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from monte_core.api import Refusal
+from monte_core.api import CanListMd5, Refusal
 from monte_core.evidence.records import Conflict, Experiment, Lost, Outcome
 from monte_core.ledger.encoding import decode, encode, new_id, read_record
 from monte_core.ledger.files import names_in, staged_file
@@ -52,6 +53,17 @@ def records_in(stored: Iterable[str]) -> list[str]:
     """Pick from a listing the keys of which a data root keeps a copy."""
     parsed = ((key, keys.parse_record(key)) for key in stored)
     return [key for key, one in parsed if one and one.name.endswith(".json") and one.part != keys.CONFLICTS]
+
+
+def in_doubt(vault: Vault, experiment: Experiment, stored: Iterable[str]) -> list[str]:
+    """List the records to compare in full: all of them, but those that a bucket's checksum shows to be the same."""
+    listed = vault.storage.list_md5(keys.records(experiment.id)) if isinstance(vault.storage, CanListMd5) else {}
+
+    def matches(key: str) -> bool:
+        path = local_copy(vault, experiment, key)
+        return path.exists() and hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() == listed[key]
+
+    return [key for key in records_in(stored) if key not in listed or not matches(key)]
 
 
 def notices(vault: Vault, experiment: Experiment, stored: Iterable[str]) -> dict[str, Conflict]:

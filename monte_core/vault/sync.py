@@ -52,7 +52,7 @@ def weight_keys(history: History, but: Iterable[Files] = ()) -> set[str]:
 def sync_experiment(vault: Vault, name: str, *, compare: bool = False) -> Moved:
     """Exchange one experiment's records with the Vault. It may be here, in the Vault, or neither.
 
-    With `compare`, every record that both hold is read. Otherwise only those are of which the listing raises a doubt.
+    With `compare`, every record that both hold is compared, and otherwise only an outcome of another size.
     """
     moved = Moved()
     _sync_records(vault, name, tombstones.exchange(vault), moved, publish=False, compare=compare)
@@ -99,7 +99,9 @@ def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, p
         moved.add(*exchange.notes(part, kind))
     for counts in in_parallel(exchange.run, sorted({*exchange.stored_runs, *exchange.outcome_sizes})):
         moved.add(*counts)
-    suspects = conflicts.records_in(exchange.stored) if compare else exchange.outcomes_of_another_size()
+    suspects = (
+        conflicts.in_doubt(vault, experiment, exchange.stored) if compare else exchange.outcomes_of_another_size()
+    )
     conflicts.exchange(vault, experiment, exchange.stored, suspects)
 
 

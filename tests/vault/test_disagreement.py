@@ -1,5 +1,7 @@
 """Two data roots that score the same thing, or that hold different bytes of one record."""
 
+import hashlib
+
 import attrs
 import pytest
 
@@ -8,6 +10,7 @@ from monte_core.ledger.encoding import decode, encode
 from monte_core.testing import Monte
 from support.clocks import clock_behind
 from support.lab import wait_for
+from support.vaults import BUCKETS
 
 pytestmark = pytest.mark.heavy
 
@@ -57,6 +60,7 @@ def test_nor_does_one_that_began_earlier_and_ended_later(own_team, synced_meanwh
 @pytest.mark.parametrize(
     ("name", "kind"), [("outcome.json", Outcome), ("started.json", Started), ("ticket-1.json", Ticket)]
 )
+@pytest.mark.parametrize("vault", ["folder", *BUCKETS], indirect=True)
 def test_a_record_of_the_same_size_and_other_bytes_blocks_promotion(own_team, name, kind):
     lab, ann = own_team.lab, own_team.ann
     lab.init().loop()
@@ -87,3 +91,9 @@ def test_two_records_of_a_run_that_came_to_nothing_are_no_conflict(own_team):
     own_team.replace(key, encode(attrs.evolve(failed, status="abandoned", error=None)))
     own_team.ann.ok("sync")
     own_team.ann.ok("fsck")
+
+
+@pytest.mark.parametrize("vault", BUCKETS, indirect=True)
+def test_a_buckets_listing_has_the_md5_of_a_record(team):
+    team.storage.create("records/a", b"some bytes")
+    assert team.storage.list_md5("records/") == {"records/a": hashlib.md5(b"some bytes").hexdigest()}

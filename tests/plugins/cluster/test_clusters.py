@@ -85,9 +85,9 @@ def test_a_job_runs_on_each_node_and_outlives_monte_until_stopped(monte, tmp_pat
         assert "other-secret" not in json.dumps(env)
     assert not [path for path in monte.root.rglob("*") if path.is_file() and b"-secret" in path.read_bytes()]
 
-    assert newest_run(monte)["status"] == "abandoned"
-    assert not any(gone(rank["pid"]) for rank in (first, second))
+    outlived, alive = newest_run(monte), [not gone(rank["pid"]) for rank in (first, second)]
     monte.ok("stop", name)
+    assert (outlived["status"], outlived["outlived"], alive) == ("running", True, [True, True])
     assert all(gone(rank["pid"]) for rank in (first, second))
 
 
