@@ -98,10 +98,9 @@ def _spare_objects(history: History, needed: set[str | None], stored: dict[str, 
     """Return the keys of the stored files that only superseded checkpoints hold, each with their names."""
     kept = [one.files for one in history.checkpoints.values() if one.name in needed]
     unneeded, spare = weight_keys(history, but=kept) & stored.keys(), defaultdict(list)
+    prefix = keys.experiment_files(history.experiment)
     for one in history.checkpoints.values():
-        for key in unneeded & {
-            keys.blob(keys.experiment_files(history.experiment), file) for file in one.files.values()
-        }:
+        for key in unneeded & {keys.blob(prefix, file) for file in one.files.values()}:
             spare[key].append(one.name)
     return spare
 
