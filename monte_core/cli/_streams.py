@@ -1,7 +1,9 @@
 """The process's output streams, made so that a terminal which has gone, or was never there, fails no command."""
 
+import errno
 import io
 import os
+import stat
 import sys
 from typing import Any
 
@@ -12,9 +14,10 @@ class _Screen(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data) or len(data)
-        except BrokenPipeError:
-            raise
-        except OSError:
+        except OSError as error:
+            # What goes to stdout may be data, whose loss is reported unless it was a terminal that went.
+            if error.errno == errno.EPIPE or (self.fileno() == 1 and error.errno != errno.EIO):
+                raise
             return len(data)
 
 
@@ -28,8 +31,8 @@ def prepare_streams() -> None:
             stream = open(number, "w" if number else "r", closefd=False)  # noqa: SIM115
         elif number and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-            # Output that goes to a file or a pipe may be data, whose loss must be reported.
-            if name == "stderr" or stream.isatty():
+            # A terminal that has gone already is no longer a tty.
+            if name == "stderr" or stat.S_ISCHR(os.fstat(number).st_mode):
                 screen = io.BufferedWriter(_Screen(number, "w", closefd=False))
                 stream = io.TextIOWrapper(screen, stream.encoding, "replace", line_buffering=True)
         setattr(sys, name, stream)

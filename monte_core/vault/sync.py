@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from monte_core.api import Refusal
-from monte_core.evidence.history import History, Run
+from monte_core.evidence.history import STATE, History, Run
 from monte_core.evidence.records import EvalPlan, Experiment, Files, Late, Lost, Promotion, hash_bytes
 from monte_core.ledger.encoding import damaged, decode, read_record
 from monte_core.ledger.files import names_in, remove_folder, write_once
@@ -197,11 +197,10 @@ def _drop_half_written(run: Run, folder: RunFolder) -> None:
     for path, file in run_files(run).items():
         if (folder.path / path).exists() and hash_file(folder.path / path) != file:
             (folder.path / path).unlink()
-    if (
-        run.outcome
-        and (pinned := run.outcome.checkpoint)
-        and differences(folder.checkpoint(run.plan.step), pinned, None)
-    ):
+    pinned = run.outcome.checkpoint if run.outcome else {}
+    changes = differences(folder.checkpoint(run.plan.step), pinned, None) if pinned else []
+    # A model that is whole stays whatever else is amiss, since it may be the only copy.
+    if any(change.path in pinned and not change.path.startswith(STATE) for change in changes):
         remove_folder(folder.checkpoints)
 
 

@@ -36,9 +36,11 @@ def on_a_terminal_that_closes(own, args, under_way):
     return process
 
 
-def test_a_loop_goes_on_when_its_terminal_has_gone(own):
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_loop_goes_on_when_its_terminal_has_gone(own, at_once):
     own.init().order(trainer="wait")
-    process = on_a_terminal_that_closes(own, own.train_args("--cycles", 2, command="loop"), lambda: own.noted("jobs"))
+    loop = own.train_args("--cycles", 2, command="loop")
+    process = on_a_terminal_that_closes(own, loop, lambda: at_once or own.noted("jobs"))
     own.order()
     assert process.wait(60) == 0
     assert [run["status"] for run in own.status()["runs"]] == ["succeeded"] * 5
