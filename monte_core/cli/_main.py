@@ -12,12 +12,14 @@ from monte_core.api import Json, Refusal
 from monte_core.cli._app import app
 from monte_core.cli._streams import prepare_streams
 from monte_core.cli._text import echo
+from monte_core.launch.signals import repeating_lost_interrupts
 
 
 def run_and_exit() -> None:
     prepare_streams()
     try:
-        code = run_command(sys.argv[1:])
+        with repeating_lost_interrupts():
+            code = run_command(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

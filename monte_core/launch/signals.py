@@ -1,10 +1,31 @@
-"""Making `monte stop` and a closed terminal end a launch as Ctrl+C does."""
+"""Making Ctrl+C heard, and `monte stop` and a closed terminal end a launch as it does."""
 
 import contextlib
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
+
+
+@contextlib.contextmanager
+def repeating_lost_interrupts() -> Iterator[None]:
+    """Send Ctrl+C again when it has landed in a finaliser, where Python can only print it and go on."""
+    before = sys.unraisablehook
+
+    def hook(lost: "sys.UnraisableHookArgs") -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            # A moment later, or it would land in this hook.
+            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        else:
+            before(lost)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = before
 
 
 @contextlib.contextmanager
@@ -27,7 +48,8 @@ def interruptible() -> Iterator[None]:
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
         before[signal.SIGHUP] = signal.signal(signal.SIGHUP, interrupt)
     try:
-        yield
+        with repeating_lost_interrupts():
+            yield
     finally:
         for signum, handler in before.items():
             signal.signal(signum, handler)

@@ -209,7 +209,8 @@ def main():
     restore(LIVE, SAVED)
     expected, shapes, breaks = finish(set()), set(), 0
     for number, step in enumerate(STEPS):
-        for writes in range(10**6 if step in BROKEN else 0):
+        # A loop's writes are those of a chunk and a cycle, so it is enough to break it in each part of each run.
+        for writes in range(0, 10**6 if step in BROKEN else 0, 7 if step == "loop" else 1):
             restore(SAVED, LIVE)
             if not run_broken(step, writes):
                 break

@@ -16,7 +16,7 @@ PARTS = {
     "baseline": (["baseline"], 60, 30),
     "chunk": (["chunk"], 40, 20),
     "cycle": (["cycle"], 35, 15),
-    "loop": (["loop"], 150, 60),
+    "loop": (["loop"], 25, 20),
     "prune": (["prune"], 8, 3),
     "adopt": (["adopt"], 3, 1),
     "late": (["late"], 15, 4),

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from monte_core import Workspace
+from monte_core.api import Console, EvalRequest
 from support.lab import wait_for
 
 
@@ -95,6 +97,22 @@ def test_ctrl_c_during_start_up_is_one_line(lab, monte, module):
     env = {**os.environ, "MONTE_LOCAL": str(monte.root)}
     done = subprocess.run([sys.executable, "-c", program, "status", "x"], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()) == (1, "aborted: interrupted (run it again to go on)")
+
+
+def test_ctrl_c_that_lands_in_a_finaliser_is_not_lost(lab, monte):
+    class Unlucky:
+        def __del__(self):
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(1)
+
+    class Watcher(Console):
+        def started(self, run):
+            Unlucky()
+
+    lab.init("--serving-set", "delay=5")
+    with pytest.raises(KeyboardInterrupt):
+        Workspace(monte.root, Watcher()).launch(EvalRequest(experiment="x"), yes=True)
+    assert lab.status()["runs"][0]["status"] == "stopped"
 
 
 def test_a_hail_of_ctrl_c_ends_with_exit_1(own, monte):
