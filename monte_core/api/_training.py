@@ -1,7 +1,6 @@
 """Training one chunk."""
 
 import contextlib
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 import attrs
 
+from monte_core.api._disk import flush, flush_tree
 from monte_core.api._environments import Environment
 from monte_core.api._errors import Json
 from monte_core.api._launchers import LauncherInfo
@@ -92,20 +92,11 @@ class Job(Chunk):
         assert self.saves
         (draft := self.saves / f".{step}.tmp").mkdir()
         yield draft
-        _flush(*draft.rglob("*"), draft)
+        flush_tree(draft)
         whole = draft.rename(self.saves / str(step))
-        _flush(self.saves)
+        flush(self.saves)
         for older in set(self.saves.iterdir()) - {whole}:
             shutil.rmtree(older, ignore_errors=True)
-
-
-def _flush(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @attrs.frozen(kw_only=True)

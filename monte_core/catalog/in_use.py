@@ -12,7 +12,7 @@ from monte_core.hosting.outliving import with_living_trainers
 from monte_core.ledger.locks import is_held
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.vault import keys
-from monte_core.vault.arrivals import stored_runs
+from monte_core.vault.arrivals import read_runs
 
 
 def history_here(context: Context, experiment: Experiment) -> History | None:
@@ -31,7 +31,7 @@ def live_runs(context: Context, experiment: Experiment, history: History | None)
     live = [run for run in known.values() if run.status == "running" and RunFolder.OUTCOME not in stored[run.id]]
     begun = (one for one, names in stored.items() if RunFolder.STARTED in names and RunFolder.OUTCOME not in names)
     try:
-        return live + stored_runs(context.vault, experiment, (one for one in begun if one not in known))
+        return live + read_runs(context.vault, experiment, (one for one in begun if one not in known))
     except Refusal as refusal:
         if refusal.code == "E_STORAGE":
             raise
@@ -40,8 +40,9 @@ def live_runs(context: Context, experiment: Experiment, history: History | None)
 
 def between_runs(context: Context, history: History | None) -> list[Run]:
     """Return the last run of a loop that is going here, which for a moment has none running."""
-    going = history and is_held(context.ledger.lock(history.experiment.name))
-    return [run for run in history.runs[-1:] if run.started.loop] if history and going else []
+    if not history or not is_held(context.ledger.lock(history.experiment.name)):
+        return []
+    return [run for run in history.runs[-1:] if run.started.loop]
 
 
 def is_used_here(context: Context, source: str) -> bool:

@@ -108,7 +108,7 @@ def outside(experiment: str, cause: str, fix: str | None = None) -> Refusal:
 
 def steps_of(run: Run) -> int:
     """Count a run's steps: in full however it ended, since a trainer's own account of its progress is not checked."""
-    return run.plan.step - run.plan.start_step if isinstance(run.plan, TrainPlan) else 0
+    return run.plan.steps if isinstance(run.plan, TrainPlan) else 0
 
 
 def taken(reservations: Iterable[Reservation], live: set[str], runs: Iterable[Run]) -> Need:

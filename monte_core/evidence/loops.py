@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from monte_core.evidence.history import Checkpoint, History, Run
+from monte_core.evidence.history import History, Run
 from monte_core.evidence.records import TrainPlan
 
 
@@ -27,20 +27,14 @@ def interrupted(history: History, runs: Iterable[Run]) -> Resumed | None:
     if not done or name not in history.checkpoints:
         return None
     # Chunks that were added by hand since, with --parent, are on its branch too.
-    children = {
-        one.plan.parent: one for one in history.usable if one.plan.resume and _steps(one.plan) == _steps(last.plan)
-    }
-    tip: Checkpoint = history.checkpoints[name]
+    children = {one.plan.parent: one for one in history.usable if one.plan.resume and one.plan.steps == last.plan.steps}
+    tip = history.checkpoints[name]
     while done < place.cycles and tip.name in children:
         tip, done = children[tip.name], done + 1
     scored = any(history.first(cohort, tip.name, history.experiment.dev.name) for cohort in history.cohorts)
     if tip.name in history.lost or (scored and done == place.cycles):
         return None
     return Resumed(checkpoint=tip.name, chunks=done, scored=scored)
-
-
-def _steps(plan: TrainPlan) -> int:
-    return plan.step - plan.start_step
 
 
 def has_more(run: Run) -> bool:

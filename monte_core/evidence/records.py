@@ -319,6 +319,10 @@ class TrainPlan(BasePlan):
     launcher: PluginSpec
     facts: Json = attrs.field(factory=dict)
 
+    @property
+    def steps(self) -> int:
+        return self.step - self.start_step
+
     def trains_as(self, other: "Plan") -> bool:
         """Say whether two plans give the same weights. A label does not matter, nor what the same rows are called."""
         return isinstance(other, TrainPlan) and attrs.evolve(other, label=self.label, source=self.source) == self

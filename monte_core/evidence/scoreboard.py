@@ -1,5 +1,6 @@
 """What the scores say: cycles, guards, the selection and the claim."""
 
+import itertools
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -101,13 +102,15 @@ class Scoreboard:
             history.mark_lineage(plan.checkpoint, passed)
         return candidates
 
-    def to_score_again(self, cohort: Json | None = None) -> list[str]:
-        """List the usable checkpoints that only other cohorts have scored on dev, the best first.
+    @cached_property
+    def unscored(self) -> list[str]:
+        """The checkpoints to score again in the cohort that a claim would meet."""
+        return self.to_score_again(cohort) if (cohort := self.history.current_cohort) else []
 
-        The default is the cohort that a claim would meet.
-        """
-        history, cohort = self.history, cohort or self.history.current_cohort
-        if history.tickets or not cohort or len(history.cohorts) < 2:
+    def to_score_again(self, cohort: Json) -> list[str]:
+        """List the usable checkpoints that only other cohorts have scored on dev, the best first."""
+        history = self.history
+        if history.tickets or len(history.cohorts) < 2:
             return []
         here = {one.checkpoint.name for one in self.candidates(cohort)} | history.lost
         others = (one for other in history.cohorts if other != cohort for one in self.candidates(other))
@@ -117,13 +120,14 @@ class Scoreboard:
     def drift(self, cohort: Json) -> list[str]:
         """Say where a greedy retry of the base model differs from the baseline by more than chance."""
         history, found = self.history, {}
-        for run, plan in history.evals:
-            for exam in history.experiment.with_role("visible", "guard") if plan.checkpoint is None else ():
-                first, retry = history.first(cohort, None, exam.name), run.result(exam.name)
-                if not (first and retry and exam.is_repeatable and plan.cohort == cohort) or first.run is run:
-                    continue
-                if self.compare(first, RunResult(run, retry)).direction != "unclear":
-                    found[exam.name] = base_drift(exam.name, first.result.score, retry.score)
+        of_base = (run for run, plan in history.evals if plan.checkpoint is None and plan.cohort == cohort)
+        exams = (exam.name for exam in history.experiment.with_role("visible", "guard") if exam.is_repeatable)
+        for run, exam in itertools.product(of_base, exams):
+            first, retry = history.first(cohort, None, exam), run.result(exam)
+            if not (first and retry) or first.run is run:
+                continue
+            if self.compare(first, RunResult(run, retry)).direction != "unclear":
+                found[exam] = base_drift(exam, first.result.score, retry.score)
         return list(found.values())
 
     def _guards(self, cohort: Json, checkpoint: str) -> dict[str, Verdict | None]:

@@ -1,22 +1,17 @@
 """Trainers that run on after the monte that started them has died."""
 
-from typing import TYPE_CHECKING
-
 import attrs
 
 from monte_core.api import Refusal
 from monte_core.context import Context
 from monte_core.evidence.history import History, Run
-
-if TYPE_CHECKING:
-    from monte_core.hosting.host import Handle
+from monte_core.hosting.host import Handle, handles_in
 
 
-def living_jobs(context: Context, run: Run) -> list["Handle"]:
+def living_jobs(context: Context, run: Run) -> list[Handle]:
     """List the jobs of a run that its launcher says are going. One that cannot be asked about is left out."""
-    from monte_core.hosting.host import handles_in
 
-    def is_alive(handle: "Handle") -> bool:
+    def is_alive(handle: Handle) -> bool:
         if handle.launcher is None:
             return False
         try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monte_core.api import Refusal
+from monte_core.api._disk import flush, flush_tree
 
 
 def temporary_beside(path: Path) -> Path:
@@ -66,19 +67,6 @@ def remove_folder(path: Path) -> None:
     elif path.exists():
         aside = path.rename(temporary_beside(path))
         shutil.rmtree(aside, ignore_errors=True)
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def flush_tree(folder: Path) -> None:
-    for path in (*folder.rglob("*"), folder):
-        flush(path)
 
 
 def names_in(folder: Path) -> list[str]:

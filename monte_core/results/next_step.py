@@ -16,7 +16,7 @@ def next_command(
     history = scoreboard.history
     scored = {one.checkpoint.name: one for one in candidates if None not in one.guards.values()}
     promising = selected is not None and selected.name in scored and scored[selected.name].delta.improved
-    unscored = [tip.name for tip in history.tips if tip.name not in scored][-1:] + scoreboard.to_score_again()
+    unscored = [tip.name for tip in history.tips if tip.name not in scored][-1:] + scoreboard.unscored
     # Launched here, it would meet another cohort than the last run did.
     on_box = any(run.started.box and run.started.machine != ledger.machine for run in history.runs[-1:])
     name, remote = history.experiment.name, " --remote" if on_box else ""
@@ -44,7 +44,7 @@ def next_command(
     if not history.tips:
         return f"monte loop {name} --cycles 2 --steps 10 --recipe sft --source SOURCE --from-base{remote}"
     tip = history.tips[-1]
-    flags = f"--steps {tip.plan.step - tip.plan.start_step} --recipe {tip.plan.algorithm} --source {tip.plan.source}"
+    flags = f"--steps {tip.plan.steps} --recipe {tip.plan.algorithm} --source {tip.plan.source}"
     return f"monte loop {name} --cycles 1 {flags} --parent {tip.name}{remote}"
 
 
@@ -57,7 +57,7 @@ def _launching(plan: TrainPlan, cycles: int | None) -> str:
     words = (
         ["monte", "loop", plan.experiment, "--cycles", str(cycles)] if cycles else ["monte", "train", plan.experiment]
     )
-    words += ["--steps", str(plan.step - plan.start_step), "--recipe", plan.algorithm, "--source", plan.source]
+    words += ["--steps", str(plan.steps), "--recipe", plan.algorithm, "--source", plan.source]
     if plan.resume:
         words += ["--parent", str(plan.parent)]
     else:
@@ -83,8 +83,8 @@ def status_warnings(scoreboard: Scoreboard) -> list[str]:
         warnings.append(f"machines disagree on {', '.join(history.conflicts[:3])}, so these results may be wrong")
     if history.shown:
         warnings += scoreboard.drift(history.shown.cohort)
-    if again := scoreboard.to_score_again():
-        warnings.append(score_again(again))
+    if scoreboard.unscored:
+        warnings.append(score_again(scoreboard.unscored))
     return warnings + _interrupted_loop(history)
 
 

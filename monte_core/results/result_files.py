@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from monte_core.api import Answer, Grade, Json
+from monte_core.api._disk import flush
 from monte_core.evidence.label_metrics import Labelled
 from monte_core.evidence.records import TARGET, Exam, Experiment, Result, bare_name
 from monte_core.evidence.statistics import Scores, TaskScore, single
-from monte_core.ledger.files import flush
 from monte_core.ledger.hashing import hash_file
 from monte_core.results.tally import Tally
 

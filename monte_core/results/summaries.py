@@ -193,7 +193,7 @@ def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> v
         "advice": scoreboard.advice(),
         "general": _general_view(scoreboard.selected_general),
         "conflicts": list(history.conflicts),
-        "unscored": scoreboard.to_score_again(),
+        "unscored": scoreboard.unscored,
         "warnings": status_warnings(scoreboard),
         "next": command,
     }

@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from monte_core.api._disk import flush_tree
 from monte_core.evidence.history import History, Run
 from monte_core.evidence.records import TrainPlan
-from monte_core.ledger.files import files_under, flush_tree, names_in, remove_folder, temporary_beside, write_once
+from monte_core.ledger.files import files_under, names_in, remove_folder, temporary_beside, write_once
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import Ledger
 from monte_core.results.result_files import parse_metrics

@@ -15,7 +15,7 @@ OnMetrics = Callable[[int, dict[str, float]], None]
 
 @contextlib.contextmanager
 def following_metrics(plan: TrainPlan, path: Path, host: RunHost, on_metrics: OnMetrics) -> Iterator[None]:
-    follower, steps = Follower(path), plan.step - plan.start_step
+    follower, steps = Follower(path), plan.steps
     with host.context.console.progress(f"{plan.algorithm} to step {plan.step}", steps, "steps") as advance:
 
         def follow(last: bool = False) -> None:

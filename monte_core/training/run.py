@@ -11,6 +11,7 @@ from pathlib import Path
 import attrs
 
 from monte_core.api import Job, Refusal
+from monte_core.api._disk import flush_tree
 from monte_core.catalog.models import model_for_run
 from monte_core.catalog.sources import rows_path
 from monte_core.catalog.templates import write_template
@@ -18,7 +19,7 @@ from monte_core.catalog.unchanged import holds_the_same
 from monte_core.evidence.history import STATE
 from monte_core.evidence.records import Files, Outcome
 from monte_core.hosting.host import RunHost
-from monte_core.ledger.files import files_under, flush_tree, remove_folder, write_once
+from monte_core.ledger.files import files_under, remove_folder, write_once
 from monte_core.ledger.hashing import hash_file, hash_folder
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.result_files import parse_metrics
@@ -47,7 +48,7 @@ class Training:
             resumed_at = adopt_save(ledger, self._history, plan, folder)
             self._train(resumed_at)
         remove_folder(folder.saves)
-        seconds_a_step = (time.monotonic() - began) / (plan.step - plan.start_step)
+        seconds_a_step = (time.monotonic() - began) / plan.steps
         return attrs.evolve(
             outcome,
             checkpoint=self._verified(),
@@ -128,7 +129,7 @@ class Training:
                 raise Refusal("E_VERIFICATION", cause, f"check --set lr=RATE, and what the trainer saves; {fix}")
         if (rules := self._history.experiment.chat) and rules.template and not self._plan.mock:
             write_template(self._output, rules.template)
-        flush_tree(self._output)
+            flush_tree(self._output)
         return hash_folder(self._output, self._context.ledger.index)
 
 

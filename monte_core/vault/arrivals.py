@@ -16,7 +16,7 @@ from monte_core.vault import keys
 from monte_core.vault.objects import Vault, in_parallel
 
 
-def stored_runs(vault: Vault, experiment: Experiment, ids: Iterable[str]) -> list[Run]:
+def read_runs(vault: Vault, experiment: Experiment, ids: Iterable[str]) -> list[Run]:
     """Read runs from the Vault, without bringing them here."""
     if not (wanted := sorted(ids)):
         return []

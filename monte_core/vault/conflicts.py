@@ -13,6 +13,7 @@ from monte_core.api import CanListMd5, Refusal
 from monte_core.evidence.records import Conflict, Experiment, Lost, Outcome
 from monte_core.ledger.encoding import decode, encode, new_id, read_record
 from monte_core.ledger.files import names_in, staged_file
+from monte_core.ledger.run_folder import RunFolder
 from monte_core.vault import keys
 from monte_core.vault.objects import Vault, in_parallel
 
@@ -44,7 +45,7 @@ def _agree(key: str, ours: bytes, theirs: bytes) -> bool:
         match keys.parse_record(key):
             case keys.Record(part="lost"):
                 return decode(ours, Lost, key).checkpoint == decode(theirs, Lost, key).checkpoint
-            case keys.Record(name="outcome.json"):
+            case keys.Record(name=RunFolder.OUTCOME):
                 return all(decode(data, Outcome, key).status != "succeeded" for data in (ours, theirs))
     return False
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from monte_core.api import CanLocate, Console, Progress, Refusal, Storage
+from monte_core.api._disk import flush
 from monte_core.evidence.records import Files
 from monte_core.ledger.encoding import damaged
-from monte_core.ledger.files import flush, scratch_folder
+from monte_core.ledger.files import scratch_folder
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.store import Ledger, check_paths
 from monte_core.vault import keys

@@ -125,7 +125,7 @@ class _Exchange:
         here = {run_id for run_id, size in self.outcome_sizes.items() if size}
         there = {run_id for run_id, names in self.stored_runs.items() if RunFolder.OUTCOME in names}
         if here - there and there - here:
-            ledger, earlier = self.vault.ledger, arrivals.stored_runs(self.vault, self.experiment, there - here)
+            ledger, earlier = self.vault.ledger, arrivals.read_runs(self.vault, self.experiment, there - here)
             for run_id in sorted(here - there):
                 run = ledger.read_run(ledger.run_folder_at(self.experiment.name, run_id), self.experiment_hash)
                 if run and run.admissible:
