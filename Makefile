@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := local,s3,gcs,box,ray,mcp,wandb,mlflow,dev
-PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder -q -rsfE
+# One more than two cores, since many tests wait on a process.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder -q -rsfE
 
 .PHONY: install demo tools test-quick test test-slow test-all fuzz lint bench docs
 
@@ -48,7 +50,7 @@ lint: install
 docs: install
 	$(BIN)/python docs/generate_cli.py > docs/cli.md
 
-BENCHMARKS ?= false_promotions startup throughput hashing rows fair transfer report gym demo general methods
+BENCHMARKS ?= false_promotions startup throughput hashing rows fair transfer report gym demo general methods shipping
 bench: export PATH := $(PATH):$(CURDIR)/.tools/chromium/bin
 bench: tools
 	@for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
