@@ -208,6 +208,7 @@ class Quickstart(NewExperiment):
 
 File = TypedDict("File", {"hash": str, "size": int})
 Teacher = TypedDict("Teacher", {"source": str, "revision": str | None, "files": dict[str, File], "size": int})
+Imported = TypedDict("Imported", {"model": Teacher, "label": str, "adapter": bool, "steps": int | None})
 PlannedClaim = TypedDict("PlannedClaim", {"attempt": int, "other_claims": int, "visible_uses": int})
 NewRivals = TypedDict("NewRivals", {"rivals": list[_Open], "must_beat": list[str], "left_out": dict[str, str]})
 
@@ -246,7 +247,7 @@ class EvalPlan(_RunPlan, _Served):
 
 class TrainPlan(_RunPlan):
     kind: Literal["train"]
-    algorithm: _Algorithm
+    algorithm: Literal[_Algorithm, "unknown"]  # The last only with `imported`, where `source` may be that too.
     trainer: str
     settings: _Open
     source: str
@@ -262,6 +263,7 @@ class TrainPlan(_RunPlan):
     teacher: Teacher | None
     launcher: PluginChoice
     facts: _Open
+    imported: NotRequired[Imported]
 
 
 class LoopPlan(_Served):
@@ -461,6 +463,25 @@ Regrade = TypedDict(
 )
 
 
+class FormComparison(TypedDict):
+    """A converted file against the form of the model that was claimed, on a visible exam."""
+
+    exam: str
+    tasks: int
+    score: float
+    claimed_score: float
+    delta: Delta
+    flipped: int  # Tasks won or lost.
+    changed: int  # Tasks with another answer, whatever it earns.
+
+
+class Converted(TypedDict):
+    file: str
+    files: list[str]  # That one, and those that go with it.
+    claim_made_on: str  # A file's name, or "the unquantised weights".
+    comparison: FormComparison | None  # None where the claim scored this very file.
+
+
 class Verification(TypedDict):
     experiment: str
     checkpoint: str
@@ -473,6 +494,53 @@ class Verification(TypedDict):
     rivals: dict[str, Delta]
     strongest: Strongest | None
     conclusion: str
+    training_data: str  # "checked" for overlap with the exams, or "unknown".
+    converted: Converted | None
+    adapter: bool
+
+
+# Models outside an experiment's runs
+
+Predicted = TypedDict("Predicted", {"path": str, "format": str, "rows": int, "reused": int, "truncated": int})
+Requirement = TypedDict("Requirement", {"rule": str, "margin": float | None, "met": bool, "verdict": str})
+
+
+class Reply(TypedDict):
+    model: str  # "base", or a checkpoint's name.
+    text: str
+    thinking: str
+    truncated: bool
+    tool_calls: list[_Open] | None
+
+
+Asked = TypedDict("Asked", {"prompt": str, "replies": list[Reply]})
+
+
+class Scored(TypedDict):
+    model: str
+    score: float
+    low: float | None
+    high: float | None
+    unfinished: int  # Answers that are cut off or blank.
+
+
+class Comparison(TypedDict):
+    exam: str
+    tasks: int
+    grader: str
+    metric: _Metric
+    sampling: _Open
+    repeats: int
+    cohort: _Open | None  # None when both are endpoints.
+    mock: bool
+    a: Scored
+    b: Scored
+    delta: Delta  # Of B over A.
+    changed: int  # Tasks with another answer, whatever it earns.
+    won: list[Flip]
+    lost: list[Flip]
+    requirement: Requirement | None
+    warnings: list[str]
 
 
 # Boxes

@@ -5,8 +5,9 @@ Each method imports what it needs, so that `monte status` pays for no other comm
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
@@ -18,6 +19,7 @@ from monte_core.registry.settings import data_root, environment_settings
 if TYPE_CHECKING:
     from monte_core import views
     from monte_core.evidence.history import Run
+    from monte_core.hosting.host import RunHost
     from monte_core.launch.loop import LoopRuns
     from monte_core.launch.pipeline import Launched
     from monte_core.results.open_experiment import OpenExperiment
@@ -322,6 +324,24 @@ class Workspace:
             self._fetch_results(allowed.experiment, weights=not dry)
             return launch(self._context, allowed, dry=dry, yes=yes)
 
+    def import_model(
+        self,
+        experiment: str,
+        model: str,
+        *,
+        steps: int | None = None,
+        trained_on: str | None = None,
+        label: str | None = None,
+        push: bool = False,
+        yes: bool = False,
+    ) -> views.Run:
+        """Make a checkpoint of a model or a PEFT adapter that was trained elsewhere, on the dataset `trained_on`."""
+        from monte_core.training.import_plan import ImportRequest
+
+        self._refuse_under_envelope(experiment, "an import")
+        given: api.Json = {"steps": steps, "trained_on": trained_on, "label": label, "push": push}
+        return self.launch(ImportRequest(experiment=experiment, model=model, **given), yes=yes)
+
     def stop(self, run: str) -> views.Run:
         """Stop a run, here or on a box, or end what a dead one left running."""
         from monte_core.boxes.records import box_running
@@ -421,20 +441,109 @@ class Workspace:
 
     # Promotion
 
-    def promote(self, experiment: str, *, confirm: str, dest: str) -> views.Verification:
+    def promote(self, experiment: str, *, confirm: str, dest: str, adapter: bool = False) -> views.Verification:
         """Write the claimed checkpoint and its evidence to a folder or URL. `confirm` repeats the experiment's name."""
         from monte_core.promotion.promote import promote, require_reachable
 
         self._refuse_under_envelope(experiment, "a promotion")
         require_reachable(self._context, dest)
         self._fetch_results(experiment, weights=True)
-        return promote(self._context, experiment, confirm, dest)
+        return promote(self._context, experiment, confirm, dest, adapter=adapter)
 
     def verify(self, folder: str) -> views.Verification:
         """Check a promoted folder's hashes and statistics, offline."""
         from monte_core.promotion.evidence_file import verify
 
         return verify(api.user_path(folder))
+
+    # Models outside an experiment's runs
+
+    def convert(
+        self,
+        folder: str,
+        *,
+        quant: str,
+        dest: str,
+        options: Mapping[str, Any] | None = None,
+        serving: api.Choice | None = None,
+    ) -> views.Verification:
+        """Copy a promoted folder with a quantised file added, once both forms are scored on the visible exam."""
+        from monte_core.deploying.convert import convert
+        from monte_core.deploying.promoted import Promoted
+
+        with self._serving_host() as host:
+            promoted, options = Promoted.open(api.user_path(folder)), {**(options or {}), "quant": quant}
+            return convert(promoted, dict(options), dest, serving or api.Choice(), host)
+
+    def ask(
+        self, name: str, text: str, *, checkpoint: str | None = None, serving: api.Choice | None = None
+    ) -> views.Asked:
+        """Return the replies of the base model and of a checkpoint. `name` is an experiment or a promoted folder."""
+        from monte_core.deploying.ask import ask_once, find_panel
+
+        with self._serving_host() as host:
+            return ask_once(find_panel(name, self._open, checkpoint, serving or api.Choice(), host), text, host)
+
+    def ask_each(
+        self, name: str, prompts: Iterable[str], *, checkpoint: str | None = None, serving: api.Choice | None = None
+    ) -> Iterator[views.Asked]:
+        """Yield what `ask` returns for each prompt. The models stay loaded until the iterator ends or is closed."""
+        from monte_core.deploying.ask import ask_each, find_panel
+
+        with self._serving_host() as host:
+            yield from ask_each(find_panel(name, self._open, checkpoint, serving or api.Choice(), host), prompts, host)
+
+    def predict(
+        self,
+        folder: str,
+        file: str,
+        *,
+        out: str,
+        rows: api.Rows | None = None,
+        concurrency: int | None = None,
+        serving: api.Choice | None = None,
+    ) -> views.Predicted:
+        """Write a promoted model's replies to a file of prompts. After an interruption, the same call goes on."""
+        from monte_core.deploying.predict import predict
+        from monte_core.deploying.promoted import Promoted
+
+        with self._serving_host() as host:
+            promoted = Promoted.open(api.user_path(folder))
+            return predict(promoted, file, out, rows or api.Rows(), serving or api.Choice(), concurrency, host)
+
+    def compare(
+        self,
+        a: str,
+        b: str,
+        *,
+        exam: str,
+        require: str | None = None,
+        markdown: str | None = None,
+        metric: str | None = None,
+        grader: api.Choice | None = None,
+        rows: api.Rows | None = None,
+        measure: api.Measure | None = None,
+        serving: api.Choice | None = None,
+        concurrency: int | None = None,
+        yes: bool = False,
+    ) -> views.Comparison:
+        """Score two models on an environment or a file. Raises `api.GateNotMet` when B falls short of `require`."""
+        from monte_core.deploying.compare import CompareRequest, compare
+
+        request = CompareRequest(
+            models=(a, b),
+            exam=exam,
+            require=require,
+            markdown=markdown,
+            metric=metric,
+            grader=grader or api.Choice(),
+            rows=rows or api.Rows(),
+            measure=measure or api.Measure(),
+            serving=serving or api.Choice(),
+            concurrency=concurrency,
+        )
+        with self._serving_host() as host:
+            return compare(request, host, yes=yes)
 
     # Sharing
 
@@ -685,6 +794,14 @@ class Workspace:
 
                 fetch_or_warn(self._context, box, weights=weights)
         return has_boxes
+
+    @contextlib.contextmanager
+    def _serving_host(self) -> Iterator[RunHost]:
+        from monte_core.hosting.host import serving_host
+        from monte_core.launch.signals import interruptible
+
+        with interruptible(), serving_host(self._context) as host:
+            yield host
 
     def _refuse_under_envelope(self, experiment: str, what: str) -> None:
         from monte_core.envelopes.stored import refuse_under_envelope

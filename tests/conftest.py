@@ -48,6 +48,7 @@ pytest_plugins = [
     "support.endpoints",
     "support.envelope_fixtures",
     "support.lab_fixtures",
+    "support.llama_cpp",
     "support.models",
     "support.refusals",
     "support.scripted_stack",
@@ -59,11 +60,21 @@ pytest_plugins = [
 # A test that uses one of these fixtures gets the marker.
 MARKERS = {
     "heavy": {"own"},
-    "slow": {"engine", "gcs_emulator", "gym", "minio", "opened", "ray_daemons", "slurm_daemons", "sshd"},
+    "slow": {
+        "engine",
+        "gcs_emulator",
+        "gym",
+        "llama_cpp_tools",
+        "minio",
+        "opened",
+        "ray_daemons",
+        "slurm_daemons",
+        "sshd",
+    },
     "optin": {"smollm2"},
 }
 
-# These go first, so that two workers finish together. Each stays on one worker, which starts its servers or
+# These go first, so that the workers finish together. Each stays on one worker, which starts its servers or
 # imports torch once.
 LONGEST = (
     "tests/plugins/gym/test_runs.py",

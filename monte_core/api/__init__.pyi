@@ -15,6 +15,7 @@ from ._environments import Session as Session
 from ._environments import Source as Source
 from ._errors import BadReference as BadReference
 from ._errors import Code as Code
+from ._errors import GateNotMet as GateNotMet
 from ._errors import Json as Json
 from ._errors import NoCapacity as NoCapacity
 from ._errors import NotInstalled as NotInstalled
@@ -72,6 +73,11 @@ from ._serving import Chat as Chat
 from ._serving import Policy as Policy
 from ._serving import ServingStack as ServingStack
 from ._serving import StackInfo as StackInfo
+from ._shipping import Asking as Asking
+from ._shipping import CanAdapt as CanAdapt
+from ._shipping import CanConvert as CanConvert
+from ._shipping import Conversion as Conversion
+from ._shipping import Package as Package
 from ._storage import NoCredentials as NoCredentials
 from ._storage import Progress as Progress
 from ._storage import Storage as Storage

@@ -25,6 +25,7 @@ Code = Literal[
     "E_REMOTE",
     "E_ENVELOPE",
     "E_IN_USE",
+    "E_GATE",
 ]
 
 _EXITS: dict[Code, int] = {
@@ -45,6 +46,7 @@ _EXITS: dict[Code, int] = {
     "E_REMOTE": 16,
     "E_ENVELOPE": 17,
     "E_IN_USE": 18,
+    "E_GATE": 19,
 }
 
 
@@ -89,6 +91,14 @@ class BadReference(Refusal):
     def __init__(self, answer: str, fault: str, fix: str) -> None:
         super().__init__("E_REFUSAL", f"the answer {answer[:80]!r} {fault}", fix)
         self.answer = answer
+
+
+class GateNotMet(Refusal):
+    """A comparison was made in full, and fell short of what was required. `comparison` is a `views.Comparison`."""
+
+    def __init__(self, cause: str, fix: str, comparison: Json) -> None:
+        super().__init__("E_GATE", cause, fix)
+        self.comparison = comparison
 
 
 def with_class(refusal: Refusal) -> Refusal:

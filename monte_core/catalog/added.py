@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from monte_core import views
-from monte_core.api import Json, Task
+from monte_core.api import GraderPin, Json, Task
 from monte_core.api._grading import accepted_answers
 from monte_core.catalog import sources
 from monte_core.catalog.fitting import what_it_compares
@@ -31,17 +31,17 @@ def announce_source(context: Context, manifest: Manifest, reading: Reading, *, s
 
 
 def announce_with_doubts(context: Context, manifest: Manifest, reading: Reading) -> views.Source:
-    for doubt in doubts(context, manifest, reading):
+    for doubt in doubts(context, manifest.grader, manifest.kind, reading):
         context.console.warn(doubt)
     return announce_source(context, manifest, reading)
 
 
-def doubts(context: Context, manifest: Manifest, reading: Reading) -> Iterator[str]:
+def doubts(context: Context, grader: GraderPin | None, kind: str, reading: Reading) -> Iterator[str]:
     """Warn of what was read in a way that is legal, but seldom meant."""
     for name in (name for name in (*INPUTS, *LISTS) if name in reading.unseen):
         yield f"the model never sees the column {name!r}; to add it to the prompt, give --input-column {name}"
-    if not (grader := manifest.grader):
-        if reading.lists and manifest.kind == "sft":
+    if not grader:
+        if reading.lists and kind == "sft":
             yield (
                 f"the answer is a list in {reading.lists:,} of the rows, and the model will learn to write the whole "
                 "list; if it lists accepted answers, add the file with --first-answer"

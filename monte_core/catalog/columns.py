@@ -4,30 +4,29 @@ from collections import Counter
 from collections.abc import Iterable
 from unicodedata import normalize
 
-from monte_core.api import Answer, Refusal, Task, nearest
+from monte_core.api import Answer, Environment, Refusal, Task, nearest
 from monte_core.catalog import sources
 from monte_core.context import Context
 from monte_core.hosting.graders import has_details, reads_labels
 from monte_core.hosting.grading import all_grades
 from monte_core.hosting.host import temporary_host
-from monte_core.ledger.manifests import Manifest
 from monte_core.tables.cells import as_text
 
 _MOST_VALUES = 200
 
 
-def count_labels(context: Context, manifest: Manifest) -> dict[str, int]:
+def count_labels(context: Context, env: Environment) -> dict[str, int]:
     """Count each label's tasks, as the grader reads them. It is empty unless the grader reports labels."""
-    pin = manifest.grader
-    if not pin or not reads_labels(context, pin) or not has_details(context, pin):
+    pin = env.grader
+    if not reads_labels(context, pin) or not has_details(context, pin):
         return {}
     answers, samples = Counter[str | None](), {}
-    for task in sources.frozen_tasks(context, manifest):
+    for task in sources.tasks_of(env):
         answers[task.answer] += 1
         samples[task.answer] = task
     with temporary_host(context) as host:
         blanks = [(task, Answer(text="")) for task in samples.values()]
-        grades = all_grades(context, manifest.environment(context.root), host, blanks)
+        grades = all_grades(context, env, host, blanks)
     listed = pin.name in context.registry.with_purpose("grader", "labels")
     counts = dict.fromkeys(pin.options.get("labels", ()) if listed else (), 0)
     for answer, grade in zip(samples, grades, strict=True):

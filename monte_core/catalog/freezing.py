@@ -9,11 +9,12 @@ from typing import Literal, cast
 
 from monte_core import views
 from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task, user_path
+from monte_core.catalog.added import doubts
 from monte_core.catalog.fitting import pin_for_file, what_it_compares
 from monte_core.context import Context
 from monte_core.hosting.graders import GRADER_FILE, grader_file
 from monte_core.hosting.grading import grade_all
-from monte_core.hosting.host import temporary_host
+from monte_core.hosting.host import RunHost, temporary_host
 from monte_core.ledger.encoding import now
 from monte_core.ledger.files import scratch_folder
 from monte_core.ledger.hashing import hash_folder
@@ -84,20 +85,8 @@ def add_environment(
         context, origin, kind, grader, rows, reading or Reading(), own_format=format_name is not None
     )
     format_name = format_name or context.registry.for_purpose("format", "names" if source.tasks is None else "files")
-    file, plugin = grader_file(grader), context.registry.format(format_name)
     with temporary_host(context) as host, scratch_folder(context.root / "environments" / name) as folder:
-        if file:
-            shutil.copyfile(file, folder / GRADER_FILE)
-        frozen = plugin.freeze(source, folder, host)
-        if source.kind == "training" and frozen.grader.info.closed_weight:
-            fix = "judge with an open-weight model, or add it with --eval"
-            raise Refusal("E_REFUSAL", "a training environment may not use a closed-weight judge", fix)
-        tasks = frozen.tasks if frozen.tasks is source.tasks else _unique(frozen.tasks)
-        count = _write_rows(folder / "tasks.jsonl", map(Task.as_row, tasks), source.name, sort=source.tasks is not None)
-        if file:
-            # Started once, so that a broken grader is never frozen.
-            env = Environment(name=name, format=format_name, folder=folder, grader=frozen.grader)
-            grade_all(context, env, host, [])
+        frozen, count = _freeze(name, source, grader, format_name, folder, host)
         draft = Manifest(
             name=name,
             version=0,
@@ -110,6 +99,36 @@ def add_environment(
             details=frozen.details,
         )
         return publish(context.vault, draft, folder)
+
+
+def freeze_file(origin: str, grader: Choice, rows: Rows, host: RunHost) -> Environment:
+    """Make an exam of a file, in scratch space, for one command alone."""
+    context, reading = host.context, Reading()
+    source = _describe_source(context, origin, "eval", grader, rows, reading, own_format=False)
+    format_name = context.registry.for_purpose("format", "files")
+    env, _ = _freeze(Path(origin).name, source, grader, format_name, host.scratch(), host)
+    for doubt in doubts(context, env.grader, "eval", reading):
+        host.warn(doubt)
+    return env
+
+
+def _freeze(
+    name: str, source: Source, grader: Choice, format_name: str, folder: Path, host: RunHost
+) -> tuple[Environment, int]:
+    """Fill an empty folder with an environment, and count its tasks."""
+    if file := grader_file(grader):
+        shutil.copyfile(file, folder / GRADER_FILE)
+    frozen = host.context.registry.format(format_name).freeze(source, folder, host)
+    if source.kind == "training" and frozen.grader.info.closed_weight:
+        fix = "judge with an open-weight model, or add it with --eval"
+        raise Refusal("E_REFUSAL", "a training environment may not use a closed-weight judge", fix)
+    tasks = frozen.tasks if frozen.tasks is source.tasks else _unique(frozen.tasks)
+    count = _write_rows(folder / "tasks.jsonl", map(Task.as_row, tasks), source.name, sort=source.tasks is not None)
+    env = Environment(name=name, format=format_name, folder=folder, grader=frozen.grader, details=frozen.details)
+    if file:
+        # Started once, so that a broken grader is never frozen.
+        grade_all(host.context, env, host, [])
+    return env, count
 
 
 def import_dataset(

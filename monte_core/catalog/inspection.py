@@ -1,10 +1,10 @@
 """Looking at a model's small files when it joins an experiment, as its base or as a rival."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
-from monte_core.api import Refusal
+from monte_core.api import Json, Refusal, Task
 from monte_core.catalog import sources
 from monte_core.catalog.models import small_files
 from monte_core.catalog.templates import Template, has_tokenizer, template_in
@@ -24,12 +24,13 @@ class Inspected:
         return bool(self.template and self.template.thinks)
 
     def rules(self, context: Context, exams: Sequence[Exam]) -> ChatRules:
-        opened = {}
-        if self.template and self.template.thinks:
-            for exam in exams:
-                task = next(sources.exam_tasks(context, exam.name, "E_REFUSAL"))
-                if tag := self.template.opener(task, exam.sampling):
-                    opened[exam.name] = tag
+        firsts = ((exam, next(sources.exam_tasks(context, exam.name, "E_REFUSAL"))) for exam in exams if self.thinks)
+        return self.rules_for({exam.name: (task, exam.sampling) for exam, task in firsts})
+
+    def rules_for(self, exams: Mapping[str, tuple[Task, Json]]) -> ChatRules:
+        """Give the rules for exams, each named with its first task and its sampling."""
+        template = self.template if self.thinks else None
+        opened = {name: tag for name, first in exams.items() if template and (tag := template.opener(*first))}
         return attrs.evolve(self.found, opened=opened)
 
 

@@ -6,22 +6,22 @@ from typing import cast
 
 import attrs
 
-from monte_core.api import Choice, GraderPin, InitRequest, Json, Refusal, nearest
+from monte_core.api import Choice, GraderPin, InitRequest, Json, Measure, Refusal, nearest
 from monte_core.catalog import sources
 from monte_core.catalog.columns import count_labels, no_such_column, slice_tasks
 from monte_core.catalog.inspection import inspect_model, with_rules
-from monte_core.catalog.inventory import all_experiments
 from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
 from monte_core.catalog.revisions import at_revision_of
 from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
+from monte_core.catalog.sealed import still_sealed
 from monte_core.catalog.templates import read_template_file
 from monte_core.context import Context
 from monte_core.evidence import sampling
 from monte_core.evidence.label_metrics import METRICS, Metric
 from monte_core.evidence.records import GENERAL, Exam, Experiment, PluginSpec, Role, Usage
 from monte_core.hosting.host import temporary_host
-from monte_core.ledger.encoding import new_id, now, read_record
+from monte_core.ledger.encoding import new_id, now
 from monte_core.ledger.manifests import Ref, grader_identity
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
@@ -60,8 +60,7 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
     exams = _with_metric(_exams(context, request, asked, general), request.metric)
     serving = check_serving(context, request.serving)
     mock = context.registry.is_mock("serving", serving.name if serving else None)
-    if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
-        raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
+    repeats = checked_repeats(measure)
     template = read_template_file(request.chat_template) if request.chat_template else None
     model, stack = pin_model(context, request.model, mock=mock), serving.name if serving else None
     inspected = inspect_model(context, model, stack, template)
@@ -106,6 +105,12 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
     claims.write_usage(context.vault, usage)
     claims.exchange(context.vault)
     return experiment.joined_by()
+
+
+def checked_repeats(measure: Measure) -> int:
+    if not 1 <= (repeats := 1 if measure.repeats is None else measure.repeats) <= _MOST_REPEATS:
+        raise Refusal("E_REFUSAL", f"--repeats cannot be {repeats}", f"give 1 to {_MOST_REPEATS}")
+    return repeats
 
 
 def record_usage(context: Context, experiment: Experiment) -> None:
@@ -177,7 +182,7 @@ def _exams(
             grader=cast(GraderPin, manifest.grader),
             sampling=sampling.merge(sampling.DEFAULTS, shared, *(asked.get(scope, {}) for scope in own)),
             margin=margin,
-            label_tasks=count_labels(context, manifest),
+            label_tasks=count_labels(context, manifest.environment(context.root)),
             general=bool(general and ref == general.ref),
         )
         exams.append(exam)
@@ -191,12 +196,18 @@ def metric_named(name: str | None) -> Metric | None:
     return METRICS[key]
 
 
+def metric_for(name: str | None, exam: str, grader: GraderPin, labels: Mapping[str, int]) -> Metric | None:
+    """Return what `--metric` asks for, once the exam is found to have the labels that it needs."""
+    metric = metric_named(name)
+    if (name or "reward").lower() != "reward" and not labels:
+        cause = f"--metric {name} needs labels, which the grader {grader.name} of {exam} does not give"
+        raise Refusal("E_REFUSAL", cause, "drop --metric, or grade the exams with --grader label")
+    return metric
+
+
 def _with_metric(exams: Sequence[Exam], name: str | None) -> list[Exam]:
     """Give the metric to each exam of labels. A guard keeps the mean reward, in which its margin is."""
-    metric, dev = metric_named(name), exams[0]
-    if (name or "reward").lower() != "reward" and not dev.label_tasks:
-        cause = f"--metric {name} needs labels, which the grader {dev.grader.name} of {dev.name} does not give"
-        raise Refusal("E_REFUSAL", cause, "drop --metric, or grade the exams with --grader label")
+    metric = metric_for(name, exams[0].name, exams[0].grader, exams[0].label_tasks)
     return [attrs.evolve(exam, metric=metric) if exam.label_tasks and exam.role != "guard" else exam for exam in exams]
 
 
@@ -222,18 +233,12 @@ def _require_one_grader(experiment: Experiment) -> None:
 
 def _require_nothing_revealed(context: Context, draft: Experiment) -> None:
     """Refuse to make visible what another experiment has sealed and not yet claimed on."""
-    claims.exchange(context.vault)
-    ledger, visible = context.ledger, {one.name: _prompts(context, one) for one in draft.with_role("visible", "guard")}
-    for other in all_experiments(context):
-        if ledger.tickets(other.id) or not ledger.usage_file(other.id).exists():
-            continue
-        sealed = set(read_record(ledger.usage_file(other.id), Usage).sealed.split())
+    visible = {one.name: _prompts(context, one) for one in draft.with_role("visible", "guard")}
+    for sealed in still_sealed(context, needs_vault=True):
         for name, prompts in visible.items():
-            if shared := len(prompts & sealed):
-                exams = " and ".join(exam.name for exam in other.with_role("sealed"))
-                cause = f"{name} would show {shared:,} of the prompts that {other.name} has sealed in {exams}"
+            if shared := len(prompts.intersection(sealed.keys)):
                 fix = "check --visible and --sealed, or claim first; if this is meant, add --reveal-sealed"
-                raise Refusal("E_REFUSAL", f"{cause} and not yet claimed on", fix)
+                raise Refusal("E_REFUSAL", f"{name} would show {shared:,} of the prompts that {sealed}", fix)
 
 
 def _prompts(context: Context, exam: Exam) -> set[str]:

@@ -2,29 +2,37 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from monte_core.api import Host, Refusal, user_path
+from monte_core.api import Host, Refusal, ServingStack, user_path
 from monte_core.catalog.templates import write_template
 from monte_core.context import Context
-from monte_core.evidence.records import Experiment, ModelPin, total_size
+from monte_core.evidence.chat_rules import ChatRules
+from monte_core.evidence.history import Checkpoint
+from monte_core.evidence.records import Experiment, Files, ModelPin, total_size
+from monte_core.hosting.converted import Servable, beside, ensure_converted, servable
 from monte_core.hosting.host import RunHost
+from monte_core.ledger.files import files_under, link_files
 from monte_core.ledger.hashing import differences, first_few, hash_folder
 from monte_core.tables.hub import hub_client
-from monte_core.vault.weights import fetch_model, fetched_model_folder, fetching, is_stored, listing
+from monte_core.vault.weights import ensure_checkpoint, fetch_model, fetched_model_folder, fetching, is_stored, listing
 
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@.+)?")
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 _NOT_THE_MODEL = ["onnx/*", "original/*", "runs/*", "checkpoint-*/*"]
 
 
-def pin_model(context: Context, name: str, *, mock: bool = False) -> ModelPin:
+def pin_model(
+    context: Context, name: str, *, mock: bool = False, choose: Callable[[Path], list[str]] = files_under
+) -> ModelPin:
+    """Pin a hub model by its commit, or a folder by the files that `choose` lists."""
     folder = user_path(name)
     if folder.is_dir():
         if context.root.is_relative_to(folder.resolve()):
             cause = f"the model folder {name} holds monte's data root"
             raise Refusal("E_REFUSAL", cause, "name the model's own folder")
-        if not (files := hash_folder(folder.resolve(), context.ledger.index)):
+        if not (files := hash_folder(folder.resolve(), context.ledger.index, choose(folder))):
             raise Refusal("E_REFUSAL", f"the model folder {name} is empty", "name a folder that holds a model")
         return ModelPin(source=str(folder.resolve()), files=files, size=total_size(files))
     if folder.exists() or not _REPO.fullmatch(name):
@@ -38,13 +46,12 @@ def _pin_hub_model(name: str) -> ModelPin:
     try:
         info = hub.model_info(repo, revision=revision or None, files_metadata=True, timeout=15)
     except Exception as error:
-        cached = None
-        with contextlib.suppress(ValueError):
-            cached = hub.try_to_load_from_cache(repo, "config.json", revision=revision or None)
-        if isinstance(cached, str):
-            snapshot = Path(cached).parent
-            size = sum(file.stat().st_size for file in snapshot.glob("*.safetensors"))
-            return ModelPin(source=repo, revision=snapshot.name, size=size)
+        for config in ("config.json", "adapter_config.json"):
+            with contextlib.suppress(ValueError):
+                if isinstance(cached := hub.try_to_load_from_cache(repo, config, revision=revision or None), str):
+                    snapshot = Path(cached).parent
+                    size = sum(file.stat().st_size for file in snapshot.glob("*.safetensors"))
+                    return ModelPin(source=repo, revision=snapshot.name, size=size)
         cause = f"{name} is not a folder here, and the hub did not give such a model: {type(error).__name__}"
         fix = "check the name and the connection; a gated model needs HF_TOKEN"
         raise Refusal("E_NOT_FOUND", cause, fix) from error
@@ -89,6 +96,11 @@ def require_unchanged(context: Context, model: ModelPin) -> None:
         raise Refusal("E_PREFLIGHT", cause, "restore it, or start a new experiment with monte experiment init")
 
 
+def named_folder(context: Context, model: ModelPin) -> Path:
+    """Return the folder of a model that was pinned just now, downloading it if it is on the hub."""
+    return Path(model.source) if model.files else _download(context, model, weights=True)
+
+
 def model_folder(context: Context, experiment: Experiment, model: ModelPin) -> Path:
     """Return a folder that holds the pinned model's bytes, downloading them if need be."""
     if not model.files:
@@ -106,7 +118,24 @@ def model_for_run(host: RunHost, experiment: Experiment, model: ModelPin, *, moc
     if mock:
         return host.scratch()
     folder = model_folder(host.context, experiment, model)
-    return _with_template(folder, experiment, host) if model == experiment.model else folder
+    return with_template(folder, experiment.chat, host) if model == experiment.model else folder
+
+
+def model_to_serve(
+    stack: ServingStack, host: RunHost, experiment: Experiment, model: ModelPin, *, mock: bool
+) -> Servable:
+    template = experiment.chat.template if experiment.chat and model == experiment.model else None
+    return servable(stack, model_for_run(host, experiment, model, mock=mock), model.weights, host, template=template)
+
+
+def checkpoint_to_serve(
+    stack: ServingStack, host: RunHost, experiment: Experiment, checkpoint: Checkpoint, pinned: Files | None = None
+) -> Servable:
+    """Get a checkpoint ready for a stack. `pinned` is a file that was made of it before, to be served again."""
+    folder = ensure_checkpoint(host.context.vault, experiment, checkpoint, state=False)
+    if pinned:
+        return beside(folder, ensure_converted(host.context, experiment, checkpoint.weights, pinned), pinned, host)
+    return servable(stack, folder, checkpoint.weights, host)
 
 
 def tokenizer_folder(context: Context, experiment: Experiment, host: Host) -> Path | None:
@@ -114,7 +143,7 @@ def tokenizer_folder(context: Context, experiment: Experiment, host: Host) -> Pa
     with contextlib.suppress(Refusal):
         model = experiment.model
         folder = model_folder(context, experiment, model) if model.files else small_files(context, model)
-        return folder and _with_template(folder, experiment, host)
+        return folder and with_template(folder, experiment.chat, host)
     return None
 
 
@@ -125,14 +154,11 @@ def small_files(context: Context, model: ModelPin) -> Path | None:
     return local_folder(context, model) if model.files else None
 
 
-def _with_template(folder: Path, experiment: Experiment, host: Host) -> Path:
+def with_template(folder: Path, rules: ChatRules | None, host: Host) -> Path:
     """Return the base model with the template that init was given, as links to its files."""
-    if not (template := experiment.chat and experiment.chat.template):
+    if not (template := rules and rules.template):
         return folder
-    linked = host.scratch()
-    for path in folder.iterdir():
-        if path.name != "additional_chat_templates":
-            (linked / path.name).symlink_to(path.resolve())
+    link_files(folder, linked := host.scratch(), but="additional_chat_templates")
     write_template(linked, template)
     return linked
 
@@ -155,7 +181,7 @@ def _download(context: Context, model: ModelPin, *, weights: bool) -> Path:
         context.console.say(f"fetching {model.source} unless it is cached")
         folder = snapshot([*_SMALL_FILES, "*.safetensors"])
         if not any(folder.glob("*.safetensors")):
-            folder = snapshot([*_SMALL_FILES, "pytorch_model*.bin"])
+            folder = snapshot([*_SMALL_FILES, "pytorch_model*.bin", "adapter_model.bin"])
     except Exception as error:
         cause = f"no snapshot of {model.label} could be fetched: {type(error).__name__}"
         fix = "check the connection and free space; a gated model needs HF_TOKEN"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from monte_core.api import Code, Json, Refusal, Task, nearest
+from monte_core.api import Code, Environment, Json, Refusal, Task, nearest
 from monte_core.context import Context
 from monte_core.evidence.records import Experiment
 from monte_core.ledger.encoding import NewerFormat
@@ -89,6 +89,11 @@ def frozen_rows(context: Context, manifest: Manifest) -> Iterator[Json]:
 
 def frozen_tasks(context: Context, manifest: Manifest) -> Iterator[Task]:
     return map(Task.from_row, frozen_rows(context, manifest))
+
+
+def tasks_of(env: Environment) -> Iterator[Task]:
+    with (env.folder / "tasks.jsonl").open("rb") as lines:
+        yield from (Task.from_row(json.loads(line)) for line in lines)
 
 
 def exam_tasks(context: Context, exam: str, drift: Code) -> Iterator[Task]:

@@ -43,11 +43,18 @@ class Template:
         except Exception as error:
             raise ValueError(str(error)[:200]) from error
 
-    def shows(self, *messages: Json) -> bool:
+    def _attempt(self, *messages: Json) -> str:
         with contextlib.suppress(ValueError):
-            rendered = self.render(list(messages))
-            return all(turn["content"] in rendered for turn in messages)
-        return False
+            return self.render(list(messages))
+        return ""
+
+    def shows(self, *messages: Json) -> bool:
+        rendered = self._attempt(*messages)
+        return all(turn["content"] in rendered for turn in messages)
+
+    def asks_as(self, other: "Template") -> bool:
+        """Say whether two templates write a question alike, with a system prompt and without."""
+        return all(self._attempt(*turns) == other._attempt(*turns) for turns in ([_USER], [_SYSTEM, _USER]))
 
     @property
     def thinks(self) -> bool:

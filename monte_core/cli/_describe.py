@@ -30,6 +30,8 @@ def plan_lines(preview: views.Preview | views.Run) -> list[str]:
         rows = [*baseline, *_cycle_rows(plan), *_serving_rows(plan, _all_destinations(plan))]
     elif plan["kind"] == "eval":
         title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
+    elif "imported" in plan:
+        title, rows = f"import {plan['experiment']}", [*_import_rows(plan)]
     else:
         title, rows = f"train {plan['experiment']}{marks(plan)}", [*_train_rows(plan)]
     rows += [("note", note) for note in (plan["train"] if plan["kind"] == "loop" else plan).get("notes", ())]
@@ -131,6 +133,16 @@ def _train_rows(plan: views.TrainPlan) -> Iterator[Row]:
             yield name, json.dumps(fact, indent=2).replace("\n", "\n    ")
         elif fact:
             yield "note", f"{name.replace('_', ' ')}: {fact}"
+    if plan["label"]:
+        yield "label", plan["label"]
+
+
+def _import_rows(plan: views.TrainPlan) -> Iterator[Row]:
+    imported = plan["imported"]
+    yield ("adapter" if imported["adapter"] else "model"), imported["label"]
+    yield "base model", plan["model"]
+    yield "steps", imported["steps"] or "unknown, so its checkpoint is at step 1"
+    yield "trained on", plan["source"] + (f" ({count(plan['rows'], 'row')}, none in an exam)" if plan["rows"] else "")
     if plan["label"]:
         yield "label", plan["label"]
 

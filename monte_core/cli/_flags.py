@@ -13,6 +13,7 @@ from monte_core.cli._completion import experiment_names
 
 Experiment = Annotated[str, argument("EXP", "The experiment.", autocompletion=experiment_names)]
 Run = Annotated[str, argument("EXP/RUN", "RUN is an id, eval@N, train@N, claim or latest.")]
+Promoted = Annotated[str, argument("DIR", "A promoted folder.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Force = Annotated[bool, typer.Option("--force", help="Go ahead despite a run of a machine that is gone.")]
 RevealSealed = Annotated[
@@ -22,9 +23,14 @@ CheckpointFlag = Annotated[str | None, option("RUN/STEP", "A checkpoint, as stat
 Concurrency = Annotated[int | None, option("N", "Tasks in flight at once.", min=1, max=4096)]
 FairFlag = Annotated[str | None, option("DATASET", "Build the fair rivals from these training rows.")]
 SliceFlag = Annotated[list[str] | None, option("COLUMN", "Also give the delta for each of its values.", "--slice")]
+MetricFlag = Annotated[
+    str | None, option("NAME", "Decide on macro_f1 or balanced_accuracy, in place of the mean reward.")
+]
 ChatTemplate = Annotated[str | None, option("FILE", "A Jinja chat template, for a model that has none.")]
 Remote = Annotated[bool, typer.Option("--remote", help="Run on a box.")]
 BoxFlag = Annotated[str | None, option("NAME", "Run on this box, of several.")]
+Label = Annotated[str | None, option("TEXT", "A note to show beside the run.")]
+Push = Annotated[bool, typer.Option("--push", help="Send the weights to the Vault afterwards.")]
 Track = Annotated[list[str] | None, option("NAME", "Report to a tracker.")]
 
 
@@ -130,9 +136,7 @@ def _comparison(
     must_beat: Annotated[
         list[str] | None, option("NAME|fair", "Promote only if this rival, or every fair one, is beaten.")
     ] = None,
-    metric: Annotated[
-        str | None, option("NAME", "Decide on macro_f1 or balanced_accuracy, in place of the mean reward.")
-    ] = None,
+    metric: MetricFlag = None,
     slices: SliceFlag = None,
 ) -> Json:
     compared = {"guards": _guards(guard or []), "rivals": named_rivals(rival or []), "must_beat": must_beat or ()}
@@ -143,10 +147,10 @@ def _launch(
     yes: Yes = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the plan; launch nothing.")] = False,
     smoke: Annotated[bool, typer.Option("--smoke", help="A capped trial that is not evidence.")] = False,
-    push: Annotated[bool, typer.Option("--push", help="Send the weights to the Vault afterwards.")] = False,
+    push: Push = False,
     remote: Remote = False,
     box: BoxFlag = None,
-    label: Annotated[str | None, option("TEXT", "A note to show beside the run.")] = None,
+    label: Label = None,
     track: Track = None,
     expect_hash: Annotated[str | None, option("HASH", "Refuse any plan but this one.")] = None,
 ) -> Json:

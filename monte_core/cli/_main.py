@@ -8,7 +8,7 @@ import sys
 import typer
 from typer._click.exceptions import NoArgsIsHelpError
 
-from monte_core.api import Json, Refusal
+from monte_core.api import GateNotMet, Json, Refusal
 from monte_core.cli._app import app
 from monte_core.cli._streams import prepare_streams
 from monte_core.cli._text import echo
@@ -30,6 +30,8 @@ def run_and_exit() -> None:
 def run_command(argv: list[str]) -> int:
     try:
         code = typer.main.get_command(app).main(argv, prog_name="monte", standalone_mode=False)
+    except GateNotMet as gate:
+        return _fail(argv, gate.as_json(), gate.comparison)
     except Refusal as refusal:
         return _fail(argv, refusal.as_json())
     except NoArgsIsHelpError as error:
@@ -63,8 +65,8 @@ def _from_os(error: OSError) -> Refusal:
     return Refusal("E_NOT_FOUND" if error.errno == errno.ENOENT else "E_REFUSAL", cause, fix)
 
 
-def _fail(argv: list[str], error: Json) -> int:
+def _fail(argv: list[str], error: Json, result: Json | None = None) -> int:
     echo(f"{error['code']}: {error['cause']} ({error['fix']})", sys.stderr)
     if "--json" in argv:
-        print(json.dumps({"error": error}))
+        print(json.dumps({**(result or {}), "error": error}))
     return int(error["exit"])

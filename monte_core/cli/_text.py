@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from monte_core.api import Json, format_limit
+from monte_core.tables.control_codes import inert
 
 if TYPE_CHECKING:
     from monte_core import views
 
 METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1", "balanced_accuracy": "balanced accuracy"}
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def inert(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def echo(text: str = "", stream: TextIO | None = None, *, end: str = "\n") -> None:

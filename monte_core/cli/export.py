@@ -1,11 +1,7 @@
 """`export`."""
 
-import csv
-import json
-import re
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, TextIO
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,33 +9,12 @@ from monte_core.api import Json, Refusal
 from monte_core.cli._command import Rendered, argument, command, no_lines, option
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._console import Terminal
-from monte_core.cli._text import count, inert
+from monte_core.cli._text import count
 from monte_core.ledger.files import staged_file
+from monte_core.tables.writing import write_rows
 from monte_core.workspace import Workspace
 
 app = typer.Typer()
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|\t")
-
-
-def _cell(value: object) -> object:
-    """A value as a CSV cell that neither a spreadsheet nor a terminal will run."""
-    if isinstance(value, dict | list):
-        value = json.dumps(value, ensure_ascii=False)
-    if not isinstance(value, str):
-        return value
-    return ("'" if _FORMULA.match(value) else "") + inert(value)
-
-
-def _write(rows: Iterable[Json], form: str, file: TextIO) -> int:
-    writer, written = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"), 0
-    for written, row in enumerate(rows, 1):
-        if form == "jsonl":
-            file.write(json.dumps(row) + "\n")
-            continue
-        if written == 1:
-            writer.writerow(map(_cell, row))
-        writer.writerow(map(_cell, row.values()))
-    return written
 
 
 @command(app, render=no_lines, example="monte export tickets --table tasks --out answers.csv")
@@ -61,12 +36,12 @@ def export(
     if out is None:
         if terminal.as_json:
             return list(rows)
-        _write(rows, form or "csv", terminal.out)
+        write_rows(rows, form or "csv", terminal.out)
         return None
     if out.exists() and not out.is_file():
         raise Refusal("E_REFUSAL", f"{out} is not a plain file", "name a file with --out, or drop it to use stdout")
     form = form or ("jsonl" if out.suffix.lower() == ".jsonl" else "csv")
     with staged_file(out.resolve()) as staged, staged.open("w", encoding="utf-8", newline="") as file:
-        written = _write(rows, form, file)
+        written = write_rows(rows, form, file)
     result = {"path": str(out.absolute()), "table": table, "format": form, "rows": written}
     return Rendered(result, lambda _: [f"wrote {count(written, 'row')} to {out.absolute()}"])

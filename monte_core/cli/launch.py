@@ -1,4 +1,4 @@
-"""`eval`, `train` and `loop`."""
+"""`eval`, `train`, `loop` and `import`."""
 
 from typing import Annotated, Any
 
@@ -7,21 +7,24 @@ from typer.core import TyperCommand
 
 from monte_core import views
 from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
-from monte_core.cli._command import Flags, Rendered, command, no_lines, option
+from monte_core.cli._command import Flags, Rendered, argument, command, no_lines, option
 from monte_core.cli._flags import (
     CheckpointFlag,
     Concurrency,
     Experiment,
+    Label,
     LaunchFlags,
     MeasureFlags,
+    Push,
     ServingFlags,
+    Yes,
     assignments,
     typed,
 )
 from monte_core.cli.status import status_lines
 from monte_core.workspace import Workspace
 
-evaluating, training, looping = typer.Typer(), typer.Typer(), typer.Typer()
+evaluating, training, looping, importing = typer.Typer(), typer.Typer(), typer.Typer(), typer.Typer()
 
 
 class _RunByDefault(TyperCommand):
@@ -160,3 +163,22 @@ def loop(
     """
     fields = {"cycles": cycles, "concurrency": concurrency, "serving": serving}
     return _launch(workspace, LoopRequest, launch, detach, experiment=experiment, **fields, **chunk)
+
+
+@command(importing, render=no_lines, example="monte import tickets outputs/lora --trained-on tickets-train")
+def import_model(
+    workspace: Workspace,
+    experiment: Experiment,
+    model: Annotated[str, argument("FOLDER|REPO[@REV]", "A whole model, or an adapter in PEFT's format.")],
+    steps: Annotated[int | None, option("N", "How many steps it was trained for.", min=1)] = None,
+    trained_on: Annotated[
+        str | None, option("DATASET", "Its training rows, to check for overlap with the exams.")
+    ] = None,
+    label: Label = None,
+    push: Push = False,
+    yes: Yes = False,
+) -> views.Run:
+    """Make a model that was trained elsewhere a checkpoint, to be scored, selected and claimed like any other."""
+    return workspace.import_model(
+        experiment, model, steps=steps, trained_on=trained_on, label=label, push=push, yes=yes
+    )

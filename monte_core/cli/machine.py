@@ -11,9 +11,9 @@ from monte_core.cli._text import table
 from monte_core.workspace import Workspace
 
 config, plugins, doctor = typer.Typer(), typer.Typer(), typer.Typer()
-stacks = group("Install runtimes that need an interpreter of their own.", "monte stack install gym")
+stacks = group("Install runtimes that pip does not provide.", "monte stack install gym")
 
-Stack = Annotated[str, argument("NAME", "Such as gym.")]
+Stack = Annotated[str, argument("NAME", "Such as gym or llama-cpp.")]
 
 
 def _config_lines(settings: views.Config) -> list[str]:

@@ -65,16 +65,19 @@ def stop(workspace: Workspace, run: Run) -> views.Run:
     return workspace.stop(run)
 
 
+def flip_lines(side: str, flip: views.Flip, names: tuple[str, str]) -> list[str]:
+    rows = [("prompt", "", one_line(flip["prompt"])), ("label", "", one_line(flip["label"] or ""))]
+    for name, answer in zip(names, (flip["before"], flip["after"]), strict=True):
+        text = one_line(answer["text"]) + (" [truncated]" if answer["truncated"] else "")
+        rows.append((name, f"{answer['reward']:g}", text))
+    return [f"\n{side} {flip['id']} ({flip['exam']})", *table(rows, "  ")]
+
+
 def _diff_lines(diff: views.Diff) -> Iterator[str]:
     yield f"{diff['after']} against " + (f"the rival {diff['rival']}" if diff["rival"] else diff["before"])
     for side in ("lost", "won"):
         for flip in diff[side]:
-            yield f"\n{side} {flip['id']} ({flip['exam']})"
-            rows = [("prompt", "", one_line(flip["prompt"])), ("label", "", one_line(flip["label"] or ""))]
-            for name in ("before", "after"):
-                text = one_line(flip[name]["text"]) + (" [truncated]" if flip[name]["truncated"] else "")
-                rows.append((name, f"{flip[name]['reward']:g}", text))
-            yield from table(rows, "  ")
+            yield from flip_lines(side, flip, ("before", "after"))
     for exam in diff["exams"]:
         delta, tasks = exam["delta"], count(exam["tasks"], "task")
         metric = "" if exam["metric"] == "reward" else f"{METRICS[exam['metric']]} "

@@ -9,6 +9,7 @@ from monte_core.evaluation.setup import EvalSetup
 from monte_core.evidence import gates, naming
 from monte_core.evidence.history import Checkpoint, History
 from monte_core.evidence.records import BASE, RIVAL, TARGET, EvalPlan, PlannedClaim, PlannedExam, Ticket
+from monte_core.hosting.converted import push_converted
 from monte_core.ledger.encoding import now
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.vault.claims import write_ticket
@@ -93,6 +94,11 @@ async def collect_claim(collector: Collector, opened: OpenExperiment, plan: Eval
     context, history = opened.context, opened.history
     async with collector.start_next() as started:
         if plan.claim.attempt > len(history.tickets):
+            # A restart in a copy of the data root may find every answer there, and serve nothing.
+            earlier = (ticket.converted for ticket in history.tickets if ticket.cohort == plan.cohort)
+            if files := collector.converted or next(earlier, {}):
+                # Another machine may not make the same bytes again, and this one may be a box that ends.
+                push_converted(context, opened.experiment, plan.weights, files)
             ticket = Ticket(
                 experiment_id=opened.experiment.id,
                 attempt=plan.claim.attempt,
@@ -104,6 +110,7 @@ async def collect_claim(collector: Collector, opened: OpenExperiment, plan: Eval
                 cohort=plan.cohort,
                 serving=plan.serving,
                 supporting_runs=tuple(run.id for run in history.runs if run.admissible),
+                converted=files,
             )
             write_ticket(context.vault, ticket, plan.experiment)
             host.say(f"ticket written: the claim of {plan.experiment} is spent on {plan.checkpoint}")

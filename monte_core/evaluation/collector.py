@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from monte_core.api import Chat, Refusal, openai_chat
-from monte_core.catalog.models import model_for_run
+from monte_core.catalog.models import checkpoint_to_serve, model_to_serve
 from monte_core.evaluation.policy import FrozenPolicy, as_chat, as_its_template_needs, checked_chat
 from monte_core.evaluation.rollouts import Assignment, GaveUp, Limits
 from monte_core.evaluation.setup import EvalSetup
 from monte_core.evaluation.stalls import StallTimeout
-from monte_core.evidence.records import BASE, TARGET, EvalPlan, Rival
+from monte_core.evidence.records import BASE, TARGET, EvalPlan, Files, Rival
 from monte_core.evidence.sampling import for_hosted
 from monte_core.hosting.concurrency import each
 from monte_core.hosting.graders import has_details
@@ -20,7 +20,6 @@ from monte_core.hosting.host import RunHost
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.result_files import read_lines
 from monte_core.vault.rivals import ensure_fitted
-from monte_core.vault.weights import ensure_checkpoint
 
 _RESTARTS = 8
 
@@ -45,6 +44,8 @@ class Collector:
         self._waiting = list(dict.fromkeys(self._served_as(one.subject) for one in unfinished))
         # A task that kills the server can only be counted as wrong by starting the server again.
         self._restarts = _RESTARTS if plan.failures_as_wrong else 0
+        self.converted: Files = {}
+        """The file that the stack made of the checkpoint, once that has been served."""
         self.unasked_seconds = 0.0
         """How much longer the whole exams would have taken, for a smoke run's estimate."""
 
@@ -107,11 +108,14 @@ class Collector:
             return
         if subject == TARGET and self._plan.checkpoint:
             checkpoint = self._history.checkpoints[self._plan.checkpoint]
-            folder = ensure_checkpoint(self._context.vault, self._experiment, checkpoint, state=False)
+            # A claim that resumes goes on with the very file that it began on.
+            pinned = self._history.ticket_file(self._plan)
+            ready = checkpoint_to_serve(self._setup.stack, self._host, self._experiment, checkpoint, pinned)
+            self.converted = ready.converted
         else:
             model = rival.model if rival and rival.model else self._experiment.model
-            folder = model_for_run(self._host, self._experiment, model, mock=self._plan.mock)
-        async with self._setup.stack.serve(folder, self._host) as chat:
+            ready = model_to_serve(self._setup.stack, self._host, self._experiment, model, mock=self._plan.mock)
+        async with self._setup.stack.serve(ready.folder, self._host) as chat:
             yield checked_chat(chat, self._deadline)
 
     def _fair_chat(self, rival: Rival, base: Chat | None) -> Chat:
@@ -151,7 +155,7 @@ class Collector:
         turns = self._setup.environments[first.exam.name].turns
         limits = Limits(
             concurrency=self._plan.concurrency,
-            stall=StallTimeout(3 * turns * self._deadline + min(environment.deadline, 60)),
+            stall=StallTimeout.for_rollouts(turns, self._deadline, environment.deadline),
             seed=self._plan.seed,
             gives_up=not forgiving,
         )

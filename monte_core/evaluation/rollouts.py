@@ -33,12 +33,21 @@ class GaveUp(Exception):
     """So many rollouts failed in a row that the rest were not tried."""
 
 
+def is_hopeless(failures_in_a_row: int, concurrency: int) -> bool:
+    return failures_in_a_row >= max(16, concurrency)
+
+
 @attrs.frozen(kw_only=True)
 class Limits:
     concurrency: int
     stall: StallTimeout
     seed: int
     gives_up: bool
+
+
+def rollout_seed(seed: int, slot: Slot) -> int:
+    """Return a seed that is the same for every model, and different for each task and repeat."""
+    return int.from_bytes(hashlib.sha256(f"{seed}:{slot[1]}:{slot[0]}".encode()).digest()[:4]) >> 1
 
 
 class RolloutSet:
@@ -111,7 +120,7 @@ class RolloutSet:
                     raise policy.fatal from error
                 self.failures[slot] = error
                 self._in_a_row += 1
-                if limits.gives_up and self._in_a_row >= max(16, limits.concurrency):
+                if limits.gives_up and is_hopeless(self._in_a_row, limits.concurrency):
                     raise GaveUp from error
             else:
                 self._in_a_row = 0
@@ -136,8 +145,7 @@ class RolloutSet:
     ) -> tuple[Answer, Grade]:
         task = self._tasks[slot[0]]
         if slot not in self._ungraded:
-            # The same for the baseline and every checkpoint, and different for each task and repeat.
-            seed = int.from_bytes(hashlib.sha256(f"{limits.seed}:{slot[1]}:{slot[0]}".encode()).digest()[:4]) >> 1
+            seed = rollout_seed(limits.seed, slot)
             with policy.meters.running(seed) if policy else contextlib.nullcontext(Meter()) as meter:
                 async with limits.stall.waiting():
                     rollout = await environment.session.rollout(task, seed)

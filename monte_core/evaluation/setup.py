@@ -33,13 +33,13 @@ def observe(opened: OpenExperiment, choice: Choice, host: Host, *, as_shown: boo
     With `as_shown`, the default stack is that of the scores which `status` shows, not that of the newest baseline.
     """
     context = opened.context
-    serving = _serving(context, opened.history, choice, as_shown=as_shown)
+    serving = choose_serving(context, opened.history, choice, as_shown=as_shown)
     stack = context.registry.serving(serving.name, serving.options)
     environments = {name: describe(context, one.environment(context.root), host) for name, one in opened.exams.items()}
     return EvalSetup(serving=serving, stack=stack, info=stack.describe(host), environments=environments)
 
 
-def _serving(context: Context, history: History, choice: Choice, *, as_shown: bool) -> PluginSpec:
+def choose_serving(context: Context, history: History, choice: Choice, *, as_shown: bool) -> PluginSpec:
     """Choose the stack. `--serving` with options says everything; either one alone builds on the default."""
     default = history.default_serving
     if as_shown and (source := history.tickets[-1] if history.tickets else history.shown):

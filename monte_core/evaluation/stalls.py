@@ -12,6 +12,11 @@ class StallTimeout:
         self._seconds = seconds
         self._last_success = 0.0
 
+    @classmethod
+    def for_rollouts(cls, turns: int, request: float, grade: float) -> "StallTimeout":
+        """Allow each turn three tries, given the deadlines of one request and of one grade."""
+        return cls(3 * turns * request + min(grade, 60))
+
     @contextlib.asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()

@@ -13,6 +13,7 @@ from monte_core.evidence.records import BASE, TARGET, EvalPlan, Exam, Experiment
 
 Status = records.Ending | Literal["running"]
 STATE = "state/"
+IMPORTED_ADAPTER = f"{STATE}adapter"
 
 
 def cohort_key(cohort: Json) -> str:
@@ -290,6 +291,11 @@ class History:
             if isinstance(run.plan, EvalPlan) and run.plan.claim and run.admissible
         ]
         return min(claims)[2] if claims else None
+
+    def ticket_file(self, plan: Plan) -> Files:
+        """Return the file that a claim's ticket pins in place of its checkpoint, if its stack makes one."""
+        attempt = plan.claim.attempt if isinstance(plan, EvalPlan) and plan.claim else None
+        return next((ticket.converted for ticket in self.tickets if ticket.attempt == attempt), {})
 
     def is_blind(self, exam: str) -> bool:
         return self.claim is None and self.experiment.exam(exam).role == "sealed"

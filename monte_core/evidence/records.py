@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import attrs
 import rfc8785
@@ -19,6 +19,8 @@ BASE = "base"
 RIVAL = "rival:"
 GENERAL = "general"
 """What flags call the bundled exam of general knowledge."""
+UNKNOWN: Final = "unknown"
+"""The algorithm of an imported checkpoint, and its source if none was named."""
 SPARSE = {"sparse": True}
 """Marks a field that is not written while it has its default, so that an older plan keeps its bytes and its hash."""
 
@@ -298,9 +300,20 @@ class EvalPlan(BasePlan):
 
 
 @attrs.frozen(kw_only=True)
+class Imported:
+    """A model or an adapter that was trained elsewhere."""
+
+    model: ModelPin
+    label: str
+    adapter: bool
+    steps: int | None
+    """None where nobody said. Its checkpoint is then at step 1."""
+
+
+@attrs.frozen(kw_only=True)
 class TrainPlan(BasePlan):
     kind: Literal["train"] = "train"
-    algorithm: Algorithm
+    algorithm: Literal[Algorithm, "unknown"]
     trainer: str
     settings: Json
     seed: int
@@ -318,6 +331,7 @@ class TrainPlan(BasePlan):
     teacher: ModelPin | None = None
     launcher: PluginSpec
     facts: Json = attrs.field(factory=dict)
+    imported: Imported | None = attrs.field(default=None, metadata=SPARSE)
 
     @property
     def steps(self) -> int:
@@ -456,6 +470,8 @@ class Ticket:
     cohort: Json
     serving: PluginSpec
     supporting_runs: tuple[str, ...]
+    converted: Files = attrs.field(factory=dict, metadata=SPARSE)
+    """The file that the serving stack made of the checkpoint, and scored in its place."""
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,6 @@
 """The sampling values that a measurement freezes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -55,6 +55,11 @@ def merge(*layers: Mapping[str, Any]) -> Json:
 def for_hosted(sampling: Json) -> Json:
     """Drop what OpenAI's API refuses: a field that it does not know, and an empty `stop`."""
     return {key: value for key, value in sampling.items() if key not in NOT_IN_OPENAI and value != []}
+
+
+def unsent(fields: Collection[str]) -> list[str]:
+    """List the sampling fields that a hosted model answers without."""
+    return [key for key in NOT_IN_OPENAI if key in fields]
 
 
 def _request_fields(values: Json) -> Json:

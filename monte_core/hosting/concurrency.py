@@ -2,26 +2,30 @@
 
 import asyncio
 import contextlib
+import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from monte_core.hosting.awake import TICK, AwakeLoop
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end, even where a loop is running, as in a notebook. An interrupt cancels it."""
+    return _run_in_thread(work) if _has_loop() else _run_awake(work)
+
+
+def _has_loop() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass
-    else:
-        return _run_in_thread(work)
-    return _run_awake(work)
+        return False
+    return True
 
 
 def _run_awake(work: Coroutine[Any, Any, T]) -> T:
@@ -45,6 +49,41 @@ def _run_in_thread(work: Coroutine[Any, Any, T]) -> T:
                 task = started.result(timeout=5)
                 task.get_loop().call_soon_threadsafe(task.cancel)
             raise
+
+
+@contextlib.contextmanager
+def blocking() -> Iterator[None]:
+    """Let Ctrl+C break a long plain call inside a coroutine. asyncio would wait for the call to return."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@contextlib.contextmanager
+def stepping(steps: AsyncGenerator[R, T]) -> Iterator[Callable[[T], R]]:
+    """Start a generator, and yield its `send` as a plain function. Between calls no loop runs, so input can be read."""
+    runner = asyncio.Runner(loop_factory=AwakeLoop)
+
+    async def awaited(step: Awaitable[Any]) -> Any:
+        return await step
+
+    with ThreadPoolExecutor(1) as pool, repeating(runner.get_loop().time, TICK):
+
+        def call(function: Callable[..., Any], *arguments: object) -> Any:
+            # A notebook's own loop occupies this thread.
+            return pool.submit(function, *arguments).result() if _has_loop() else function(*arguments)
+
+        try:
+            call(runner.run, awaited(anext(steps)))
+            yield lambda value: call(runner.run, awaited(steps.asend(value)))
+        finally:
+            call(runner.run, awaited(steps.aclose()))
+            call(runner.close)
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:

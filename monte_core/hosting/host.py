@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -17,7 +18,8 @@ from monte_core.hosting.graders import pinned_grader
 from monte_core.hosting.grading import AsyncGrader
 from monte_core.hosting.log import Log, redact
 from monte_core.ledger.encoding import new_id, read_record, write_record
-from monte_core.ledger.files import names_in
+from monte_core.ledger.files import names_in, scratch_folder
+from monte_core.ledger.locks import hold, is_held
 
 HANDLES = "handles"
 
@@ -119,3 +121,23 @@ def temporary_host(context: Context) -> Iterator[RunHost]:
     """Yield a host for a command that is not a run."""
     with tempfile.TemporaryDirectory(prefix="monte-", ignore_cleanup_errors=True) as work:
         yield RunHost(context, Path(work), Log(None))
+
+
+@contextlib.contextmanager
+def serving_host(context: Context) -> Iterator[RunHost]:
+    """Yield a host for a command that serves models outside a run. Each clears up after any that was killed."""
+    parent = context.root / "work"
+    for dead in (parent / name for name in names_in(parent) if not is_held(parent / name / "lock")):
+        # Another command may be doing the same.
+        with contextlib.suppress(Refusal):
+            for handle in handles_in(dead):
+                ProcessGroup(handle.tag).end()
+        shutil.rmtree(dead, ignore_errors=True)
+    work = parent / new_id()
+    # Hidden until it is locked.
+    with scratch_folder(work) as draft, hold(draft / "lock"):
+        draft.rename(work)
+        try:
+            yield RunHost(context, work, Log(None))
+        finally:
+            shutil.rmtree(work, ignore_errors=True)

@@ -28,6 +28,8 @@ from monte_core.ledger.encoding import as_json, canonical, new_id, now, write_re
 from monte_core.ledger.files import write_once
 from monte_core.ledger.locks import hold
 from monte_core.results.open_experiment import sync_or_warn
+from monte_core.training.import_plan import PreparedImport
+from monte_core.training.import_run import run_import
 from monte_core.training.run import Training
 from monte_core.vault.arrivals import note_if_late
 
@@ -98,6 +100,8 @@ def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, sync_e
             if isinstance(prepared, PreparedEval):
                 finished = Evaluation(prepared, folder, host).run(outcome)
                 _note_if_overtaken(context, run)
+            elif isinstance(prepared, PreparedImport):
+                finished = run_import(prepared, folder, host, outcome)
             else:
                 await_trainer(prepared.opened, prepared.plan, host, tracking.training)
                 finished = Training(prepared, folder, host, tracking.training).run(outcome)

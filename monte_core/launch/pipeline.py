@@ -24,13 +24,14 @@ from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.locks import is_held, try_hold
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
+from monte_core.training.import_plan import ImportRequest, plan_import
 from monte_core.training.plan import plan_train
 
 Launched = views.Preview | views.Run | LoopRuns
 
 
 def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> Launched:
-    """Launch an eval, a chunk or a loop on this machine, or with `dry` return its plan."""
+    """Launch an eval, a chunk, an import or a loop on this machine, or with `dry` return its plan."""
     require_here(context, request.experiment)
     lock = context.ledger.lock(request.experiment)
     # The lock is taken before planning, so that the plan that is approved cannot go stale.
@@ -89,6 +90,8 @@ class Pipeline:
                 raise never_covered(self.opened.name, "a sealed exam, and so no baseline")
         elif isinstance(request, TrainRequest):
             prepared = plan_train(self.opened, request, self._host, needs_baseline=needs_baseline)
+        elif isinstance(request, ImportRequest):
+            prepared = plan_import(self.opened, request)
         else:
             raise TypeError("expected an EvalRequest, a TrainRequest or a LoopRequest")
         refuse_credentials(prepared.plan)

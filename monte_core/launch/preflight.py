@@ -18,10 +18,11 @@ from monte_core.hosting.grading import describe
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.regrade import regrade_lines
 from monte_core.results.result_files import read_lines
+from monte_core.training.import_plan import PreparedImport
 from monte_core.training.plan import PreparedChunk
 from monte_core.vault.rivals import ensure_fitted
 
-Prepared = PreparedEval | PreparedChunk
+Prepared = PreparedEval | PreparedChunk | PreparedImport
 
 _DRIFT_SAMPLE = 16
 _RELEASE_SECONDS = 20

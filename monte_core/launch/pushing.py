@@ -6,6 +6,7 @@ from monte_core.catalog.models import gone, local_folder
 from monte_core.context import Context
 from monte_core.evidence.history import Checkpoint, History
 from monte_core.evidence.records import ModelPin
+from monte_core.hosting.converted import push_converted
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.vault import weights
 
@@ -37,6 +38,9 @@ def push_weights(opened: OpenExperiment, checkpoints: list[Checkpoint]) -> views
                 raise Refusal("E_NOT_FOUND", cause, "push it from the one that has it")
             kept = context.ledger.checkpoint_folder(checkpoint)
             sent += weights.push(context.vault, experiment, kept, checkpoint.files, link=True)
+    for ticket in opened.history.tickets:
+        if ticket.converted and ticket.checkpoint in (checkpoint.name for checkpoint in checkpoints):
+            sent += push_converted(context, experiment, ticket.weights, ticket.converted)
     models = []
     for model in folder_models(opened.history):
         if (files := push_model(opened, model)) is not None:

@@ -13,10 +13,11 @@ from monte_core.evidence.history import History, Run
 from monte_core.evidence.loops import has_more
 from monte_core.evidence.records import Ending, Outcome
 from monte_core.hosting.concurrency import wait_until
+from monte_core.hosting.converted import caches
 from monte_core.hosting.host import handles_in
 from monte_core.hosting.outliving import with_living_trainers
 from monte_core.ledger.encoding import now, write_record
-from monte_core.ledger.files import write_once
+from monte_core.ledger.files import remove_folder, write_once
 from monte_core.ledger.locks import hold, is_held
 from monte_core.results.open_experiment import try_sync
 from monte_core.vault import experiments
@@ -126,5 +127,7 @@ def delete_experiment(context: Context, name: str, *, yes: bool, force: bool) ->
         require_unused()
         # An experiment too damaged to read must still be deletable.
         with contextlib.suppress(Refusal):
-            recover(context, context.ledger.history(name))
+            recover(context, history := context.ledger.history(name))
+            for folder in caches(context, history):
+                remove_folder(folder)
         experiments.delete(context.vault, experiment)

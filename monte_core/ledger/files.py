@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from monte_core.api import Refusal
@@ -59,6 +59,20 @@ def place_folder(folder: Path, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     folder.rename(path)
     flush(path.parent)
+
+
+def copy_files(sources: Mapping[str, Path], into: Path) -> None:
+    """Copy each file to its relative path in a folder."""
+    for path, source in sources.items():
+        (into / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, into / path)
+
+
+def link_files(folder: Path, into: Path, *, but: str) -> None:
+    """Give an empty folder a link to each entry of another."""
+    for path in folder.iterdir():
+        if path.name != but:
+            (into / path.name).symlink_to(path.resolve())
 
 
 def remove_folder(path: Path) -> None:

@@ -17,9 +17,9 @@ from monte_core.api import Json, Refusal
 from monte_core.evidence.conclusions import WORDING, Alternative, claim_sentence
 from monte_core.evidence.history import Checkpoint, Run, RunResult
 from monte_core.evidence.label_metrics import METRICS, Labelled, Metric
-from monte_core.evidence.records import BASE, RIVAL, TARGET, File, hash_files, hash_json
+from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, File, hash_files, hash_json
 from monte_core.evidence.scoreboard import proves_gain
-from monte_core.evidence.statistics import Delta, Scores, TaskScore, paired, single
+from monte_core.evidence.statistics import Delta, Range, Scores, TaskScore, paired, single
 from monte_core.ledger.encoding import FORMAT, as_json, stored_form
 from monte_core.ledger.hashing import Change, changes_between, hash_folder
 from monte_core.results.open_experiment import OpenExperiment
@@ -36,8 +36,28 @@ _MOST_SHOWN = 10
 
 def promoted_path(path: str, evidence: Json) -> str:
     """Return where a checkpoint's file goes: it steps aside for one of the same name that `promote` writes."""
-    taken = path in (CARD, EVIDENCE) or (path == SYSTEM_FILE and "system" in evidence)
+    taken = path in (CARD, EVIDENCE) or (path == SYSTEM_FILE and "system" in evidence) or path in _extras(evidence)
     return f"checkpoint-{path}" if taken else path
+
+
+def _extras(evidence: Json) -> dict[str, str]:
+    """Return the hashes of a converted file and its companions, and of an adapter."""
+    parts = (evidence[part]["files"] for part in ("converted", "adapter") if part in evidence)
+    return {path: file["hash"] for files in parts for path, file in files.items()}
+
+
+def claimed_file(evidence: Json) -> Json:
+    attempt = evidence["evals"][0]["plan"]["claim"]["attempt"]
+    return next((ticket.get("converted", {}) for ticket in evidence["tickets"] if ticket["attempt"] == attempt), {})
+
+
+def claim_made_on(evidence: Json) -> str:
+    return next(iter(claimed_file(evidence)), "the unquantised weights")
+
+
+def training_data(evidence: Json) -> str:
+    """Say whether the lineage's data was all `checked` for overlap with the exams, or some is `unknown`."""
+    return UNKNOWN if any(chunk["plan"]["source"] == UNKNOWN for chunk in evidence["lineage"]) else "checked"
 
 
 def with_checksum(evidence: Json) -> Json:
@@ -56,21 +76,9 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
             sides |= {name: side for name in others if (side := history.other_side(claim, result.exam, name))}
             runs |= {side.run.id: side.run for side in sides.values()}
             scores = {name: opened.reader.scores(side) for name, side in sides.items()}
-            declared = experiment.exam(result.exam).grader.info.range
-            tasks: list[Json] = [
-                {
-                    "id": task,
-                    "cluster": own.cluster,
-                    "rewards": {name: side[task].reward for name, side in scores.items()},
-                    "truncated": [name for name, side in scores.items() if side[task].truncated],
-                }
-                for task, own in sorted(scores[TARGET].items())
-            ]
-            if experiment.exam(result.exam).metric:
-                _add_labels(tasks, scores)
-            exam = {"exam": result.exam, "range": declared, "failed": result.failed, "tasks": tasks}
-            exam["base_unfinished"] = sides[BASE].result.unfinished
-            exams.append({**exam, **_statistics(exam, experiment.repeats, experiment.exam(result.exam).metric)})
+            frozen = experiment.exam(result.exam)
+            exam = exam_evidence(frozen.name, scores, frozen.grader.info.range, experiment.repeats, frozen.metric)
+            exams.append({**exam, "failed": result.failed, "base_unfinished": sides[BASE].result.unfinished})
     measurement = {**experiment_view(experiment), "serving": None}
     if experiment.model.files:
         measurement["model"] = experiment.model.label
@@ -90,7 +98,34 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
             **{key: value for key, value in status.items() if key in _FROM_STATUS},
         }
     )
-    return evidence | _conclusion(evidence) | {"wording": WORDING}
+    return concluded(evidence)
+
+
+def concluded(evidence: Json) -> Json:
+    """Add to evidence, perhaps an older release's, what follows from it."""
+    exams = [
+        {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
+        for exam in evidence["exams"]
+    ]
+    derived = {"exams": exams, "wording": WORDING, "training_data": training_data(evidence)}
+    return evidence | _conclusion(evidence) | derived
+
+
+def exam_evidence(name: str, scores: dict[str, Scores], declared: Range, repeats: int, metric: Metric | None) -> Json:
+    """List each side's reward on each task of an exam, with the statistics that follow."""
+    tasks: list[Json] = [
+        {
+            "id": task,
+            "cluster": own.cluster,
+            "rewards": {subject: side[task].reward for subject, side in scores.items()},
+            "truncated": [subject for subject, side in scores.items() if side[task].truncated],
+        }
+        for task, own in sorted(scores[TARGET].items())
+    ]
+    if metric:
+        _add_labels(tasks, scores)
+    exam = {"exam": name, "range": declared, "tasks": tasks}
+    return {**exam, **_statistics(exam, repeats, metric)}
 
 
 def _add_labels(tasks: list[Json], scores: dict[str, Scores]) -> None:
@@ -164,6 +199,11 @@ def _statistics(exam: Json, repeats: int, metric: Metric | None) -> Json:
 
 
 def verify(folder: Path) -> views.Verification:
+    return read_verified(folder)[1]
+
+
+def read_verified(folder: Path) -> tuple[Json, views.Verification]:
+    """Return a promoted folder's evidence and what it shows, once the folder is found to match it."""
     if not folder.is_dir():
         raise Refusal("E_NOT_FOUND", f"{folder} is not a folder", "name a folder that monte promote wrote")
     fix = "promote it again"
@@ -174,7 +214,7 @@ def verify(folder: Path) -> views.Verification:
             raise Refusal("E_VERIFICATION", cause, "upgrade monte")
         changes, faults = _changed_files(folder, evidence), _evidence_problems(evidence)
         if not (problems := [*faults, *map(str, changes)]):
-            return _verification(folder, evidence)
+            return evidence, _verification(folder, evidence)
         if not faults and all(change.kind == "was added" for change in changes):
             fix = "remove what was added, or promote it again"
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
@@ -210,12 +250,37 @@ def _verification(folder: Path, evidence: Json) -> views.Verification:
         "rivals": {side.removeprefix(RIVAL): delta for side, delta in deltas.items() if side != BASE},
         "strongest": conclusion["strongest"],
         "conclusion": conclusion["conclusion"],
+        "training_data": training_data(evidence),
+        "converted": _converted_view(evidence["converted"]) if "converted" in evidence else None,
+        "adapter": "adapter" in evidence,
+    }
+
+
+def _converted_view(converted: Json) -> views.Converted:
+    comparison: views.FormComparison | None = None
+    if exam := converted["comparison"]:
+        delta = _deltas(exam)[BASE]
+        comparison = {
+            "exam": exam["exam"],
+            "tasks": len(exam["tasks"]),
+            "score": exam["scores"][TARGET],
+            "claimed_score": exam["scores"][BASE],
+            "delta": delta_view(delta),
+            "flipped": (delta.won or 0) + (delta.lost or 0),
+            "changed": exam["changed"],
+        }
+    return {
+        "file": converted["file"],
+        "files": sorted(converted["files"]),
+        "claim_made_on": converted["claim_made_on"],
+        "comparison": comparison,
     }
 
 
 def _changed_files(folder: Path, evidence: Json) -> list[Change]:
     weights = {promoted_path(path, evidence): file["hash"] for path, file in evidence["files"].items()}
     expected = weights | {CARD: evidence["card"]} | ({SYSTEM_FILE: evidence["system"]} if "system" in evidence else {})
+    expected |= _extras(evidence)
     paths = [path for path in _contents(folder, folder, expected) if path != EVIDENCE]
     hashed = hash_folder(folder, None, (path for path in paths if path in expected and (folder / path).is_file()))
     return changes_between(expected, {path: hashed[path].hash if path in hashed else "unread" for path in paths})
@@ -250,7 +315,16 @@ def _evidence_problems(evidence: Json) -> list[str]:
     }
     for run in evidence["lineage"] + evidence["evals"]:
         checks[f"the plan of {run['run']} fails its hash"] = hash_json(run["plan"]) == run["config_hash"]
-    for exam in evidence["exams"]:
+    if "training_data" in evidence:
+        checks["the training data is not as stated"] = evidence["training_data"] == training_data(evidence)
+    converted = evidence.get("converted")
+    comparison = converted and converted["comparison"]
+    shipped = {converted["file"]: converted["files"][converted["file"]]} if converted else {}
+    if converted:
+        checks["the claim was not made on what is stated"] = converted["claim_made_on"] == claim_made_on(evidence)
+    if not comparison:
+        checks["the converted file is not the one that the claim scored"] = shipped == claimed_file(evidence)
+    for exam in (*evidence["exams"], *filter(None, [comparison])):
         recomputed = _statistics(exam, claim["repeats"], metric_of(evidence, exam))
         stated = {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
         checks[f"the statistics of {exam['exam']} do not follow from its rewards"] = _agree(recomputed, stated)

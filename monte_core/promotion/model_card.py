@@ -1,14 +1,13 @@
 """The promoted model's README, as a Hugging Face model card. All that it says comes from the evidence."""
 
 import itertools
-import json
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from monte_core.api import Json, format_limit
+from monte_core.api import Json
 from monte_core.evidence.label_metrics import TITLES
-from monte_core.evidence.records import BASE, RIVAL, TARGET, bare_name
-from monte_core.promotion.evidence_file import metric_of
+from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, bare_name
+from monte_core.promotion.evidence_file import metric_of, training_data
+from monte_core.promotion.markdown import change, listed, table, text
 from monte_core.promotion.usage import usage
 
 _VERDICTS = {"better": "better", "worse": "worse", "unclear": "not shown better"}
@@ -18,17 +17,18 @@ def model_card(evidence: Json) -> str:
     measurement, exam = evidence["measurement"], evidence["exams"][0]
     sections = [
         f"---\n{_metadata(evidence)}\n---",
-        f"# {_text(evidence['experiment'])}",
-        f"**{_text(evidence['conclusion'])}**",
-        f"Post-trained from {_text(measurement['model_label'])}. On {len(exam['tasks']):,} sealed tasks it scores "
+        f"# {text(evidence['experiment'])}",
+        f"**{text(evidence['conclusion'])}**",
+        f"Post-trained from {text(measurement['model_label'])}. On {len(exam['tasks']):,} sealed tasks it scores "
         f"{exam['scores'][TARGET]:.3f}, against {exam['scores'][BASE]:.3f} for the base model: "
-        f"a paired gain of {_delta(exam['deltas'][BASE])}.",
+        f"a paired gain of {change(exam['deltas'][BASE])}.",
+        *_converted(evidence),
         *usage(evidence),
         "## Training",
-        _table(("Steps", "Method", "Trainer", "Data", "Rows", "Data fingerprint", "Settings"), _stages(evidence)),
+        table(("Steps", "Method", "Trainer", "Data", "Rows", "Data fingerprint", "Settings"), _stages(evidence)),
         "## Evaluation",
-        _table(("Sealed exam", "Against", "Its score", "This model", "Delta", "Verdict"), _comparisons(evidence)),
-        "\n".join(f"- {_text(line)}" for line in _conditions(evidence)),
+        table(("Sealed exam", "Against", "Its score", "This model", "Delta", "Verdict"), _comparisons(evidence)),
+        "\n".join(f"- {text(line)}" for line in _conditions(evidence)),
         "## Limits",
         "\n".join(f"- {line}" for line in _limits(evidence)),
         "## Evidence",
@@ -62,28 +62,52 @@ def _metadata(evidence: Json) -> str:
         base_model=measurement["model"] if on_hub else None,
         base_model_relation="finetune" if on_hub else None,
         pipeline_tag="text-generation",
-        tags=["monte", *(chunk["plan"]["algorithm"] for chunk in evidence["lineage"])],
+        tags=["monte", *(one for chunk in evidence["lineage"] if (one := chunk["plan"]["algorithm"]) != UNKNOWN)],
         model_name=evidence["experiment"],
         eval_results=results,
     ).to_yaml(line_break="\n")
+
+
+def _converted(evidence: Json) -> Iterator[str]:
+    """Say on which of the folder's two forms of the model the claim was made."""
+    if not (converted := evidence.get("converted")):
+        return
+    file = text(converted["file"])
+    if not (exam := converted["comparison"]):
+        yield f"These scores are those of {file}, the very file that is here. The unquantised weights were not scored."
+        return
+    delta, made_on = exam["deltas"][BASE], text(converted["claim_made_on"])
+    yield (
+        f"**The sealed claim was made on {made_on}, and not on {file}.** On the {len(exam['tasks']):,} tasks of the "
+        f"visible exam {text(exam['exam'])}, that file scores {exam['scores'][TARGET]:.3f} against "
+        f"{exam['scores'][BASE]:.3f}: a paired difference of {change(delta)}. Tasks won: {delta['won']:,}; "
+        f"lost: {delta['lost']:,}."
+    )
 
 
 def _stages(evidence: Json) -> Iterator[Sequence[str]]:
     plans = (chunk["plan"] for chunk in evidence["lineage"])
     for start, chunks in itertools.groupby(plans, key=lambda plan: plan["stage_start"]):
         *_, plan = chunks
+        if imported := plan.get("imported"):
+            steps, rows = imported["steps"] and f"0 to {imported['steps']}", plan["rows"] and f"{plan['rows']:,}"
+            method = (UNKNOWN, f"imported: {imported['label']}")
+            yield steps or UNKNOWN, *method, plan["source"], rows or UNKNOWN, plan["source_fingerprint"], UNKNOWN
+            continue
         # A command line says more about the machine than about the model.
         settings = {key: value for key, value in plan["settings"].items() if key != "command" and value is not None}
         dropped = f" ({plan['dropped_rows']:,} dropped for overlap with an exam)" if plan["dropped_rows"] else ""
         method, data = (plan["algorithm"], plan["trainer"]), (plan["source"], f"{plan['rows']:,}{dropped}")
-        yield f"{start} to {plan['step']}", *method, *data, plan["source_fingerprint"], _listed(settings)
+        yield f"{start} to {plan['step']}", *method, *data, plan["source_fingerprint"], listed(settings)
 
 
 def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
     measurement = evidence["measurement"]
     titles = {BASE: "the base model"}
     for rival in measurement["rivals"]:
-        titles[RIVAL + rival["name"]] = f"the rival {rival['name']}" + (f", {rival['title']}" if rival["fit"] else "")
+        titles[RIVAL + rival["name"]] = f"the rival {rival['name']}" + (
+            f", {rival['title']}" if rival.get("fit") else ""
+        )
     for exam in evidence["exams"]:
         for side, delta in exam["deltas"].items():
             required = " (must beat)" if side.removeprefix(RIVAL) in measurement["must_beat"] else ""
@@ -93,7 +117,7 @@ def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
                 exam["exam"] + (f", {TITLES[metric]}" if metric else ""),
                 titles[side] + required,
                 *scores,
-                _delta(delta),
+                change(delta),
                 _VERDICTS[delta["direction"]],
             )
 
@@ -101,9 +125,9 @@ def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
 def _conditions(evidence: Json) -> Iterator[str]:
     claim = evidence["evals"][0]["plan"]
     for exam in claim["exams"]:
-        yield f"Sampling on {exam['name']}: {_listed({**exam['sampling'], 'repeats': claim['repeats']})}"
+        yield f"Sampling on {exam['name']}: {listed({**exam['sampling'], 'repeats': claim['repeats']})}"
     yield f"Served by: {claim['serving']['name']}"
-    fits = (rival["fit"] for rival in evidence["measurement"]["rivals"] if rival["fit"])
+    fits = (rival["fit"] for rival in evidence["measurement"]["rivals"] if rival.get("fit"))
     for source, rows, usable in dict.fromkeys((fit["source"], fit["rows"], fit["usable_rows"]) for fit in fits):
         sample = f"a sample of {rows:,} of the " if rows < usable else "the "
         yield f"Fair rivals were built from {sample}{usable:,} answered rows of {source} that are in no exam"
@@ -116,16 +140,23 @@ def _conditions(evidence: Json) -> Iterator[str]:
 def _limits(evidence: Json) -> Iterator[str]:
     yield "The claim covers tasks like the exam's, under its grader and sampling, and nothing else."
     yield f"This checkpoint was the best of {evidence['candidates']} on the visible exam, and the only one tested."
-    if general := evidence["general"]:
-        change = (
-            f"from {general['baseline_score']:.3f} to {general['score']:.3f}, a change of {_delta(general['delta'])}"
+    if training_data(evidence) == UNKNOWN:
+        yield (
+            "**The training data is unknown.** The model was imported, and nothing was checked for overlap with the "
+            "exams, so the gain may be memory."
+        )
+    elif imported := evidence["lineage"][0]["plan"].get("imported"):
+        yield f"{text(imported['label'])} was trained elsewhere. Its data is as stated at import, and repeats no exam."
+    if general := evidence.get("general"):
+        moved = (
+            f"from {general['baseline_score']:.3f} to {general['score']:.3f}, a change of {change(general['delta'])}"
         )
         verb = (
             "**It has forgotten some general knowledge.** Its score fell"
             if general["warning"]
             else "General knowledge went"
         )
-        yield f"{verb} {change}, on {_text(general['exam'])}, a visible exam of simple factual questions."
+        yield f"{verb} {moved}, on {text(general['exam'])}, a visible exam of simple factual questions."
     if truncated := evidence["exams"][0]["deltas"][BASE]["truncated_flips"]:
         yield f"Tasks won or lost that involve an answer cut off at the token limit: {truncated:,}."
     if failed := sum(exam["failed"] for exam in evidence["exams"]):
@@ -137,23 +168,3 @@ def _limits(evidence: Json) -> Iterator[str]:
         yield "The claim was interrupted, and restarted once on the same checkpoint."
     if evidence["measurement"]["allow_other_grader"]:
         yield "Training was allowed a grader other than the exams'."
-
-
-def _delta(delta: Json) -> str:
-    limits = "none" if delta["low"] is None else f"{format_limit(delta['low'])} to {format_limit(delta['high'])}"
-    return f"{delta['value']:+.3f} (95% interval {limits})"
-
-
-def _listed(values: Json) -> str:
-    return ", ".join(f"{key}={json.dumps(value)}" for key, value in values.items())
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _text(text: str) -> str:
-    """Escape text onto one line that is neither Markdown nor HTML. An underscore inside a word needs no escape."""
-    printable = "".join(char if char.isprintable() else " " for char in text)
-    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", printable)

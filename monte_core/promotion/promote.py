@@ -1,8 +1,6 @@
 """Exporting the bytes that the claim scored, with their evidence."""
 
 import contextlib
-import json
-import shutil
 from pathlib import Path
 
 from monte_core import views
@@ -13,19 +11,21 @@ from monte_core.context import Context
 from monte_core.evidence.conclusions import Alternative, comparison
 from monte_core.evidence.gates import promotable
 from monte_core.evidence.records import EvalPlan, Promotion
+from monte_core.hosting.converted import beside, ensure_converted
+from monte_core.hosting.host import temporary_host
 from monte_core.ledger.encoding import new_id, now, write_record
 from monte_core.ledger.files import files_under, place_folder, require_free, scratch_folder
-from monte_core.ledger.hashing import hash_file
-from monte_core.promotion.evidence_file import CARD, EVIDENCE, gather_evidence, promoted_path, verify, with_checksum
-from monte_core.promotion.model_card import model_card
+from monte_core.promotion.adapter import adapter_of
+from monte_core.promotion.assembling import Assembly
+from monte_core.promotion.evidence_file import EVIDENCE, gather_evidence
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
-from monte_core.tables.prompts import SYSTEM_FILE, shared_system
+from monte_core.tables.prompts import shared_system
 from monte_core.vault.objects import scheme_of, transfer
 from monte_core.vault.weights import ensure_checkpoint
 
 
-def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verification:
+def promote(context: Context, name: str, confirm: str, dest: str, *, adapter: bool) -> views.Verification:
     """Write the claimed checkpoint to `dest`, with its card and evidence, if the claim earns it."""
     require_here(context, name)
     if refusal := try_sync(context, name, compare=True):
@@ -50,17 +50,14 @@ def promote(context: Context, name: str, confirm: str, dest: str) -> views.Verif
     require_trained(context, history, checkpoint)
     evidence = gather_evidence(opened, checkpoint)
     system = shared_system(frozen_tasks(context, opened.exams[history.experiment.test.name]))
-    with scratch_folder(target) as folder:
-        if system:
-            (folder / SYSTEM_FILE).write_text(system, encoding="utf-8")
-            evidence["system"] = hash_file(folder / SYSTEM_FILE).hash
-        for path in checkpoint.servable:
-            (copy := folder / promoted_path(path, evidence)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / path, copy)
-        (folder / CARD).write_text(model_card(evidence), encoding="utf-8")
-        evidence = with_checksum({**evidence, "card": hash_file(folder / CARD).hash})
-        (folder / EVIDENCE).write_text(json.dumps(evidence, indent=1) + "\n", encoding="utf-8")
-        report = verify(folder)
+    with temporary_host(context) as host, scratch_folder(target) as folder:
+        assembly = Assembly(evidence, {path: source / path for path in checkpoint.servable}, system, host)
+        if adapter:
+            assembly.add_adapter(adapter_of(history.experiment, checkpoint, host))
+        if scored := history.ticket_file(claim.plan):
+            cache = ensure_converted(context, history.experiment, checkpoint.weights, scored)
+            assembly.add_converted(claim.plan.serving, claim.plan.cohort, beside(source, cache, scored, host))
+        report = assembly.write(folder)
         if is_url:
             _upload(context, folder, dest)
         else:

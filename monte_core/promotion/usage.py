@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from monte_core.api import Json
+from monte_core.promotion.markdown import text
 from monte_core.tables.prompts import SYSTEM_FILE
 
 _SNIPPET = """\
@@ -30,13 +31,23 @@ _SYSTEM = f'(folder / "{SYSTEM_FILE}").read_text("utf-8")'
 def usage(evidence: Json) -> Iterator[str]:
     """Yield the section's paragraphs. Only a transformers folder gets code."""
     has_system, loads = "system" in evidence, "config.json" in evidence["files"]
-    if has_system or loads:
+    if has_system or loads or "converted" in evidence:
         yield "## Use"
     joins = (evidence["measurement"].get("chat") or {}).get("joins_system")
     if has_system:
         yield f"The exam's system prompt is in `{SYSTEM_FILE}`. The scores hold only with it."
     if has_system and joins:
         yield "The chat template has no system role, so that text and an empty line open the first user turn."
+    if converted := evidence.get("converted"):
+        yield converted["usage"]
+    if "adapter" in evidence:
+        base = text(evidence["measurement"]["model_label"])
+        yield (
+            f"`adapter/` holds the LoRA adapter for {base}, in PEFT's format. Use it with this folder's tokenizer. "
+            "The scores are of the merged weights, which an adapter at run time matches only up to rounding."
+        )
+    if loads and converted:
+        yield "With transformers, on the unquantised weights:"
     if loads:
         sampling = evidence["evals"][0]["plan"]["exams"][0]["sampling"]
         template = sampling.get("chat_template_kwargs")

@@ -107,7 +107,7 @@ def quickstart(
             # The parts are plain rows, so the layout to report is that of the user's file.
             note(announce_source(context, added, settled.survey.reading, sealed=part == "test"), *words, **flags)
             if part == "dev":
-                cautions = list(doubts(context, added, settled.survey.reading))
+                cautions = list(doubts(context, added.grader, added.kind, settled.survey.reading))
 
         created = start_experiment(context, request)
         experiment = announce_experiment(

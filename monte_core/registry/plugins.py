@@ -40,6 +40,8 @@ Purpose = Literal[
     "text",
     "sets",
     "calls",
+    "quantises",
+    "adapters",
 ]
 _HOOKS: dict[Kind, tuple[str, str]] = {
     "storage": ("monte_storage_backends", "storage scheme"),
@@ -125,6 +127,9 @@ class Registry:
 
     def trainer(self, name: str) -> "api.Trainer":
         return cast("api.Trainer", self._build("trainer", name, {}))
+
+    def adapters(self) -> "api.CanAdapt":
+        return cast("api.CanAdapt", self.trainer(self.for_purpose("trainer", "adapters")))
 
     def grader(self, name: str, options: Mapping[str, Any]) -> "api.Grader | api.CanStart":
         from monte_core.registry.function_grader import FunctionGrader
@@ -243,12 +248,18 @@ def _entry_points(import_path: object) -> list[tuple[importlib.metadata.EntryPoi
     return [(entry, name_of(entry.dist)) for entry in importlib.metadata.entry_points(group="monte")]
 
 
-def _plugins_of(module: object, distribution: str) -> list[Registered]:
-    """Call a module's hooks. Each module gets a manager of its own, so that its failure cannot stop another's."""
+@lru_cache(64)
+def _manager_of(module: object) -> pluggy.PluginManager:
+    """Give a module a manager of its own, so that its failure cannot stop another's."""
     manager = pluggy.PluginManager("monte")
     manager.add_hookspecs(Hooks)
     manager.register(module)
     manager.check_pending()
+    return manager
+
+
+def _plugins_of(module: object, distribution: str) -> list[Registered]:
+    manager = _manager_of(module)
     entries = [
         Registered(kind=kind, plugin=plugin, distribution=distribution)
         for kind, (hook, _) in _HOOKS.items()

@@ -91,6 +91,7 @@ def stored_runs(vault: Vault, history: History) -> list[str]:
     """List the runs of which the Vault holds the outcome, the answers and any weights worth keeping."""
     experiment, stored = history.experiment, vault.storage.list(keys.records(history.experiment.id))
     kept = {checkpoint.run.id: checkpoint.files for checkpoint in history.usable}
+    kept |= {claim.id: history.ticket_file(claim.plan)} if (claim := history.claim) else {}
     return [
         run.id
         for run in history.runs

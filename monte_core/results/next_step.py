@@ -5,7 +5,7 @@ import shlex
 
 from monte_core.evidence.conclusions import score_again
 from monte_core.evidence.history import Checkpoint, History, Run
-from monte_core.evidence.records import TrainPlan
+from monte_core.evidence.records import UNKNOWN, TrainPlan
 from monte_core.evidence.scoreboard import Candidate, Scoreboard, proves_gain
 from monte_core.ledger.store import Ledger
 
@@ -44,6 +44,8 @@ def next_command(
     if not history.tips:
         return f"monte loop {name} --cycles 2 --steps 10 --recipe sft --source SOURCE --from-base{remote}"
     tip = history.tips[-1]
+    if tip.plan.imported:
+        return f"monte import {name} MODEL"
     flags = f"--steps {tip.plan.steps} --recipe {tip.plan.algorithm} --source {tip.plan.source}"
     return f"monte loop {name} --cycles 1 {flags} --parent {tip.name}{remote}"
 
@@ -54,6 +56,11 @@ def _is_interrupted(run: Run) -> bool:
 
 def _launching(plan: TrainPlan, cycles: int | None) -> str:
     """Write the command that gives this chunk's plan again, alone or as the first of a loop."""
+    if plan.imported:
+        model = plan.imported.model
+        words = ["monte", "import", plan.experiment, model.source if model.files else model.weights]
+        words += ["--steps", str(plan.imported.steps)] if plan.imported.steps else []
+        return shlex.join(words if plan.source == UNKNOWN else [*words, "--trained-on", plan.source])
     words = (
         ["monte", "loop", plan.experiment, "--cycles", str(cycles)] if cycles else ["monte", "train", plan.experiment]
     )

@@ -48,6 +48,11 @@ def answer_of(line: Json) -> Answer:
     return Answer(**{field: line[field] for field in fields if field in line})
 
 
+def is_unfinished(line: Json) -> bool:
+    """Say whether an answer is cut off or blank."""
+    return bool(line["truncated"] or not (line["text"].strip() or line.get("tool_calls")))
+
+
 def grade_fields(grade: Grade) -> Json:
     fields: Json = {"reward": grade.reward}
     if grade.note:
@@ -75,6 +80,9 @@ class Journal:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("ab")
+        if self._file.tell():
+            # So that a line which a kill tore does not take the next with it.
+            self._file.write(b"\n")
 
     def add(self, line: Json) -> None:
         self._file.write(json.dumps(line).encode() + b"\n")
@@ -135,7 +143,7 @@ def summarise(folder: Path, path: str, exam: Exam, subject: str, repeats: int) -
             if "failed" in line:
                 failed.add(line["id"])
             else:
-                unfinished += line["truncated"] or not (line["text"].strip() or line.get("tool_calls"))
+                unfinished += is_unfinished(line)
             said = f"{line['id']}\0{line['repeat']}\0{line['text']}\0{line.get('thinking', '')}"
             answers ^= int.from_bytes(hashlib.sha256(said.encode(errors="replace")).digest())
             tally.add(line)

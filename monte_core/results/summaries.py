@@ -260,4 +260,6 @@ def _checkpoint_views(context: Context, history: History) -> list[views.Checkpoi
 
 def _recipe(checkpoint: Checkpoint) -> Json:
     plan = checkpoint.plan
+    if plan.imported:
+        return {"imported": plan.imported.label, "source": plan.source}
     return {**plan.settings, "recipe": plan.algorithm, "source": plan.source, "trainer": plan.trainer}

@@ -11,6 +11,7 @@ from monte_core.context import Context
 from monte_core.evidence.gates import require_no_conflict
 from monte_core.evidence.history import History
 from monte_core.evidence.records import Lost
+from monte_core.hosting.converted import caches
 from monte_core.launch.preflight import require_lock
 from monte_core.launch.pushing import is_here
 from monte_core.ledger.encoding import now, write_record
@@ -62,6 +63,9 @@ def _prune(opened: OpenExperiment, *, yes: bool, vault: bool, force: bool) -> vi
         removed.append((_delete_from_vault(context, spare), False))
     torn = [path for run in context.ledger.run_folders(opened.name) for path in run.checkpoints.glob(".*.tmp")]
     removed += [_remove(folder) for folder in (*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn)]
+    # Any other converted file can be made again.
+    unsaved = [one.weights for one in history.tickets if not weights.is_stored(experiment, one.converted, stored)]
+    removed += map(_remove, caches(context, history, but=unsaved))
     # The needed ones go last, since reading their copies back takes disk space.
     for checkpoint in sorted(copied, key=lambda one: one.name in needed):
         if checkpoint.name not in needed or weights.is_intact(context.vault, experiment, checkpoint.files):

@@ -11,7 +11,10 @@ from monte_core.api import Algorithm, Host, Job, Json, LauncherInfo, Recipe, Ser
 from monte_core.context import Context
 from monte_core.evaluation.policy import checked_chat
 from monte_core.evidence.history import STATE
+from monte_core.evidence.records import hash_files
 from monte_core.hosting.concurrency import run_async
+from monte_core.hosting.converted import servable
+from monte_core.hosting.host import RunHost
 from monte_core.ledger.hashing import hash_folder
 from monte_core.registry.plugins import Registry
 from monte_core.results.result_files import parse_metrics
@@ -32,7 +35,7 @@ class ServingSuite(PluginSuite):
         assert socket.gethostname() not in first.cohort.values()
 
     def test_it_answers_at_once_and_leaves_nothing(
-        self, options: Json, model: Path, _context: Context, _host: Host
+        self, options: Json, model: Path, _context: Context, _host: RunHost
     ) -> None:
         stack: ServingStack = _context.registry.serving(self.name, options)
         deadline, before = stack.describe(_host).deadline, hash_folder(model, None)
@@ -42,7 +45,7 @@ class ServingSuite(PluginSuite):
         ]
 
         async def ask() -> None:
-            async with stack.serve(model, _host) as chat:
+            async with stack.serve(servable(stack, model, hash_files(before), _host).folder, _host) as chat:
                 # As in an eval, anything but a finished chat completion raises.
                 await asyncio.gather(*map(checked_chat(chat, deadline), requests))
 

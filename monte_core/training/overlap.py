@@ -42,11 +42,14 @@ def describe_overlap(rows_by_exam: dict[str, list[int]]) -> str:
     )
 
 
-def overlap_warnings(overlap: Overlap, dropped: set[int], experiment: Experiment) -> list[str]:
+def overlap_warnings(
+    overlap: Overlap, dropped: set[int], experiment: Experiment, *, can_drop: bool = True
+) -> list[str]:
+    remedy = " (--drop-overlap leaves them out)" if can_drop else ""
     # One for each exam, since an agent is not shown a warning that names a sealed one.
     warnings = [
         f"rows hold whole exam prompts inside other text: {describe_overlap({exam: rows})}; a gain on it may be "
-        "memory (--drop-overlap leaves them out)"
+        f"memory{remedy}"
         for exam, rows in sorted(overlap.contained.items())
         if not dropped.issuperset(rows)
     ]

@@ -76,6 +76,9 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         naming.find_checkpoint(history, name) for name in (request.parent, request.weights_from) if name is not None
     ]
     continued = named[0].plan if request.parent else None
+    if continued and continued.imported:
+        cause = f"{named[0].name} was imported, so it has no optimizer to continue"
+        raise Refusal("E_REFUSAL", cause, f"start a new stage with --weights-from {named[0].name}")
     inherited = continued.trainer if continued else None
     trainer_name = choose_trainer(context, history, request.trainer, recipe.trainer, inherited)
     trainer = context.registry.trainer(trainer_name)
@@ -159,9 +162,13 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     return PreparedChunk(plan, request, opened, trainer, chunk, manifest, tuple(warnings))
 
 
+def require_steps(steps: int) -> None:
+    if not 1 <= steps <= _MOST_STEPS:
+        raise Refusal("E_REFUSAL", f"--steps cannot be {steps}", f"give 1 to {_MOST_STEPS}")
+
+
 def _starting_point(history: History, request: TrainRequest, named: list[Checkpoint]) -> Checkpoint | None:
-    if not 1 <= request.steps <= _MOST_STEPS:
-        raise Refusal("E_REFUSAL", f"--steps cannot be {request.steps}", f"give 1 to {_MOST_STEPS}")
+    require_steps(request.steps)
     if request.from_base + len(named) != 1:
         cause = "several flags name the starting point" if named else "the starting point is not stated"
         tip = history.tips[-1].name if history.tips else "RUN/STEP"

@@ -41,11 +41,12 @@ def run_files(run: Run) -> Files:
 
 
 def weight_keys(history: History, but: Iterable[Files] = ()) -> set[str]:
-    """Return the keys of the checkpoints' files, apart from those in `but` and those that something else pins too."""
+    """Return the keys of checkpoints and claimed files, but for those in `but` or pinned by something else too."""
     experiment, checkpoints = history.experiment, history.checkpoints.values()
     others = [*but, *map(run_files, history.runs), *(model.files for model in history.models)]
     others += [rival.fit.files for rival in experiment.rivals if rival.fit]
-    files = {file for one in checkpoints for file in one.files.values()}.difference(*(one.values() for one in others))
+    heavy = [*(one.files for one in checkpoints), *(ticket.converted for ticket in history.tickets)]
+    files = {file for one in heavy for file in one.values()}.difference(*(one.values() for one in others))
     return {keys.blob(keys.experiment_files(experiment), file) for file in files}
 
 

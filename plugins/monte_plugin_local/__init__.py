@@ -4,6 +4,7 @@ training with TRL (`trainer.py`), and the demo that shows both."""
 from collections.abc import Iterator
 
 from monte_core.api import Plugin, hookimpl
+from monte_plugin_local import llama_cpp
 
 _INSTALL = "pip install 'monte[local]'"
 _SERVING = ("torch", "transformers", "trl")
@@ -20,6 +21,16 @@ def monte_serving_stacks() -> Iterator[Plugin]:
         install=_INSTALL,
         preference=lambda: 1,
     )
+    yield Plugin(
+        name=llama_cpp.NAME,
+        summary="llama.cpp's server, on a quantised GGUF file of the model",
+        load=f"{__name__}.llama_cpp.stack:LlamaCpp",
+        requires=("torch", "transformers", "sentencepiece"),
+        install=_INSTALL,
+        missing=llama_cpp.missing,
+        extra="local",
+        purposes=("quantises",),
+    )
 
 
 @hookimpl
@@ -31,6 +42,7 @@ def monte_trainers() -> Iterator[Plugin]:
         requires=_TRAINING,
         install=_INSTALL,
         preference=lambda: 1,
+        purposes=("adapters",),
     )
 
 

@@ -19,8 +19,16 @@ import torch
 from monte_core.api import Job, Refusal
 from monte_plugin_local.models import load_format, load_weights
 
-_ADAPTER, _OPTIMIZER, _POSITION = "adapter.safetensors", "optimizer.pt", "position.json"
+ADAPTER, _OPTIMIZER, _POSITION = "adapter.safetensors", "optimizer.pt", "position.json"
 _TRAINED = "trained.safetensors"
+_TOKENIZER = (
+    *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "merges.txt", "tekken.json", "chat_template.jinja", "chat_template.json"),
+)
+
+
+def lora_config(rank: int) -> Any:
+    return peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
 
 
 @attrs.frozen
@@ -37,7 +45,7 @@ class Parent:
             raise ValueError("a LoRA adapter continues on the weights that its stage began with, not on merged ones")
         state = job.parent / "state"
         fix = "start a new stage from its weights with --weights-from"
-        for name in (_OPTIMIZER, _POSITION, _ADAPTER) if lora else (_OPTIMIZER, _POSITION):
+        for name in (_OPTIMIZER, _POSITION, ADAPTER) if lora else (_OPTIMIZER, _POSITION):
             if not (state / name).is_file():
                 raise Refusal("E_VERIFICATION", f"the parent checkpoint has no state/{name} to continue from", fix)
         saved = json.loads((state / _POSITION).read_text())
@@ -47,7 +55,7 @@ class Parent:
 
     def restore_weights(self, model: Any) -> None:
         if isinstance(model, peft.PeftModel):
-            _restore_trained(model, self.folder / "state" / _ADAPTER)
+            _restore_trained(model, self.folder / "state" / ADAPTER)
         else:
             model.load_state_dict(load_weights(self.folder, "float32").state_dict())
 
@@ -99,7 +107,7 @@ class Output:
         state.mkdir(exist_ok=True)
         torch.save(optimizer.state_dict()["state"], state / _OPTIMIZER)
         if isinstance(model, peft.PeftModel):
-            safetensors.torch.save_file(_trained(model), state / _ADAPTER)
+            safetensors.torch.save_file(_trained(model), state / ADAPTER)
             model = model.merge_and_unload()
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise Refusal("E_VERIFICATION", "training left weights that are not finite", "lower --set lr=RATE")
@@ -111,8 +119,17 @@ class Output:
         self._generation.eos_token_id = self._chat.stop_ids
         self._generation._from_model_config = False
         self._generation.to_json_file(self._job.output / "generation_config.json")
-        self._chat.tokenizer.save_pretrained(self._job.output)
+        self._copy_tokenizer()
         (state / _POSITION).write_text(json.dumps({"step": self._job.end_step, "rows": position}))
+
+    def _copy_tokenizer(self) -> None:
+        """Copy the files as they are. Saving drops `tokenizer.model` and `legacy`, and so can change the tokens."""
+        source, output = self._job.reference, self._job.output
+        templates = (path.relative_to(source) for path in source.glob("additional_chat_templates/*"))
+        for name in (*_TOKENIZER, *self._chat.tokenizer.vocab_files_names.values(), *templates):
+            if (source / name).is_file():
+                (output / name).parent.mkdir(exist_ok=True)
+                shutil.copyfile(source / name, output / name)
 
 
 def _restore_trained(model: Any, file: Path) -> None:

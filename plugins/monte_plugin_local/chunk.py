@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import datasets
-import peft
 import torch
 import transformers
 
 from monte_core.api import Job, Json, Refusal
-from monte_plugin_local.checkpoint import Output, Parent, Save
+from monte_plugin_local.checkpoint import Output, Parent, Save, lora_config
 from monte_plugin_local.devices import Device, find_device
 from monte_plugin_local.examples import Encoder
 from monte_plugin_local.lean_passes import logits_only_for_the_loss, share_prefixes
@@ -83,9 +82,7 @@ def _train(job: Job, settings: Settings, scratch: Path) -> None:
         model=model,
         processing_class=chat.tokenizer,
         train_dataset=datasets.Dataset.from_dict({"prompt": list(map(str, offsets[done * settings.batch_size :]))}),
-        peft_config=peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-        if rank
-        else None,
+        peft_config=lora_config(rank) if rank else None,
         callbacks=[callback],
     )
     trainer.remove_callback(transformers.PrinterCallback)

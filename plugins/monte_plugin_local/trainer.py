@@ -45,6 +45,16 @@ class LocalTrainer:
         else:
             _launch(job, settings, host)
 
+    def export_adapter(self, checkpoint: Path, settings: Json, into: Path, host: Host) -> None:
+        from monte_plugin_local.adapters import export_adapter
+
+        export_adapter(checkpoint, settings["lora_rank"], into)
+
+    def merge_adapter(self, adapter: Path, base: Path, into: Path, host: Host) -> None:
+        from monte_plugin_local.adapters import merge_adapter
+
+        merge_adapter(adapter, base, into)
+
 
 def processes_per_node(job: Job, settings: Settings) -> int:
     """How many training processes each node runs. Call it on the node itself, since it may count the GPUs."""

@@ -1,5 +1,6 @@
 """The evidence in a promoted folder."""
 
+import contextlib
 import json
 import shutil
 
@@ -57,3 +58,17 @@ def test_evidence_verifies_or_is_refused(monte, tmp_path, through, inputs):
         return verify(folder) if through == "library" else succeeds(monte, "verify", folder)
 
     fuzz(lambda chance: changed(chance, original), takes, inputs=inputs, share=0.15)
+
+
+def test_evidence_of_a_converted_file_verifies_or_is_refused(packed, monte, tmp_path):
+    monte.ok("convert", packed.promoted(), "--quant", "q3", "--dest", folder := tmp_path / "small")
+    original = json.loads((folder / EVIDENCE).read_bytes())
+
+    def takes(evidence):
+        with contextlib.suppress(ValueError):  # It holds a value that has no hash.
+            evidence = resealed(evidence)
+        (folder / EVIDENCE).write_text(json.dumps(evidence))
+        return succeeds(monte, "verify", folder)
+
+    parts = {part: original[part] for part in ("converted", "tickets", "training_data")}
+    fuzz(lambda chance: original | reshaped(chance, parts, ["adapter", "comparison"]), takes, inputs=40, share=0.1)

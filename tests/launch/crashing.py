@@ -60,13 +60,29 @@ STEPS = ALL_STEPS = {
     "conflict": lambda: find_and_mend_the_conflict(),
     "claim": ["eval", "x", "--yes", "--claim"],
     "promote": ["promote", "x", "--confirm", "x", "--dest", LIVE / "out"],
+    "second": lambda: begin_an_experiment_on_a_folder(),
+    "import": ["import", "y", FOLDER / "theirs", "--yes"],
 }
 # These make every recovery longer, so each group is there only when it is to be broken.
-for group in (["loop", "prune"], ["elsewhere", "adopt"], ["overtaken", "late"], ["tamper", "conflict"]):
+for group in (
+    ["loop", "prune"],
+    ["elsewhere", "adopt"],
+    ["overtaken", "late"],
+    ["tamper", "conflict"],
+    ["second", "import"],
+):
     if set(group).isdisjoint(BROKEN):
         STEPS = {step: command for step, command in STEPS.items() if step not in group}
 bob = Monte(LIVE / "bob", {"MONTE_VAULT": str(LIVE / "root/vault")})
 writes_left = None
+
+
+def begin_an_experiment_on_a_folder():
+    for name in ("base", "theirs"):
+        (FOLDER / name).mkdir(exist_ok=True)
+        (FOLDER / name / "weights").write_text(name)
+    monte.ok("experiment", "init", "y", "--model", FOLDER / "base", "--dev", "dev", "--test", "test")
+    return marked("second")
 
 
 def move_the_root_in_its_record():
@@ -160,7 +176,8 @@ def finished():
     # Pruning is harmless to repeat, so it is done once the last of its files has gone.
     lost = [one for one in status.get("checkpoints", ()) if one["lost"] and not one["path"]]
     others = {"loop": len(status.get("cycles", ())) == 3, "prune": lost, "promote": (LIVE / "out").exists()}
-    others |= {step: (LIVE / step).exists() for step in ("elsewhere", "overtaken", "tamper")}
+    others |= {step: (LIVE / step).exists() for step in ("elsewhere", "overtaken", "tamper", "second")}
+    others["import"] = others["second"] and monte.json("status", "y")["checkpoints"]
     others["adopt"] = others["elsewhere"] and len(read_record(monte.root / "place.json", identity.Identity).ids) > 1
     others["late"] = len(list(LIVE.glob("root/vault/records/*/runs/*/outcome.json"))) == 4 and others["overtaken"]
     notices = [*LIVE.glob("root/vault/records/*/conflicts/*.json"), *LIVE.glob("root/experiments/x/conflicts.json")]
@@ -223,7 +240,7 @@ def main():
             assert (result := run(step)).exit == 0, result.output
         restore(LIVE, SAVED)
     report = {
-        "steps": [step for step in ALL_STEPS if step not in ("elsewhere", "overtaken", "tamper")],
+        "steps": [step for step in ALL_STEPS if step not in ("elsewhere", "overtaken", "tamper", "second")],
         "breaks": breaks,
         "recoveries": len(shapes),
         "improved": expected["improved"],

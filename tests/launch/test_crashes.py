@@ -23,6 +23,7 @@ PARTS = {
     "conflict": (["conflict"], 10, 3),
     "claim": (["claim"], 45, 20),
     "promote": (["promote"], 8, 2),
+    "import": (["import"], 20, 8),
 }
 SWEEP = [
     pytest.param(mode, part, marks=() if (mode, part) == ("kill", "claim") else pytest.mark.slow)

@@ -50,6 +50,23 @@ def test_a_loop_and_its_claim_with_a_folder_vault_promote_after_the_box_is_gone(
     monte.ok("fsck")
 
 
+def test_a_file_that_was_converted_and_claimed_on_a_box_is_promoted_after_it_is_gone(
+    packed, monte, remote, monkeypatch
+):
+    monkeypatch.setattr(fetching, "_SMALL_WEIGHTS", 0)
+    packed.serving = ["--serving", "packed"]
+    packed.add([{"answer": "yes"}] * 10).begin(["no"] * 10)
+    packed.cycle(["yes"] * 10)
+    remote.add()
+    monte.ok("eval", "x", "--claim", "--remote", "--yes")
+    made_there = [path.read_bytes() for path in remote.parent.glob("*/data/converted/*/*/*.pack")]
+    monte.ok("box", "down")
+    remote.wait_until_quiet()
+    shutil.rmtree(remote.parent)
+    assert packed.promote().exit == 0
+    assert made_there == [(packed.folder / "x-model/model-q0.pack").read_bytes()]
+
+
 def test_a_dropped_connection_and_a_killed_laptop_lose_nothing(own, monte, remote, monkeypatch):
     monkeypatch.setattr(carrying, "_BATCH_FILES", 2)
     monkeypatch.setattr(fetching, "_SMALL_WEIGHTS", 0)

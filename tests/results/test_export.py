@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monte_core.cli.export import _write
+from monte_core.tables.writing import write_rows
 from monte_core.testing import Monte
 
 
@@ -95,7 +95,7 @@ def test_hostile_text_stays_text(story, tmp_path):
 @given(st.text(st.sampled_from('=+-@\t\r\n ",;\x00\x1b\x9ba1é\ud800')), st.floats(allow_nan=False))
 def test_a_cell_is_never_a_formula_and_a_number_stays_one(text, number):
     file = io.StringIO(newline="")
-    _write([{"text": text, "number": number}], "csv", file)
+    write_rows([{"text": text, "number": number}], "csv", file)
     _, (cell, read) = csv.reader(io.StringIO(file.getvalue().encode().decode(), newline=""))
     assert not cell.lstrip().startswith(("=", "+", "-", "@"))
     assert cell.replace("\n", "").replace("\t", "").isprintable()

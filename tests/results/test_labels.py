@@ -121,7 +121,7 @@ def test_a_gain_in_accuracy_alone_is_not_promoted_under_macro_f1(tabled):
         tabled.begin(BASE, *flags, name=name)
         tabled.cycle(MAJORITY, name=name)
         tabled.claim(name)
-        assert tabled.promote(name).exit == exit_code
+        assert tabled.promote(name=name).exit == exit_code
 
 
 def test_a_failure_that_counts_as_wrong_names_no_label(tabled):

@@ -17,6 +17,7 @@ EXITS = {
     "E_VERIFICATION": 13,
     "E_STORAGE": 14,
     "E_IN_USE": 18,
+    "E_GATE": 19,
 }
 
 

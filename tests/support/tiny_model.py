@@ -38,12 +38,12 @@ def build_tiny_tokenizer(template=TEMPLATE):
     )
 
 
-def build_tiny_model(folder, *, seed=0, template=TEMPLATE, context=1024):
+def build_tiny_model(folder, *, seed=0, template=TEMPLATE, context=1024, build_tokenizer=build_tiny_tokenizer):
     """Write a servable two-layer Llama to `folder` and return `folder`. One seed gives one set of weights."""
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    tokenizer = build_tiny_tokenizer(template)
+    tokenizer = build_tokenizer(template)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=64,

@@ -51,6 +51,16 @@ conda() {
     micromamba create --yes --quiet --prefix "$TOOLS/$1" --override-channels --channel conda-forge "$2"
 }
 
+# conda_only TOOL PACKAGE PROGRAM...: shows only these programs, for a package whose dependencies bring many others.
+conda_only() {
+    local tool=$1 package=$2 program
+    shift 2
+    rm -rf "${TOOLS:?}/$tool/files"
+    conda "$tool/files" "$package"
+    mkdir -p "$TOOLS/$tool/bin"
+    for program; do ln -sf "../files/bin/$program" "$TOOLS/$tool/bin/"; done
+}
+
 # Run by root, sshd refuses to start without an account to drop its privileges to.
 lacks_sshd_account() { [ "$(id -u)" = 0 ] && ! id sshd >/dev/null 2>&1; }
 
@@ -120,6 +130,17 @@ has_docker() { have docker; }
 say_docker() { echo "conda-forge's docker-cli, the client alone, in .tools/docker"; }
 get_docker() { conda docker docker-cli; }
 
+has_llama-cpp() { have llama-server llama-quantize && compgen -G "$TOOLS/llama-cpp/stacks/llama-cpp/converter-*" >/dev/null; }
+say_llama-cpp() { echo "conda-forge's llama.cpp, and its converter by \`monte stack install llama-cpp\`, in .tools/llama-cpp"; }
+get_llama-cpp() {
+    have llama-server llama-quantize || conda_only llama-cpp 'llama.cpp=*=cpu*' llama-server llama-quantize
+    PATH=$TOOLS/llama-cpp/bin:$PATH MONTE_LOCAL=$TOOLS/llama-cpp "$PYTHON" -m monte_core stack install llama-cpp
+}
+
+has_ollama() { have ollama; }
+say_ollama() { echo "conda-forge's ollama, in .tools/ollama"; }
+get_ollama() { conda_only ollama 'ollama=*=cpu*' ollama; }
+
 # Only opt-in tests use the demo's model, so it is fetched only when named.
 has_smollm2() { hub 'hf_hub_download(MODEL, "model.safetensors", local_files_only=True)' 2>/dev/null; }
 say_smollm2() { echo "HuggingFaceTB/SmolLM2-135M-Instruct (270 MB), in the Hugging Face cache"; }
@@ -130,7 +151,7 @@ hub() {
 
 only_list=
 if [ "${1:-}" = --list ]; then only_list=1 && shift; fi
-[ $# -gt 0 ] || set -- sshd gym strace minio slurm chromium gcs docker
+[ $# -gt 0 ] || set -- sshd gym strace minio slurm chromium gcs docker llama-cpp ollama
 missing=()
 for tool; do
     declare -F "get_$tool" >/dev/null || { echo "there is no tool called $tool" >&2; exit 2; }

@@ -15,7 +15,9 @@ import pytest
 from compat import release
 from monte_core import Workspace, views
 from monte_core.api import Choice, EvalRequest, InitRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.testing import Monte
 from support.lab import questions, wait_for, write_rows
+from support.tabled import Tabled
 from support.tools import CHECKOUT
 
 PROGRAM = """
@@ -235,6 +237,20 @@ def use_the_rest(monte):
     monte.delete_experiment("x", yes=True)
 
 
+def use_a_model(monte, lab):
+    monte.workspace = Workspace(lab.monte.root)
+    lab.add([{"answer": "yes"}] * 20).begin(["no"] * 20)
+    monte.import_model("x", str(lab.model("theirs", ["yes"] * 20)), yes=True)
+    monte.launch(EvalRequest(experiment="x"), yes=True)
+    lab.claim()
+    lab.promote()
+    monte.convert("shipping/x-model", quant="q1", dest="small")
+    monte.ask("x", "dev 1")
+    monte.ask_each("small", ["dev 1"])
+    monte.predict("small", "train.jsonl", out="replies.csv")
+    monte.compare("shipping/base", "small", exam="dev", require="better", serving=Choice(name="table"), yes=True)
+
+
 def use_a_box(monte, cli):
     monte.box_types()
     # The stand-in rents it, and nothing listens on that port.
@@ -244,7 +260,9 @@ def use_a_box(monte, cli):
     monte.box_down(force=True)
 
 
-def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, install, tabled, cloud, monkeypatch):
+def test_every_result_has_exactly_the_keys_and_types_that_it_declares(
+    monte, install, tabled, cloud, monkeypatch, request
+):
     monkeypatch.setattr("monte_core.remote.fleet.SSH_TIMEOUT", 0)
     install("monte_plugin_kit", INSTALLABLE)
     # A mock experiment never promotes, so this starts from a root with a real claim.
@@ -265,6 +283,9 @@ def test_every_result_has_exactly_the_keys_and_types_that_it_declares(monte, ins
     use_the_rest(checked)
     use_the_figures(checked, tabled)
     use_a_box(checked, monte)
+    request.getfixturevalue("packed")
+    (folder := Path("shipping").absolute()).mkdir()
+    use_a_model(checked, Tabled(Monte(folder / "root"), folder))
 
     methods = {name for name, _ in inspect.getmembers(Workspace, inspect.isfunction) if not name.startswith("_")}
     assert methods - checked.called == NEED_A_MACHINE

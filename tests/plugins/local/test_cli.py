@@ -331,3 +331,21 @@ def test_the_loop_on_this_machines_gpu(monte, tiny):
     )
 
     assert monte.json("status", "e")["cycles"][-1]["delta"]["improved"]
+
+
+def test_a_checkpoint_has_the_very_tokenizer_that_it_was_trained_with(monte, tiny):
+    import sentencepiece
+    from transformers import AutoTokenizer
+
+    base = Path(shutil.copytree(tiny, "base", ignore=shutil.ignore_patterns("tokenizer*")))
+    text = iter([f"say yes {number}" for number in range(50)])
+    pieces = {"model_type": "bpe", "vocab_size": 40, "hard_vocab_limit": False, "minloglevel": 2}
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=text, model_prefix=base / "tokenizer", **pieces)
+    # Saved again by transformers, this one would stop putting a space after a special token.
+    config = {"tokenizer_class": "LlamaTokenizer", "legacy": True, "pad_token": "<unk>"}
+    (base / "tokenizer_config.json").write_text(json.dumps(config))
+    begin(monte, base)
+    trained = folder(monte, train(monte, 1, "--from-base"))
+    before, after = (AutoTokenizer.from_pretrained(one).tokenize("<s>yes</s>yes") for one in (base, trained))
+    assert before == after
+    assert (trained / "tokenizer.model").read_bytes() == (base / "tokenizer.model").read_bytes()
