@@ -245,6 +245,15 @@ class EvalPlan(_RunPlan, _Served):
     left_out: NotRequired[dict[str, str]]
 
 
+class TrainedSource(TypedDict):
+    name: str
+    fingerprint: str
+    rows: int
+    dropped_rows: int
+    used: int  # How many rows of an epoch are its own.
+    share: float | None  # As `--mix` gave it.
+
+
 class TrainPlan(_RunPlan):
     kind: Literal["train"]
     algorithm: Literal[_Algorithm, "unknown"]  # The last only with `imported`, where `source` may be that too.
@@ -264,6 +273,7 @@ class TrainPlan(_RunPlan):
     launcher: PluginChoice
     facts: _Open
     imported: NotRequired[Imported]
+    mixture: NotRequired[list[TrainedSource]]  # With several sources. `source` is then their names joined by `+`.
 
 
 class LoopPlan(_Served):
@@ -273,13 +283,35 @@ class LoopPlan(_Served):
     baseline: EvalPlan | None
     train: TrainPlan  # The first chunk that it will run, or with none left the last that was run.
     resumes: NotRequired["Resumed"]
+    patience: NotRequired[int]
+    keep: NotRequired[int]
 
 
 Resumed = TypedDict("Resumed", {"checkpoint": str, "chunks": int, "scored": bool})
 """Where an interrupted loop had got to."""
 
 
-Plan = EvalPlan | TrainPlan | LoopPlan
+Rung = TypedDict("Rung", {"trials": int, "cycles": int})
+SweepCost = TypedDict("SweepCost", {"chunks": int, "steps": int, "seconds": int | None, "disk_bytes": int})
+"""The most that is left to do. `seconds` is an estimate from the experiment's earlier runs, and None without any."""
+
+
+class SweepPlan(_Served):
+    kind: Literal["sweep"]
+    experiment: str
+    cycles: int
+    trials: list[_Open]  # The settings that differ.
+    rungs: list[Rung]
+    cost: SweepCost
+    trained: int  # How many chunks an earlier launch of it has trained.
+    continues: list[str]  # The checkpoints from that launch which it may go on from.
+    baseline: EvalPlan | None
+    train: TrainPlan  # The first trial's first chunk.
+    parallel: int
+    keep: int | None
+
+
+Plan = EvalPlan | TrainPlan | LoopPlan | SweepPlan
 """Test `plan["kind"]` to tell a type checker which it is."""
 Preview = TypedDict("Preview", {"plan": Plan, "config_hash": str, "warnings": list[str]})
 
@@ -630,6 +662,21 @@ class Claim(_Compared):
     results: list[ExamResult]
 
 
+class Trial(TypedDict):
+    number: int
+    settings: _Open  # Those that differ.
+    state: Literal["waiting", "running", "finished", "halved", "failed", "guard"]
+    cycles: int  # How many are scored. The next three are of the last of them.
+    checkpoint: str | None
+    score: float | None
+    delta: Delta | None
+    selected: bool  # The selected checkpoint is one of its own, perhaps an earlier one.
+    error: Error | None
+
+
+Sweep = TypedDict("Sweep", {"cycles": int, "chunks_left": int, "finished": bool, "trials": list[Trial]})
+
+
 class Status(TypedDict):
     experiment: str
     model: str
@@ -640,6 +687,7 @@ class Status(TypedDict):
     runs: list[RunSummary]
     checkpoints: list[Checkpoint]
     cycles: list[Cycle]
+    sweeps: list[Sweep]
     candidates: int
     selected: str | None
     ticket: Ticket | None

@@ -295,7 +295,7 @@ class Workspace:
     def launch(self, request: api.LaunchRequest, *, yes: bool = False) -> views.Run: ...
 
     def launch(self, request: api.LaunchRequest, *, yes: bool = False) -> views.Run | views.LoopStatus:
-        """Run an eval or a chunk and return the run; or run a loop, and return the status with its runs' ids."""
+        """Run an eval or a chunk and return the run; or a loop or a sweep, and return the status with its runs' ids."""
         from monte_core.results.status import experiment_status
 
         result = self._launch(request, dry=False, yes=yes)
@@ -312,8 +312,8 @@ class Workspace:
 
     def _launch(self, request: api.LaunchRequest, *, dry: bool, yes: bool) -> Launched:
         """Pass a request through any envelope, then launch it on a box or here."""
+        from monte_core.dispatch import launch
         from monte_core.envelopes.gate import admitted
-        from monte_core.launch.pipeline import launch
 
         with admitted(self._context, request, dry=dry) as allowed:
             if allowed.remote or allowed.box:

@@ -62,6 +62,7 @@ from ._requests import LaunchRequest as LaunchRequest
 from ._requests import LoopRequest as LoopRequest
 from ._requests import Measure as Measure
 from ._requests import Rows as Rows
+from ._requests import SweepRequest as SweepRequest
 from ._requests import TrainRequest as TrainRequest
 from ._rivals import Answerer as Answerer
 from ._rivals import DoesNotApply as DoesNotApply

@@ -108,8 +108,13 @@ class EvalRequest(LaunchRequest):
 @attrs.frozen(kw_only=True)
 class TrainRequest(LaunchRequest):
     recipe: str
-    source: str
-    steps: int
+    source: str | Sequence[str]
+    """One source, or several to train on together."""
+    steps: int | None = None
+    epochs: float | None = None
+    """Give one of these two."""
+    mix: Mapping[str, float] = attrs.field(factory=dict)
+    """By source, its share of the rows."""
     from_base: bool = False
     parent: str | None = None
     weights_from: str | None = None
@@ -118,9 +123,25 @@ class TrainRequest(LaunchRequest):
     launcher: Choice = attrs.field(factory=Choice)
     drop_overlap: bool = False
 
+    @property
+    def sources(self) -> Sequence[str]:
+        return [self.source] if isinstance(self.source, str) else self.source
+
 
 @attrs.frozen(kw_only=True)
 class LoopRequest(TrainRequest):
     cycles: int
     concurrency: int | None = None
     serving: Choice = attrs.field(factory=Choice)
+    patience: int | None = None
+    keep: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class SweepRequest(LoopRequest):
+    """`cycles` is how far the best trial goes. A sweep takes no `patience`."""
+
+    grid: Mapping[str, Sequence[Any]]
+    """`--try`: by setting, the values to try. They override `settings`."""
+    trials: int | None = None
+    parallel: int = 1

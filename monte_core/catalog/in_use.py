@@ -49,7 +49,7 @@ def is_used_here(context: Context, source: str) -> bool:
     for name in context.ledger.names():
         history = history_here(context, context.ledger.experiment(name))
         own = [run for run in history.runs if run.status == "running" and context.ledger.owns(run)] if history else []
-        if any(run.source == source for run in own + between_runs(context, history)):
+        if any(source in run.sources for run in own + between_runs(context, history)):
             return True
     return False
 

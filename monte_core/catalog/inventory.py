@@ -80,11 +80,12 @@ def delete_versions(
         for experiment, history in histories.values():
             going = [*in_use.live_runs(context, experiment, history), *in_use.between_runs(context, history)]
             for source in map(str, refs):
-                in_use.require_none(context, [run for run in going if run.source == source], source, force=force)
+                in_use.require_none(context, [run for run in going if source in run.sources], source, force=force)
         return [history for _, history in histories.values() if history]
 
     for history in require_unused():
-        for tip in (tip for tip in history.tips if tip.plan.source in map(str, refs) and not history.tickets):
+        doomed = set() if history.tickets else set(map(str, refs))
+        for tip in (tip for tip in history.tips if doomed.intersection(tip.run.sources)):
             warning = f"{tip.name} of {history.experiment.name} was trained on {tip.plan.source}"
             context.console.warn(f"{warning}, and --parent can continue it only on the same rows")
     context.confirm(f"delete {', '.join(map(str, refs))} here and in the Vault?", yes=yes)

@@ -26,6 +26,7 @@ COMMANDS = {
     "eval": ("launch:evaluating", "Score the base model or a checkpoint, or make the claim"),
     "train": ("launch:training", "Train one chunk"),
     "loop": ("launch:looping", "Run the baseline, then cycles of training and scoring"),
+    "sweep": ("launch:sweeping", "Try several settings, and give the best of them more cycles"),
     "import": ("launch:importing", "Make a checkpoint of a model or an adapter that was trained elsewhere"),
     "status": ("status:app", "Show where an experiment stands"),
     "show": ("runs:showing", "Show one run"),

@@ -23,18 +23,26 @@ def marks(run: views.RunSummary | views.EvalPlan | views.TrainPlan) -> str:
 
 def plan_lines(preview: views.Preview | views.Run) -> list[str]:
     plan = preview["plan"]
-    if plan["kind"] == "loop":
-        train = plan["train"]
-        title = f"loop {plan['experiment']}: {count(plan['cycles'], 'cycle')}{marks(train)}"
+    if plan["kind"] == "loop" or plan["kind"] == "sweep":
+        size = count(plan["cycles"], "cycle") if plan["kind"] == "loop" else count(len(plan["trials"]), "trial")
+        title = f"{plan['kind']} {plan['experiment']}: {size}{marks(plan['train'])}"
         baseline = _exam_rows("baseline", plan["baseline"]) if plan["baseline"] else ()
-        rows = [*baseline, *_cycle_rows(plan), *_serving_rows(plan, _all_destinations(plan))]
+        own = _cycle_rows(plan) if plan["kind"] == "loop" else _sweep_rows(plan)
+        rows = [*baseline, *own, *_serving_rows(plan, _all_destinations(plan))]
+        if keep := plan.get("keep"):
+            rows.append(
+                ("keep", f"the best {count(keep, 'checkpoint')} and any that it goes on from; the rest are deleted")
+            )
     elif plan["kind"] == "eval":
         title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
     elif "imported" in plan:
         title, rows = f"import {plan['experiment']}", [*_import_rows(plan)]
     else:
         title, rows = f"train {plan['experiment']}{marks(plan)}", [*_train_rows(plan)]
-    rows += [("note", note) for note in (plan["train"] if plan["kind"] == "loop" else plan).get("notes", ())]
+    rows += [
+        ("note", note)
+        for note in (plan["train"] if plan["kind"] == "loop" or plan["kind"] == "sweep" else plan).get("notes", ())
+    ]
     return [f"plan: {title}", *table([*rows, ("config_hash", preview["config_hash"])], "  ")]
 
 
@@ -45,9 +53,36 @@ def _cycle_rows(loop: views.LoopPlan) -> Iterator[Row]:
         yield "continues", f"an interrupted loop that trained {chunks}, to {resumes['checkpoint']}{score}"
     if not resumes or resumes["chunks"] < loop["cycles"]:
         yield from _train_rows(loop["train"])
+    if patience := loop.get("patience"):
+        yield "patience", f"it stops after {count(patience, 'cycle')} in a row with no new best dev score"
 
 
-def _all_destinations(loop: views.LoopPlan) -> list[str]:
+def _sweep_rows(sweep: views.SweepPlan) -> Iterator[Row]:
+    train, trials, cost = sweep["train"], sweep["trials"], sweep["cost"]
+    shared = {key: value for key, value in train["settings"].items() if key not in trials[0]}
+    yield from _train_rows({**train, "settings": shared})
+    for key in trials[0]:
+        yield "try", one_line(f"{key}={','.join(dict.fromkeys(str(trial[key]) for trial in trials))}", 200)
+    rungs = (f"{rung['trials']} to cycle {rung['cycles']}" for rung in sweep["rungs"])
+    yield "halving", ", then ".join(rungs) + (f"; {sweep['parallel']} chunks at once" if sweep["parallel"] > 1 else "")
+    if sweep["trained"]:
+        yield "continues", f"a sweep that has trained {count(sweep['trained'], 'chunk')}"
+    if not cost["chunks"]:
+        yield "cost", "no chunk is left to train"
+        return
+    whole = "" if sweep["trained"] else f"; without halving, {len(trials) * sweep['cycles']:,} chunks"
+    yield (
+        "cost",
+        f"at most {count(cost['chunks'], 'chunk')} ({count(cost['steps'], 'step')}), each with its eval{whole}",
+    )
+    if cost["seconds"] is None:
+        yield "time", "not known before a first chunk and eval; the same command with --smoke times them"
+    else:
+        yield "time", f"about {duration(cost['seconds'])}, going by this experiment's earlier runs"
+    yield "disk", f"about {cost['disk_bytes'] / 1e9:,.2f} GB"
+
+
+def _all_destinations(loop: views.LoopPlan | views.SweepPlan) -> list[str]:
     return sorted({*loop["sends_tasks_to"], *(loop["baseline"]["sends_tasks_to"] if loop["baseline"] else ())})
 
 
@@ -111,21 +146,36 @@ def reuse(counts: views.Status | views.PlannedClaim) -> str:
     return f"{claims} and {uses} share these sealed prompts"
 
 
-def _serving_rows(plan: views.EvalPlan | views.LoopPlan, destinations: list[str]) -> Iterator[Row]:
+def _serving_rows(plan: views.EvalPlan | views.LoopPlan | views.SweepPlan, destinations: list[str]) -> Iterator[Row]:
     cohort = {key: value for key, value in plan["cohort"].items() if key != "serving"}
     yield "serving", f"{plan['serving']['name']}  {pairs(cohort)}"
     for url in destinations:
         yield "note", f"tasks will leave this machine, for {url}"
 
 
+def _rows(source: views.TrainPlan | views.TrainedSource) -> str:
+    dropped = f"; {source['dropped_rows']:,} dropped for overlap" if source["dropped_rows"] else ""
+    return count(source["rows"], "row") + dropped
+
+
+def _use(source: views.TrainedSource, epoch: int) -> str:
+    used, rows = source["used"], source["rows"]
+    how = "each row once" if used == rows else f"each row about {used / rows:,.1f} times"
+    if used < rows:
+        how = f"the same {used:,} rows in each, drawn by the seed"
+    return f"{used / epoch:.0%} of an epoch, {how}"
+
+
 def _train_rows(plan: views.TrainPlan) -> Iterator[Row]:
     start = f"the base model, {plan['model']}"
     if plan["parent"]:
         start = f"{plan['parent']}, " + ("continued" if plan["resume"] else "as a new stage with a fresh optimizer")
-    dropped = f"; {plan['dropped_rows']:,} dropped for overlap" if plan["dropped_rows"] else ""
     yield "from", start
     yield "steps", f"{plan['start_step']} to {plan['step']}"
-    yield "source", f"{plan['source']} ({count(plan['rows'], 'row')}{dropped})"
+    for source in plan.get("mixture", ()):
+        yield "source", f"{source['name']} ({_rows(source)}): {_use(source, plan['rows'])}"
+    if "mixture" not in plan:
+        yield "source", f"{plan['source']} ({_rows(plan)})"
     yield "recipe", f"{plan['algorithm']} by {plan['trainer']}  {pairs(plan['settings'])}"
     yield "launcher", f"{plan['launcher']['name']}  {pairs(plan['launcher']['options'])}".rstrip()
     for name, fact in plan["facts"].items():

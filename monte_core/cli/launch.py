@@ -1,4 +1,4 @@
-"""`eval`, `train`, `loop` and `import`."""
+"""`eval`, `train`, `loop`, `sweep` and `import`."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperCommand
 
 from monte_core import views
-from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
+from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, SweepRequest, TrainRequest
 from monte_core.cli._command import Flags, Rendered, argument, command, no_lines, option
 from monte_core.cli._flags import (
     CheckpointFlag,
@@ -24,7 +24,7 @@ from monte_core.cli._flags import (
 from monte_core.cli.status import status_lines
 from monte_core.workspace import Workspace
 
-evaluating, training, looping, importing = typer.Typer(), typer.Typer(), typer.Typer(), typer.Typer()
+evaluating, training, looping, sweeping, importing = (typer.Typer() for _ in range(5))
 
 
 class _RunByDefault(TyperCommand):
@@ -38,10 +38,28 @@ class _RunByDefault(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+def _share(text: str) -> float:
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is no share, such as 0.2 or 20%", param_hint="--mix") from None
+
+
+def _values(text: str) -> list[Any]:
+    """Split `--try`'s values at the commas. Written as JSON, a value may hold commas itself."""
+    if isinstance(values := typed(f"[{text}]"), list):
+        return values
+    if "" in (words := [word.strip() for word in text.split(",")]):
+        raise typer.BadParameter(f"{text!r} has an empty value", param_hint="--try")
+    return list(map(typed, words))
+
+
 def _chunk(
     recipe: Annotated[str, option("NAME|FILE", "sft, dpo, grpo, distill or a YAML file.")],
-    source: Annotated[str, option("NAME[@N]", "A dataset or a training environment.")],
-    steps: Annotated[int, option("N", "How many further steps.", min=1)],
+    source: Annotated[list[str], option("NAME[@N]", "A dataset or a training environment. Repeat it to mix several.")],
+    steps: Annotated[int | None, option("N", "How many further steps.", min=1)] = None,
+    epochs: Annotated[float | None, option("E", "In place of --steps: passes over the rows, such as 0.5.")] = None,
+    mix: Annotated[list[str] | None, option("NAME=SHARE", "A source's share of the rows, as 0.2 or 20%.")] = None,
     from_base: Annotated[bool, typer.Option("--from-base", help="Start from the base model.")] = False,
     parent: Annotated[str | None, option("RUN/STEP", "Continue this checkpoint unchanged.")] = None,
     weights_from: Annotated[str | None, option("RUN/STEP", "Start a new stage from it.")] = None,
@@ -51,10 +69,14 @@ def _chunk(
     launcher_set: Annotated[list[str] | None, option("K=V", "One of its options.")] = None,
     drop_overlap: Annotated[bool, typer.Option("--drop-overlap", help="Leave out rows that are in an exam.")] = False,
 ) -> Json:
+    if (steps is None) == (epochs is None):
+        raise typer.BadParameter("give one of them", param_hint="'--steps' / '--epochs'")
     return {
         "recipe": recipe,
         "source": source,
         "steps": steps,
+        "epochs": epochs,
+        "mix": {name: _share(text) for name, text in assignments(mix, "--mix").items()},
         "from_base": from_base,
         "parent": parent,
         "weights_from": weights_from,
@@ -67,6 +89,7 @@ def _chunk(
 
 ChunkFlags = Annotated[Json, Flags(_chunk)]
 Detach = Annotated[bool, typer.Option("--detach", help="After the confirm, run in the background.")]
+Keep = Annotated[int | None, option("N", "Free superseded checkpoints as it goes, all but the N best.", min=1)]
 Launched = views.Run | Rendered[views.Run] | Rendered[views.Preview] | Rendered[views.LoopStatus]
 
 
@@ -152,6 +175,8 @@ def loop(
     *,
     cycles: Annotated[int, option("K", "How many times to train and score.", min=1)],
     chunk: ChunkFlags,
+    patience: Annotated[int | None, option("N", "Stop after N cycles with no new best dev score.", min=1)] = None,
+    keep: Keep = None,
     concurrency: Concurrency = None,
     serving: ServingFlags,
     launch: LaunchFlags,
@@ -161,8 +186,41 @@ def loop(
 
     After an interruption, the same command finishes the cycles that remain.
     """
-    fields = {"cycles": cycles, "concurrency": concurrency, "serving": serving}
+    fields = {"cycles": cycles, "patience": patience, "keep": keep, "concurrency": concurrency, "serving": serving}
     return _launch(workspace, LoopRequest, launch, detach, experiment=experiment, **fields, **chunk)
+
+
+@command(
+    sweeping,
+    render=no_lines,
+    example="monte sweep tickets --try lr=1e-4,3e-4,1e-3 --cycles 3 "
+    "--recipe sft --source tickets-train --steps 10 --from-base",
+)
+def sweep(
+    workspace: Workspace,
+    experiment: Experiment,
+    *,
+    try_: Annotated[list[str], option("K=V1,V2,...", "Values of a setting. Repeat it for a grid.", "--try")],
+    cycles: Annotated[int, option("N", "How many cycles the best trial gets.", min=1)],
+    trials: Annotated[int | None, option("T", "Try only T seeded draws from the grid.", min=1)] = None,
+    parallel: Annotated[int, option("N", "How many chunks to train at once, on Ray or Slurm.", min=1)] = 1,
+    keep: Keep = None,
+    chunk: ChunkFlags,
+    concurrency: Concurrency = None,
+    serving: ServingFlags,
+    launch: LaunchFlags,
+    detach: Detach = False,
+) -> Launched:
+    """Try settings by halving: each gets one cycle, and the best third go on to three times as many. It never claims.
+
+    After an interruption, the same command finishes what remains.
+    """
+    grid = {key: _values(text) for key, text in assignments(try_, "--try").items()}
+    if both := sorted(grid.keys() & chunk["settings"].keys()):
+        raise typer.BadParameter(f"{both[0]} is given to --set as well", param_hint="--try")
+    fields = {"grid": grid, "cycles": cycles, "trials": trials, "parallel": parallel, "keep": keep}
+    fields |= {"concurrency": concurrency, "serving": serving}
+    return _launch(workspace, SweepRequest, launch, detach, experiment=experiment, **fields, **chunk)
 
 
 @command(importing, render=no_lines, example="monte import tickets outputs/lora --trained-on tickets-train")

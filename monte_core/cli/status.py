@@ -11,7 +11,7 @@ from monte_core.cli._completion import experiment_names
 from monte_core.cli._describe import VERDICTS, Row, box_row, marks, result_rows, reuse, rival_row
 from monte_core.cli._figures import result_details
 from monte_core.cli._plain import PlainCommand
-from monte_core.cli._text import flips, interval, one_line, pairs, table
+from monte_core.cli._text import count, flips, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ T = TypeVar("T")
 _LISTED = 30
 _CHARTED = 12
 _WEAKEST = 3
+_STANDINGS = {"halved": "not in the best third", "guard": "failed a guard"}
 
 
 def status_lines(status: "views.Status") -> Iterator[str]:
@@ -42,6 +43,8 @@ def status_lines(status: "views.Status") -> Iterator[str]:
         best = [cycle for cycle in cycles[:-_CHARTED] if cycle["checkpoint"] == selected]
         yield "\ndev delta and its 95% interval:"
         yield from delta_chart([*best, *cycles[-_CHARTED:]], selected)
+    for sweep in status["sweeps"]:
+        yield from _sweep_lines(sweep)
     if selected:
         yield f"\nselected: {selected}"
         yield f"  Best of {status['candidates']} on dev, so optimistic; only the test delta is the claim."
@@ -74,6 +77,26 @@ def _cycle_rows(cycle: "views.Cycle", selected: str | None) -> Iterator[Row]:
     if general := cycle["general"]:
         fell = "has forgotten" if general["warning"] else ""
         yield "", "general knowledge", f"{general['score']:.3f}", interval(general["delta"]), fell
+
+
+def _sweep_lines(sweep: "views.Sweep") -> Iterator[str]:
+    """List the trials, those that got furthest first."""
+    trials = sorted(sweep["trials"], key=lambda one: (not one["selected"], -one["cycles"], -(one["score"] or 0)))
+    left = "" if sweep["finished"] else f", with at most {count(sweep['chunks_left'], 'chunk')} left"
+    yield f"\nsweep of {count(len(trials), 'trial')} to cycle {sweep['cycles']}{left}:"
+    header = ("TRIAL", "SETTINGS", "CYCLES", "DEV", "DELTA", "")
+    yield from table([header, *map(_trial_row, trials[:_LISTED])], "  ")
+    if len(trials) > _LISTED:
+        yield f"  ({len(trials) - _LISTED:,} more are in --json)"
+
+
+def _trial_row(trial: "views.Trial") -> Row:
+    scores = (f"{trial['score']:.3f}", interval(trial["delta"])) if trial["delta"] else ("-", "-")
+    standing = _STANDINGS.get(trial["state"], trial["state"]) + (
+        f": {trial['error']['cause']}" if trial["error"] else ""
+    )
+    name = f"{trial['number']}{' *' * trial['selected']}"
+    return name, one_line(pairs(trial["settings"]), 120), trial["cycles"], *scores, one_line(standing)
 
 
 def _verdict(claim: "views.Claim") -> str:

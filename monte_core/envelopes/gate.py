@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 import attrs
 
-from monte_core.api import LaunchRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.api import LaunchRequest, LoopRequest, Refusal, SweepRequest, TrainRequest
 from monte_core.boxes.records import choose_box, open_boxes
 from monte_core.context import Context
 from monte_core.envelopes import rules
+from monte_core.envelopes.needs import need_of
 from monte_core.envelopes.rules import Reservation
 from monte_core.envelopes.stored import StoredEnvelope, exclusively, open_envelope, required_envelope
-from monte_core.envelopes.terms import need_of, within_terms
+from monte_core.envelopes.terms import within_terms
 from monte_core.hosting.concurrency import wait_until
 from monte_core.ledger.encoding import new_id, write_record
 from monte_core.ledger.locks import hold, is_held
@@ -55,7 +56,7 @@ def _admit(envelope: StoredEnvelope, request: LaunchRequest, held: contextlib.Ex
         raise terms.refusal("that box has no price that the spend ceiling could count")
     if held and not tag and threading.current_thread() is not threading.main_thread():
         raise terms.refusal("only a run in the main thread can be stopped in time", "launch from the main thread")
-    need = need_of(history, request)
+    need = need_of(context, history, request)
     reservation = Reservation(id=request.reservation or "", need=need, agent=request.agent, box=tag)
     with exclusively(context, terms.experiment_id):
         if envelope.closed:
@@ -83,5 +84,8 @@ def _action(request: LaunchRequest, *, dry: bool) -> str:
     action = "eval"
     if isinstance(request, TrainRequest):
         action = f"loop --cycles {request.cycles}" if isinstance(request, LoopRequest) else "train"
-        action += f" --recipe {request.recipe} --source {request.source} --steps {request.steps}"
+        if isinstance(request, SweepRequest):
+            action = f"sweep --cycles {request.cycles}" + "".join(f" --try {key}" for key in request.grid)
+        action += f" --recipe {request.recipe}" + "".join(f" --source {name}" for name in request.sources)
+        action += f" --steps {request.steps}" if request.epochs is None else f" --epochs {request.epochs}"
     return f"{action} --dry-run" if dry else action

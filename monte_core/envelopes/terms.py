@@ -8,11 +8,11 @@ from typing import Any
 
 import attrs
 
-from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, TrainRequest
+from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, SweepRequest, TrainRequest
 from monte_core.catalog import sources
 from monte_core.context import Context
 from monte_core.envelopes.approval import pin_recipe
-from monte_core.envelopes.rules import ApprovedRecipe, Envelope, Need
+from monte_core.envelopes.rules import ApprovedRecipe, Envelope
 from monte_core.envelopes.stored import StoredEnvelope
 from monte_core.evaluation.claim import names_sealed
 from monte_core.evidence import naming
@@ -20,7 +20,7 @@ from monte_core.evidence.history import History
 from monte_core.evidence.records import bare_name
 from monte_core.launch.reservation import never_covered
 from monte_core.ledger.manifests import Ref
-from monte_core.training.plan import SMOKE_STEPS, choose_trainer
+from monte_core.training.plan import choose_trainer
 from monte_core.training.recipes import ALGORITHMS, with_portable_types
 
 _WORD = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)
@@ -41,22 +41,14 @@ def within_terms(envelope: StoredEnvelope, history: History, request: LaunchRequ
     return _training(envelope, history, request) if isinstance(request, TrainRequest) else request
 
 
-def need_of(history: History, request: LaunchRequest) -> Need:
-    if not isinstance(request, TrainRequest):
-        return Need(runs=1)
-    steps = max(min(request.steps, SMOKE_STEPS) if request.smoke else request.steps, 0)
-    if not isinstance(request, LoopRequest):
-        return Need(runs=1, steps=steps)
-    cycles = 1 if request.smoke else max(request.cycles, 0)
-    # A loop also finishes a baseline that lacks only visible exams.
-    lacking = ({exam.role for exam in history.unscored(cohort)} for cohort in history.cohorts)
-    baseline = not request.smoke and any(roles and "sealed" not in roles for roles in lacking)
-    return Need(runs=2 * cycles + baseline, steps=cycles * steps)
-
-
 def _training(envelope: StoredEnvelope, history: History, request: TrainRequest) -> TrainRequest:
     context, terms = envelope.context, envelope.terms
-    recipe, source = _recipe(terms, request.recipe), _source(envelope, request)
+    if isinstance(request, LoopRequest) and request.keep is not None:
+        raise never_covered(terms.experiment, "--keep, which is a deletion")
+    if request.agent and (request.epochs is not None or request.mix):
+        # The steps and the shares would tell how many rows are left once the overlap is out.
+        raise terms.refusal("an agent may not give epochs or shares", "give steps")
+    recipe, pinned = _recipe(terms, request.recipe), [_source(envelope, request, name) for name in request.sources]
     continued = naming.find_checkpoint(history, request.parent).plan if request.parent else None
     given = recipe.trainer or (continued.trainer if continued else None)
     if request.trainer not in (None, given) and (request.agent or recipe.trainer):
@@ -65,10 +57,12 @@ def _training(envelope: StoredEnvelope, history: History, request: TrainRequest)
     settled = with_portable_types({**(continued.settings if continued else {}), **recipe.settings})
     asked = with_portable_types(request.settings)
     chosen = {key: value for key, value in asked.items() if key not in settled or settled[key] != value}
+    tried = request.grid if isinstance(request, SweepRequest) else {}
     if request.agent:
         trainer = context.registry.trainer(choose_trainer(context, history, given))
-        _require_no_code(terms, chosen, ("teacher", "command", *trainer.info.code_settings))
-    _require_settable(terms, list(chosen))
+        for choice in (chosen, *({key: value} for key, values in tried.items() for value in values)):
+            _require_no_code(terms, choice, ("teacher", "command", *trainer.info.code_settings))
+    _require_settable(terms, [*chosen, *tried])
     direct = context.registry.with_purpose("launcher", "direct")
     if request.launcher.options or request.launcher.name not in (None, *direct):
         _require_allowed(terms, request, _chosen("launcher", request.launcher))
@@ -78,7 +72,7 @@ def _training(envelope: StoredEnvelope, history: History, request: TrainRequest)
     # The approved content travels in the request, so the recipe's file is not read again.
     request = attrs.evolve(request, recipe=recipe.algorithm, trainer=request.trainer or recipe.trainer)
     settings = {**recipe.settings, **request.settings}
-    return attrs.evolve(request, settings=settings, source=source, drop_overlap=drop_overlap)
+    return attrs.evolve(request, settings=settings, source=pinned, drop_overlap=drop_overlap)
 
 
 def _recipe(terms: Envelope, name: str) -> ApprovedRecipe:
@@ -95,9 +89,9 @@ def _recipe(terms: Envelope, name: str) -> ApprovedRecipe:
     return approved
 
 
-def _source(envelope: StoredEnvelope, request: TrainRequest) -> str:
+def _source(envelope: StoredEnvelope, request: TrainRequest, name: str) -> str:
     terms, allowed = envelope.terms, [one.name for one in envelope.sources]
-    name, by_hand = request.source, terms.allow_own_data and not request.agent
+    by_hand = terms.allow_own_data and not request.agent
     if by_hand or name in map(bare_name, allowed):
         name = str(ref := sources.resolve(envelope.context, name))
         if by_hand and _is_new_dataset(envelope, ref):

@@ -76,10 +76,10 @@ class Run:
         return {(cohort, plan.checkpoint, exam.name, subject) for exam in plan.exams for subject in exam.subjects}
 
     @property
-    def source(self) -> str | None:
-        """The source that it, or its loop, trains on."""
+    def sources(self) -> list[str]:
+        """The sources that it, or its loop, trains on."""
         training = self.plan if isinstance(self.plan, TrainPlan) else self.started.loop
-        return training.source if training else None
+        return training.source.split(records.JOINER) if training else []
 
     @property
     def checkpoint(self) -> str | None:

@@ -1,9 +1,10 @@
 """How far a loop has got, from the marks on its runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 
+from monte_core.api import Json
 from monte_core.evidence.history import History, Run
 from monte_core.evidence.records import TrainPlan
 
@@ -37,7 +38,25 @@ def interrupted(history: History, runs: Iterable[Run]) -> Resumed | None:
     return Resumed(checkpoint=tip.name, chunks=done, scored=scored)
 
 
+def since_best(scores: Sequence[float]) -> int:
+    """Count the scores after the first of the highest. A tie is no new best."""
+    rounded = [round(score, 12) for score in scores]
+    return len(rounded) - 1 - rounded.index(max(rounded)) if rounded else 0
+
+
+def is_out_of_patience(history: History, cohort: Json, tip: str, cycles: int, patience: int | None) -> bool:
+    """Say whether the last `patience` of a loop's `cycles` so far brought its lineage no new best dev score."""
+    if patience is None or cycles < patience:
+        return False
+    firsts = (history.first(cohort, one.name, history.experiment.dev.name) for one in history.lineage(tip))
+    return since_best([first.result.score for first in firsts if first][::-1]) >= patience
+
+
+def out_of_patience(cycle: int, cycles: int, patience: int | None) -> str:
+    return f"the loop stopped after cycle {cycle} of {cycles}: no new best dev score in the last {patience}"
+
+
 def has_more(run: Run) -> bool:
-    """Say whether a run's loop is to start another after it."""
+    """Say whether a run's loop or sweep may start another after it."""
     place = run.started.loop
-    return place is not None and (place.cycle < place.cycles or run.plan.kind == "train")
+    return place is not None and (place.cycle < place.cycles or run.plan.kind == "train" or place.sweep is not None)

@@ -21,6 +21,8 @@ GENERAL = "general"
 """What flags call the bundled exam of general knowledge."""
 UNKNOWN: Final = "unknown"
 """The algorithm of an imported checkpoint, and its source if none was named."""
+JOINER = "+"
+"""Stands between the names of sources that are trained on together."""
 SPARSE = {"sparse": True}
 """Marks a field that is not written while it has its default, so that an older plan keeps its bytes and its hash."""
 
@@ -311,6 +313,18 @@ class Imported:
 
 
 @attrs.frozen(kw_only=True)
+class TrainedSource:
+    name: str
+    fingerprint: str
+    rows: int
+    dropped_rows: int
+    used: int
+    """How many rows of an epoch are its own. Under `--mix` they may repeat, or be a sample."""
+    share: float | None = None
+    """As `--mix` gave it."""
+
+
+@attrs.frozen(kw_only=True)
 class TrainPlan(BasePlan):
     kind: Literal["train"] = "train"
     algorithm: Literal[Algorithm, "unknown"]
@@ -332,6 +346,13 @@ class TrainPlan(BasePlan):
     launcher: PluginSpec
     facts: Json = attrs.field(factory=dict)
     imported: Imported | None = attrs.field(default=None, metadata=SPARSE)
+    mixture: tuple[TrainedSource, ...] = attrs.field(default=(), metadata=SPARSE)
+    """Each source, where there are several. `source`, its fingerprint and the rows then describe them together."""
+
+    @property
+    def sources(self) -> tuple[TrainedSource, ...]:
+        rows = {"rows": self.rows, "dropped_rows": self.dropped_rows, "used": self.rows}
+        return self.mixture or (TrainedSource(name=self.source, fingerprint=self.source_fingerprint, **rows),)
 
     @property
     def steps(self) -> int:
@@ -339,15 +360,31 @@ class TrainPlan(BasePlan):
 
     def trains_as(self, other: "Plan") -> bool:
         """Say whether two plans give the same weights. A label does not matter, nor what the same rows are called."""
-        return isinstance(other, TrainPlan) and attrs.evolve(other, label=self.label, source=self.source) == self
+        names: Json = {"label": self.label, "source": self.source, "mixture": self.mixture}
+        return isinstance(other, TrainPlan) and attrs.evolve(other, **names) == self
 
 
 Plan = EvalPlan | TrainPlan
 
 
 @attrs.frozen(kw_only=True)
+class InSweep:
+    """Which trial a run belongs to, with what its sweep was asked for."""
+
+    trial: int
+    """Counted from 1."""
+    grid: dict[str, list[Any]]
+    draws: int | None
+    seed: int
+    settings: Json
+    """Those that were given for every trial."""
+    epochs: float | None
+    parallel: int
+
+
+@attrs.frozen(kw_only=True)
 class InLoop:
-    """A run's place in a loop."""
+    """A run's place in a loop, or in one trial of a sweep."""
 
     key: str
     """A hash of what was asked for, which the same command gives again."""
@@ -355,6 +392,9 @@ class InLoop:
     cycle: int
     """Counted from 1. The baseline's is 0."""
     source: str
+    patience: int | None = attrs.field(default=None, metadata=SPARSE)
+    keep: int | None = attrs.field(default=None, metadata=SPARSE)
+    sweep: InSweep | None = attrs.field(default=None, metadata=SPARSE)
 
 
 @attrs.frozen(kw_only=True)

@@ -40,6 +40,12 @@ class Candidate:
         return not self.lost and all(verdict == "pass" for verdict in self.guards.values())
 
 
+def rank(candidate: Candidate) -> tuple[float, int, str]:
+    """Sort the best on dev first, and of equals the one with fewer steps."""
+    # Rounded, so that the order in which equal rewards were summed cannot break a tie.
+    return -round(candidate.delta.value, 12), candidate.checkpoint.plan.step, candidate.checkpoint.run.id
+
+
 @attrs.frozen(slots=False)
 class Scoreboard:
     history: History
@@ -142,12 +148,7 @@ class Scoreboard:
         """Return the checkpoint that the ticket names, or before a ticket the eligible one that is best on dev."""
         if self.history.tickets:
             return self.history.checkpoints.get(self.history.tickets[0].checkpoint)
-        # Rounded, so that the order in which equal rewards were summed cannot break a tie.
-        best = min(
-            (candidate for candidate in self.candidates(cohort) if candidate.eligible),
-            key=lambda one: (-round(one.delta.value, 12), one.checkpoint.plan.step, one.checkpoint.run.id),
-            default=None,
-        )
+        best = min((one for one in self.candidates(cohort) if one.eligible), key=rank, default=None)
         return best.checkpoint if best else None
 
     @cached_property

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -40,12 +41,20 @@ def handles_in(work: Path) -> list[Handle]:
 
 
 class RunHost:
-    def __init__(self, context: Context, work: Path, log: Log, launcher: PluginSpec | None = None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        work: Path,
+        log: Log,
+        launcher: PluginSpec | None = None,
+        stopping: threading.Event | None = None,
+    ) -> None:
         self.context = context
         self.log = log
         self.warnings: list[str] = []
         self._work = work
         self._launcher = launcher
+        self._stopping = stopping
 
     def scratch(self) -> Path:
         self._work.mkdir(parents=True, exist_ok=True)
@@ -65,6 +74,13 @@ class RunHost:
 
     def tail(self) -> str:
         return self.log.tail()
+
+    def pause(self, seconds: float) -> None:
+        """Sleep. No signal reaches a run in the background, so this is where it hears that it must stop."""
+        if self._stopping is None:
+            time.sleep(seconds)
+        elif self._stopping.wait(seconds):
+            raise KeyboardInterrupt
 
     @contextlib.contextmanager
     def spawn(
@@ -95,7 +111,7 @@ class RunHost:
             launcher.start(command, job)
             pause = 0.005
             while (code := launcher.poll(job)) is None:
-                time.sleep(pause := min(pause * 1.2, 0.25))
+                self.pause(pause := min(pause * 1.2, 0.25))
         finally:
             launcher.stop(job)
         if code:

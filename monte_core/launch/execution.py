@@ -34,7 +34,21 @@ from monte_core.training.run import Training
 from monte_core.vault.arrivals import note_if_late
 
 
-def execute(prepared: Prepared, loop: InLoop | None, *, sync_early: bool) -> views.Run:
+def _is_in_thread() -> bool:
+    return threading.current_thread() is not threading.main_thread()
+
+
+@attrs.frozen
+class Background:
+    """What runs in threads share with the launch that started them, which hears signals on their behalf."""
+
+    stopping: threading.Event = attrs.field(factory=threading.Event)
+    in_thread: bool = attrs.field(factory=_is_in_thread)
+
+
+def execute(
+    prepared: Prepared, loop: InLoop | None, *, sync_early: bool, background: Background | None = None
+) -> views.Run:
     """Run a plan, and return the finished run. `sync_early` also syncs once it has started, and if it fails."""
     opened, plan, request = prepared.opened, prepared.plan, prepared.request
     context, runs = opened.context, opened.history.runs
@@ -49,7 +63,7 @@ def execute(prepared: Prepared, loop: InLoop | None, *, sync_early: bool) -> vie
         box=os.environ.get("MONTE_BOX") or None,
         commit=os.environ.get("MONTE_COMMIT") or None,
         reservation=request.reservation,
-        in_thread=threading.current_thread() is not threading.main_thread(),
+        in_thread=background.in_thread if background else _is_in_thread(),
         loop=loop,
     )
     run = Run(plan=plan, started=started, outcome=None, status="running")
@@ -58,7 +72,7 @@ def execute(prepared: Prepared, loop: InLoop | None, *, sync_early: bool) -> vie
         with hold(folder.lock):
             write_once(folder.plan, plan_bytes)
             write_record(folder.started, started)
-            _work_and_record(prepared, run, tracking, sync_early=sync_early)
+            _work_and_record(prepared, run, tracking, background, sync_early=sync_early)
     except BaseException as error:
         tracking.finish(_ending(error))
         if sync_early:
@@ -76,11 +90,14 @@ def execute(prepared: Prepared, loop: InLoop | None, *, sync_early: bool) -> vie
     return view
 
 
-def _work_and_record(prepared: Prepared, run: Run, tracking: Tracking, *, sync_early: bool) -> None:
+def _work_and_record(
+    prepared: Prepared, run: Run, tracking: Tracking, background: Background | None, *, sync_early: bool
+) -> None:
     context = prepared.opened.context
     folder, began = context.ledger.run_folder(run), time.monotonic()
     log = Log(folder.log)
-    host = RunHost(context, folder.work, log, run.plan.launcher if isinstance(run.plan, TrainPlan) else None)
+    launcher = run.plan.launcher if isinstance(run.plan, TrainPlan) else None
+    host = RunHost(context, folder.work, log, launcher, background.stopping if background else None)
     # A blank to fill in: the work adds its products, and `record` the rest.
     outcome = Outcome(id=run.id, config_hash=run.started.config_hash, status="succeeded", time="")
 

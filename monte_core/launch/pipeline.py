@@ -1,7 +1,7 @@
 """The path that every launch takes: lock, sync, plan, preflight, approve, then execute."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from monte_core import views
 from monte_core.api import EvalRequest, Host, LaunchRequest, LoopRequest, Refusal, TrainRequest
@@ -30,11 +30,11 @@ from monte_core.training.plan import plan_train
 Launched = views.Preview | views.Run | LoopRuns
 
 
-def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) -> Launched:
-    """Launch an eval, a chunk, an import or a loop on this machine, or with `dry` return its plan."""
+@contextlib.contextmanager
+def open_pipeline(context: Context, request: LaunchRequest, *, dry: bool) -> Iterator["Pipeline"]:
+    """Yield a pipeline that has caught up. Its lock comes before planning, so an approved plan cannot go stale."""
     require_here(context, request.experiment)
     lock = context.ledger.lock(request.experiment)
-    # The lock is taken before planning, so that the plan that is approved cannot go stale.
     with (
         interruptible(),
         contextlib.nullcontext(not is_held(lock)) if dry else try_hold(lock) as locked,
@@ -42,40 +42,42 @@ def launch(context: Context, request: LaunchRequest, *, dry: bool, yes: bool) ->
     ):
         pipeline = Pipeline(OpenExperiment(context, request.experiment), host, locked=locked, dry=dry)
         pipeline.catch_up(request)
-        prepared = plan_loop(pipeline, request) if isinstance(request, LoopRequest) else pipeline.prepare(request)
-        first = prepared.first_plan if isinstance(prepared, PreparedLoop) else prepared.plan
-        warnings = (*prepared.warnings, *trainer_warnings(pipeline.opened, first))
-        preview = approve(context, request, prepared.plan, warnings, dry=dry, yes=yes)
-        if dry:
-            return preview
-        if isinstance(prepared, PreparedLoop):
-            return run_loop(pipeline, prepared, yes=yes)
-        return pipeline.execute(prepared)
+        yield pipeline
 
 
 class Pipeline:
     """The steps of a launch, under the experiment's lock. A loop takes them once for each of its runs."""
 
     def __init__(self, opened: OpenExperiment, host: Host, *, locked: bool, dry: bool) -> None:
-        self.opened, self._host, self._locked, self._dry = opened, host, locked, dry
-        self._vault_is_up = True
+        self.opened, self.host, self._locked, self.dry = opened, host, locked, dry
+        self.vault_is_up = True
+
+    def launch(self, request: LaunchRequest, *, yes: bool) -> Launched:
+        """Plan an eval, a chunk, an import or a loop, and run it once it is approved. A dry run returns the plan."""
+        prepared = plan_loop(self, request) if isinstance(request, LoopRequest) else self.prepare(request)
+        first = prepared.first_plan if isinstance(prepared, PreparedLoop) else prepared.plan
+        warnings = (*prepared.warnings, *trainer_warnings(self.opened, first))
+        preview = approve(self.opened.context, request, prepared.plan, warnings, dry=self.dry, yes=yes)
+        if self.dry:
+            return preview
+        return run_loop(self, prepared, yes=yes) if isinstance(prepared, PreparedLoop) else self.execute(prepared)
 
     def catch_up(self, request: LaunchRequest) -> None:
         """Clear away what dead runs left, and sync. Only a claim cannot go on without the Vault."""
         opened, context = self.opened, self.opened.context
         if claiming := is_claim(opened.history, request):
             gates.require_unclaimed(opened.history)
-        if self._locked and not self._dry:
+        if self._locked and not self.dry:
             recover(context, opened.history)
         record_usage(context, opened.experiment)
         if refusal := try_sync(context, opened.name, compare=claiming):
             if claiming:
                 raise Refusal("E_STORAGE", f"a claim needs the Vault: {refusal.cause}", refusal.fix)
             context.console.warn(f"going on without the Vault: {refusal.cause} ({refusal.fix})")
-        self._vault_is_up = refusal is None
+        self.vault_is_up = refusal is None
         opened.refresh()
         # A trainer that was still running a moment ago may have finished its chunk since.
-        if self._locked and not self._dry and any(run.is_unrecorded for run in opened.history.runs):
+        if self._locked and not self.dry and any(run.is_unrecorded for run in opened.history.runs):
             recover(context, opened.history)
             opened.refresh()
 
@@ -85,11 +87,11 @@ class Pipeline:
         tracker_names(self.opened.context, request.track)
         prepared: Prepared
         if isinstance(request, EvalRequest):
-            prepared = plan_eval(self.opened, request, self._host)
+            prepared = plan_eval(self.opened, request, self.host)
             if request.reservation and any(exam.role == "sealed" for exam in prepared.plan.exams):
                 raise never_covered(self.opened.name, "a sealed exam, and so no baseline")
         elif isinstance(request, TrainRequest):
-            prepared = plan_train(self.opened, request, self._host, needs_baseline=needs_baseline)
+            prepared = plan_train(self.opened, request, self.host, needs_baseline=needs_baseline)
         elif isinstance(request, ImportRequest):
             prepared = plan_import(self.opened, request)
         else:
@@ -100,12 +102,12 @@ class Pipeline:
 
     def check(self, prepared: Prepared) -> None:
         require_lock(self.opened.history, self._locked)
-        preflight(prepared, self._host, dry=self._dry)
+        preflight(prepared, self.host, dry=self.dry)
 
     def execute(self, prepared: Prepared, loop: InLoop | None = None) -> views.Run:
-        if end_other_trainers(self.opened, prepared.plan):
+        if end_other_trainers(self.opened, prepared.plan, loop):
             self.check(prepared)
-        return execute(prepared, loop, sync_early=self._vault_is_up)
+        return execute(prepared, loop, sync_early=self.vault_is_up)
 
 
 def approve(

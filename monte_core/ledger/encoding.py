@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -47,6 +48,10 @@ def _converter() -> "cattrs.Converter":
     converter = cattrs.Converter(unstruct_collection_overrides={tuple: list}, detailed_validation=False)
     converter.register_unstructure_hook_func(
         lambda kind: kind is tuple, lambda items: converter.unstructure(list(items))
+    )
+
+    converter.register_structure_hook_func(
+        lambda kind: kind == str | Sequence[str], lambda names, _: names if isinstance(names, str) else tuple(names)
     )
 
     def sparse(kind: Any) -> list[str]:

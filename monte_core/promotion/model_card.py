@@ -96,9 +96,17 @@ def _stages(evidence: Json) -> Iterator[Sequence[str]]:
             continue
         # A command line says more about the machine than about the model.
         settings = {key: value for key, value in plan["settings"].items() if key != "command" and value is not None}
-        dropped = f" ({plan['dropped_rows']:,} dropped for overlap with an exam)" if plan["dropped_rows"] else ""
-        method, data = (plan["algorithm"], plan["trainer"]), (plan["source"], f"{plan['rows']:,}{dropped}")
-        yield f"{start} to {plan['step']}", *method, *data, plan["source_fingerprint"], listed(settings)
+        only = {**plan, "name": plan["source"], "fingerprint": plan["source_fingerprint"]}
+        for source in plan.get("mixture", [only]):
+            data = source["name"], _rows(source, plan["rows"]), source["fingerprint"]
+            yield f"{start} to {plan['step']}", plan["algorithm"], plan["trainer"], *data, listed(settings)
+
+
+def _rows(source: Json, epoch: int) -> str:
+    notes = [f"{source['dropped_rows']:,} dropped for overlap with an exam"] if source["dropped_rows"] else []
+    if "used" in source:
+        notes.append(f"{source['used']:,} of the {epoch:,} in an epoch")
+    return f"{source['rows']:,}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:

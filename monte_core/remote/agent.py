@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from monte_core import views
+from monte_core import dispatch, views
 from monte_core.api import Json, NotInstalled, Refusal
 from monte_core.api._errors import with_class
 from monte_core.boxes import watchdog
@@ -22,7 +22,7 @@ from monte_core.evidence.naming import find_run
 from monte_core.hosting.concurrency import repeating, wait_until
 from monte_core.hosting.host import temporary_host
 from monte_core.hosting.log import Follower
-from monte_core.launch import pipeline, recovery
+from monte_core.launch import recovery
 from monte_core.ledger.files import names_in, place_folder, scratch_folder
 from monte_core.remote import job, protocol, wire
 from monte_core.remote.box_context import BoxContext, set_environment
@@ -113,7 +113,7 @@ class Agent(protocol.Requests):
             raise self._cannot_serve(refusal, fix)
         try:
             request = job.enter_checkout(self._folder, order)
-            return cast(views.Preview, pipeline.launch(self._box, request, dry=True, yes=True))
+            return cast(views.Preview, dispatch.launch(self._box, request, dry=True, yes=True))
         except Refusal as error:
             if isinstance(refusal := with_class(error), NotInstalled) or refusal.code == "E_SERVING":
                 raise self._cannot_serve(refusal, f"{up} --stack NAME, or on the box: {refusal.fix}") from error

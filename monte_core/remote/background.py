@@ -93,6 +93,8 @@ def serve(launch: Callable[[Console, LaunchRequest], object]) -> None:
     console = _Piped()
     try:
         launch(console, from_json(fields, REQUESTS[kind]))
+        # Heard only if no run began.
+        raise Refusal("E_REFUSAL", "nothing is left to run", f"monte status {fields['experiment']}")
     except Refusal as refusal:
         console.send({"error": refusal.as_json()})
     except Exception as error:

@@ -14,11 +14,11 @@ import time
 from pathlib import Path
 from subprocess import PIPE, Popen
 
+from monte_core import dispatch
 from monte_core.api import LaunchRequest, Refusal
 from monte_core.context import Context
 from monte_core.hosting.log import Follower
 from monte_core.hosting.outliving import living_jobs
-from monte_core.launch import pipeline
 from monte_core.launch.recovery import recover
 from monte_core.ledger.encoding import from_json
 from monte_core.ledger.files import names_in, write_once
@@ -99,7 +99,7 @@ def _supervise(folder: Path, job: str, lock: int, handshake: Handshake, spec: Jo
             file.write(json.dumps(event) + "\n")
 
     def work() -> None:
-        reply = reply_of(lambda: pipeline.launch(box, enter_checkout(folder, spec), dry=False, yes=True))
+        reply = reply_of(lambda: dispatch.launch(box, enter_checkout(folder, spec), dry=False, yes=True))
         write_once(home / "outcome.json", json.dumps(reply).encode())
 
     set_environment(folder, handshake)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Protocol, TypedDict, TypeVar
 
 from monte_core import views
-from monte_core.api import Console, EvalRequest, Json, LoopRequest, Refusal, TrainRequest
+from monte_core.api import Console, EvalRequest, Json, LoopRequest, Refusal, SweepRequest, TrainRequest
 from monte_core.evaluation.rivals import RivalRequest
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ T = TypeVar("T")
 VERSION = 1
 """Sent in the handshake and in each of the agent's messages. The first release, which sent none, is 1."""
 
-REQUESTS = {kind.__name__: kind for kind in (EvalRequest, RivalRequest, TrainRequest, LoopRequest)}
+REQUESTS = {kind.__name__: kind for kind in (EvalRequest, RivalRequest, TrainRequest, LoopRequest, SweepRequest)}
 
 Sizes = dict[str, int]
 JobSpec = TypedDict("JobSpec", {"kind": str, "request": Json, "commit": str, "inner": str})

@@ -54,7 +54,7 @@ def launch_on_box(context: Context, request: LaunchRequest, *, dry: bool, yes: b
     if claiming and isinstance(request, EvalRequest):
         opened.refresh()
         require_sole_claimant(opened, restart=request.restart)
-    refs = [sources.resolve(context, request.source)] if isinstance(request, TrainRequest) else []
+    refs = [sources.resolve(context, name) for name in request.sources] if isinstance(request, TrainRequest) else []
     experiment = opened.experiment.joined_by([request.adds] if isinstance(request, RivalRequest) else [])
     variables, spec = _variables(context, experiment, refs, trackers), _job_spec(checkout, request)
     with Link(context, box, variables=variables) as link:
@@ -130,6 +130,8 @@ def _checkpoints(plan: views.Plan) -> dict[str | None, bool]:
     """Name the checkpoints that a plan reads, each with whether it needs the optimizer's state too."""
     if plan["kind"] == "eval":
         return {plan["checkpoint"]: False}
+    if plan["kind"] == "sweep":
+        return _checkpoints(plan["train"]) | dict.fromkeys(plan["continues"], True)
     train = plan["train"] if plan["kind"] == "loop" else plan
     resumed = plan["resumes"]["checkpoint"] if plan["kind"] == "loop" and "resumes" in plan else None
     return {resumed: False, train["reference"]: False, train["parent"]: train["resume"]}

@@ -1,22 +1,34 @@
 """The command that `status` suggests, and what it warns of."""
 
-import json
 import shlex
+from collections.abc import Mapping
 
 from monte_core.evidence.conclusions import score_again
+from monte_core.evidence.halving import Sweep
 from monte_core.evidence.history import Checkpoint, History, Run
-from monte_core.evidence.records import UNKNOWN, TrainPlan
+from monte_core.evidence.loops import has_more, is_out_of_patience, out_of_patience
+from monte_core.evidence.records import EvalPlan, TrainPlan
 from monte_core.evidence.scoreboard import Candidate, Scoreboard, proves_gain
 from monte_core.ledger.store import Ledger
+from monte_core.results.commands import chunk_command, sweep_command
 
 
 def next_command(
-    scoreboard: Scoreboard, candidates: list[Candidate], selected: Checkpoint | None, dests: list[str], ledger: Ledger
+    scoreboard: Scoreboard,
+    candidates: list[Candidate],
+    selected: Checkpoint | None,
+    sweeps: Mapping[str, Sweep],
+    dests: list[str],
+    ledger: Ledger,
 ) -> str:
     history = scoreboard.history
     scored = {one.checkpoint.name: one for one in candidates if None not in one.guards.values()}
     promising = selected is not None and selected.name in scored and scored[selected.name].delta.improved
-    unscored = [tip.name for tip in history.tips if tip.name not in scored][-1:] + scoreboard.unscored
+    dropped = {
+        one.name for sweep in sweeps.values() for trial in sweep.trials if trial.is_out for one in trial.checkpoints
+    }
+    tips = [tip for tip in history.tips if tip.name not in dropped]
+    unscored = [tip.name for tip in tips if tip.name not in scored][-1:] + scoreboard.unscored
     # Launched here, it would meet another cohort than the last run did.
     on_box = any(run.started.box and run.started.machine != ledger.machine for run in history.runs[-1:])
     name, remote = history.experiment.name, " --remote" if on_box else ""
@@ -34,19 +46,23 @@ def next_command(
         return f"monte eval {name} --claim{remote}"
     if not history.has_baseline:
         return f"monte eval {name}{remote}"
-    if _is_interrupted(last := history.runs[-1]) and isinstance(last.plan, TrainPlan) and (on_box or ledger.owns(last)):
-        place = last.started.loop
-        return _launching(last.plan, place.cycles - place.cycle + 1 if place else None) + remote
+    last, place = history.runs[-1], history.runs[-1].started.loop
+    is_ours = on_box or ledger.owns(last)
+    if is_ours and place and (sweep := _unfinished_sweep(history, sweeps)) and (first := _first_chunk(sweep)):
+        return sweep_command(first, place) + remote
+    if is_ours and _is_interrupted(last) and isinstance(last.plan, TrainPlan):
+        return chunk_command(last.plan, place) + remote
     if unscored:
         return f"monte eval {name} --checkpoint {unscored[0]}{remote}"
     if promising:
         return f"monte eval {name} --claim{remote}"
-    if not history.tips:
+    if not tips:
         return f"monte loop {name} --cycles 2 --steps 10 --recipe sft --source SOURCE --from-base{remote}"
-    tip = history.tips[-1]
+    tip = tips[-1]
     if tip.plan.imported:
         return f"monte import {name} MODEL"
-    flags = f"--steps {tip.plan.steps} --recipe {tip.plan.algorithm} --source {tip.plan.source}"
+    flags = f"--steps {tip.plan.steps} --recipe {tip.plan.algorithm}"
+    flags += "".join(f" --source {source.name}" for source in tip.plan.sources)
     return f"monte loop {name} --cycles 1 {flags} --parent {tip.name}{remote}"
 
 
@@ -54,31 +70,17 @@ def _is_interrupted(run: Run) -> bool:
     return not run.plan.smoke and (run.outlived or run.status in ("stopped", "abandoned"))
 
 
-def _launching(plan: TrainPlan, cycles: int | None) -> str:
-    """Write the command that gives this chunk's plan again, alone or as the first of a loop."""
-    if plan.imported:
-        model = plan.imported.model
-        words = ["monte", "import", plan.experiment, model.source if model.files else model.weights]
-        words += ["--steps", str(plan.imported.steps)] if plan.imported.steps else []
-        return shlex.join(words if plan.source == UNKNOWN else [*words, "--trained-on", plan.source])
-    words = (
-        ["monte", "loop", plan.experiment, "--cycles", str(cycles)] if cycles else ["monte", "train", plan.experiment]
-    )
-    words += ["--steps", str(plan.steps), "--recipe", plan.algorithm, "--source", plan.source]
-    if plan.resume:
-        words += ["--parent", str(plan.parent)]
-    else:
-        words += [*(["--weights-from", plan.parent] if plan.parent else ["--from-base"]), "--trainer", plan.trainer]
-        for key, value in plan.settings.items():
-            words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
-    words += ["--launcher", plan.launcher.name]
-    for key, value in plan.launcher.options.items():
-        words += ["--launcher-set", f"{key}={value}"]
-    words += ["--drop-overlap"] if plan.dropped_rows else []
-    return shlex.join([*words, "--label", plan.label] if plan.label else words)
+def _unfinished_sweep(history: History, sweeps: Mapping[str, Sweep]) -> Sweep | None:
+    """Return the sweep of the newest run, if it has more to do."""
+    place = history.runs[-1].started.loop if history.runs and not history.tickets else None
+    return sweep if place and (sweep := sweeps.get(place.key)) and sweep.due else None
 
 
-def status_warnings(scoreboard: Scoreboard) -> list[str]:
+def _first_chunk(sweep: Sweep) -> TrainPlan | None:
+    return next((run.plan for trial in sweep.trials for run in trial.runs if isinstance(run.plan, TrainPlan)), None)
+
+
+def status_warnings(scoreboard: Scoreboard, sweeps: Mapping[str, Sweep]) -> list[str]:
     history = scoreboard.history
     warnings = [
         f"the trainer of {run.name} is still running, though the monte that started it has gone; "
@@ -92,12 +94,24 @@ def status_warnings(scoreboard: Scoreboard) -> list[str]:
         warnings += scoreboard.drift(history.shown.cohort)
     if scoreboard.unscored:
         warnings.append(score_again(scoreboard.unscored))
-    return warnings + _interrupted_loop(history)
+    if (
+        (sweep := _unfinished_sweep(history, sweeps))
+        and _is_interrupted(last := history.runs[-1])
+        and not last.outlived
+    ):
+        warnings.append(
+            f"a sweep was interrupted, with chunks left: {sweep.chunks_left}; the same command goes on from there"
+        )
+    return warnings + _unfinished_loop(history)
 
 
-def _interrupted_loop(history: History) -> list[str]:
-    return [
-        f"a loop was interrupted in cycle {place.cycle} of {place.cycles}; the same command goes on from there"
-        for run in history.runs[-1:]
-        if (place := run.started.loop) and place.cycle and _is_interrupted(run) and not run.outlived
-    ]
+def _unfinished_loop(history: History) -> list[str]:
+    run = history.runs[-1] if history.runs else None
+    if not run or not (place := run.started.loop) or not place.cycle or place.sweep:
+        return []
+    if _is_interrupted(run) and not run.outlived:
+        return [f"a loop was interrupted in cycle {place.cycle} of {place.cycles}; the same command goes on from there"]
+    if not (run.admissible and isinstance(plan := run.plan, EvalPlan) and plan.checkpoint and has_more(run)):
+        return []
+    stopped = is_out_of_patience(history, plan.cohort, plan.checkpoint, place.cycle, place.patience)
+    return [out_of_patience(place.cycle, place.cycles, place.patience)] if stopped else []

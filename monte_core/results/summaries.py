@@ -10,6 +10,7 @@ from monte_core.api import Json
 from monte_core.catalog.cautions import cautions, reward_width
 from monte_core.context import Context
 from monte_core.evidence.conclusions import Alternative, strongest
+from monte_core.evidence.halving import Sweep, Trial, recorded_sweep, sweep_runs
 from monte_core.evidence.history import Checkpoint, History, Run, RunResult
 from monte_core.evidence.naming import alias
 from monte_core.evidence.records import TARGET, Breakdown, EvalPlan, Experiment, Result, Rival, total_size
@@ -172,7 +173,8 @@ def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> v
     selected = scoreboard.selection(cohort) if cohort else None
     ticket, reuse = next(reversed(history.tickets), None), context.ledger.sealed_reuse(experiment.id)
     promotions = [promotion.dest for promotion in context.ledger.promotions(experiment.name)]
-    command = next_command(scoreboard, candidates, selected, promotions, context.ledger)
+    sweeps = {key: recorded_sweep(scoreboard, runs) for key, runs in sweep_runs(history).items()}
+    command = next_command(scoreboard, candidates, selected, sweeps, promotions, context.ledger)
     return {
         "experiment": experiment.name,
         "model": experiment.model.label,
@@ -183,6 +185,7 @@ def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> v
         "runs": [run_summary(scoreboard, details, run) for run in history.runs],
         "checkpoints": _checkpoint_views(context, history),
         "cycles": [_cycle_view(scoreboard, one, cohort or {}) for one in candidates if one.is_cycle],
+        "sweeps": [_sweep_view(sweep, selected) for sweep in sweeps.values()],
         "candidates": len(candidates),
         "selected": selected.name if selected else None,
         "ticket": {"attempt": ticket.attempt, "checkpoint": ticket.checkpoint, "time": ticket.time} if ticket else None,
@@ -194,7 +197,7 @@ def status_view(context: Context, scoreboard: Scoreboard, details: Details) -> v
         "general": _general_view(scoreboard.selected_general),
         "conflicts": list(history.conflicts),
         "unscored": scoreboard.unscored,
-        "warnings": status_warnings(scoreboard),
+        "warnings": status_warnings(scoreboard, sweeps),
         "next": command,
     }
 
@@ -212,6 +215,26 @@ def _cycle_view(scoreboard: Scoreboard, cycle: Candidate, cohort: Json) -> views
         "general": _general_view(scoreboard.general(cohort, cycle.checkpoint.name)),
         "rivals": _deltas_by_name(alternatives),
         "strongest": strongest_view(alternatives),
+    }
+
+
+def _sweep_view(sweep: Sweep, selected: Checkpoint | None) -> views.Sweep:
+    trials = [_trial_view(trial, selected) for trial in sweep.trials]
+    return {"cycles": sweep.cycles, "chunks_left": sweep.chunks_left, "finished": not sweep.due, "trials": trials}
+
+
+def _trial_view(trial: Trial, selected: Checkpoint | None) -> views.Trial:
+    last = trial.scored[-1] if trial.scored else None
+    return {
+        "number": trial.number,
+        "settings": trial.settings,
+        "state": trial.state,
+        "cycles": len(trial.scored),
+        "checkpoint": last.checkpoint.name if last else None,
+        "score": last.dev.result.score if last else None,
+        "delta": delta_view(last.delta) if last else None,
+        "selected": selected is not None and any(one.name == selected.name for one in trial.checkpoints),
+        "error": cast(views.Error | None, trial.error) if trial.state == "failed" else None,
     }
 
 

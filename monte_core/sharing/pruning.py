@@ -1,6 +1,6 @@
 """`prune`: removing local weights that the Vault holds, and weights that nothing needs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,12 +10,10 @@ from monte_core.catalog import in_use
 from monte_core.context import Context
 from monte_core.evidence.gates import require_no_conflict
 from monte_core.evidence.history import History
-from monte_core.evidence.records import Lost
 from monte_core.hosting.converted import caches
+from monte_core.launch.freeing import needed_checkpoints, record_lost, remove_weights
 from monte_core.launch.preflight import require_lock
 from monte_core.launch.pushing import is_here
-from monte_core.ledger.encoding import now, write_record
-from monte_core.ledger.files import remove_folder
 from monte_core.ledger.locks import try_hold
 from monte_core.results.open_experiment import OpenExperiment, require_here, sync_or_warn
 from monte_core.sharing.transfers import open_synced
@@ -37,7 +35,7 @@ def _prune(opened: OpenExperiment, *, yes: bool, vault: bool, force: bool) -> vi
     context, history, experiment = opened.context, opened.history, opened.experiment
     stored = weights.listing(context.vault, experiment)
     here = [checkpoint for checkpoint in history.checkpoints.values() if is_here(context, checkpoint)]
-    needed = _needed(opened)
+    needed = needed_checkpoints(opened)
     spare = _spare_objects(history, needed, stored) if vault else {}
     vault_bytes = sum(map(stored.pop, spare))
     held = {one.name for one in history.checkpoints.values() if weights.is_stored(experiment, one.files, stored)}
@@ -54,22 +52,23 @@ def _prune(opened: OpenExperiment, *, yes: bool, vault: bool, force: bool) -> vi
     if spare:
         _require_undisturbed(opened, needed, force=force)
     for checkpoint in losing:
-        lost = context.ledger.folder(experiment.name) / "lost" / f"{checkpoint.run.id}.json"
-        write_record(lost, Lost(checkpoint=checkpoint.name, time=now()))
+        record_lost(context, checkpoint)
     removed = []
     if spare:
         # Every machine must learn that they are lost before they are.
         sync_experiment(context.vault, opened.name)
         removed.append((_delete_from_vault(context, spare), False))
     torn = [path for run in context.ledger.run_folders(opened.name) for path in run.checkpoints.glob(".*.tmp")]
-    removed += [_remove(folder) for folder in (*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn)]
+    removed += [
+        remove_weights(folder) for folder in (*map(context.ledger.checkpoint_folder, losing), *leftovers, *torn)
+    ]
     # Any other converted file can be made again.
     unsaved = [one.weights for one in history.tickets if not weights.is_stored(experiment, one.converted, stored)]
-    removed += map(_remove, caches(context, history, but=unsaved))
+    removed += map(remove_weights, caches(context, history, but=unsaved))
     # The needed ones go last, since reading their copies back takes disk space.
     for checkpoint in sorted(copied, key=lambda one: one.name in needed):
         if checkpoint.name not in needed or weights.is_intact(context.vault, experiment, checkpoint.files):
-            removed.append(_remove(context.ledger.checkpoint_folder(checkpoint)))
+            removed.append(remove_weights(context.ledger.checkpoint_folder(checkpoint)))
         else:
             context.console.warn(f"the Vault's copy of {checkpoint.name} is damaged (monte fsck)")
             copied.remove(checkpoint)
@@ -94,7 +93,7 @@ def _require_undisturbed(opened: OpenExperiment, needed: set[str | None], *, for
     opened.refresh()
     require_no_conflict(name, opened.history.conflicts)
     in_use.require_none(context, in_use.live_runs(context, opened.experiment, opened.history), name, force=force)
-    if not _needed(opened) <= needed:
+    if not needed_checkpoints(opened) <= needed:
         raise Refusal("E_IN_USE", f"{name} has changed on another machine meanwhile", f"monte prune {name} --vault")
 
 
@@ -117,23 +116,6 @@ def _delete_from_vault(context: Context, spare: Iterable[str]) -> int:
             freed += status.st_size * (status.st_nlink == 1)
         storage.delete(key)
     return freed
-
-
-def _remove(folder: Path) -> tuple[int, bool]:
-    """Remove a folder. Return the bytes freed, and whether a file freed none because it is also linked elsewhere."""
-    statuses = [path.lstat() for path in folder.rglob("*") if path.is_file()]
-    links = Counter(status.st_ino for status in statuses)
-    remove_folder(folder)
-    freed = {one.st_ino: one.st_size for one in statuses if links[one.st_ino] == one.st_nlink}
-    return sum(freed.values()), len(freed) < len(links)
-
-
-def _needed(opened: OpenExperiment) -> set[str | None]:
-    """Name the tips, each cohort's selection, and the reference that continuing a tip would need."""
-    history = opened.history
-    selected = [opened.scoreboard.selection(cohort) for cohort in history.cohorts]
-    references = {tip.plan.reference for tip in history.tips}
-    return {checkpoint.name for checkpoint in (*history.tips, *selected) if checkpoint} | references
 
 
 def _leftovers(context: Context, history: History) -> list[Path]:

@@ -7,7 +7,7 @@ import attrs
 from monte_core.api import AGENT_PREFIX, Json
 from monte_core.catalog import sources
 from monte_core.catalog.overlap import Overlap, find_overlap
-from monte_core.evidence.records import Experiment, TrainPlan, hash_json
+from monte_core.evidence.records import Experiment, TrainedSource, hash_json
 from monte_core.ledger.manifests import Manifest
 from monte_core.results.open_experiment import OpenExperiment
 
@@ -23,7 +23,7 @@ def source_overlap(opened: OpenExperiment, manifest: Manifest) -> Overlap:
     return Overlap(**context.ledger.index.cached(f"overlap:{key}", derive))
 
 
-def rows_to_drop(overlap: Overlap, manifest: Manifest, continued: TrainPlan | None, *, asked: bool) -> set[int]:
+def rows_to_drop(overlap: Overlap, manifest: Manifest, continued: TrainedSource | None, *, asked: bool) -> set[int]:
     """Choose the rows to leave out: exact repeats, and if `asked` also those that hold a prompt inside other text."""
     if continued:
         # The order of the rows depends on which are there, so a stage keeps the choice that it began with.

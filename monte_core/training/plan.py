@@ -1,26 +1,24 @@
 """From `monte train`'s flags to a plan. Refusals come in order: names, start, recipe and source, baseline."""
 
 import functools
+import math
+from collections.abc import Sequence
 
 import attrs
 
 from monte_core import views
-from monte_core.api import CanPreview, Chunk, Host, Json, Recipe, Refusal, SourceInfo, Trainer, TrainRequest
+from monte_core.api import CanPreview, Choice, Chunk, Host, Json, Recipe, Refusal, SourceInfo, Trainer, TrainRequest
 from monte_core.catalog import sources
 from monte_core.catalog.models import pin_model, tokenizer_folder
-from monte_core.catalog.overlap import Overlap
-from monte_core.catalog.revisions import at_revision_of
 from monte_core.context import Context
 from monte_core.evidence import gates, naming
 from monte_core.evidence.history import Checkpoint, History
-from monte_core.evidence.records import Experiment, ModelPin, PluginSpec, TrainPlan
-from monte_core.hosting.grading import describe
+from monte_core.evidence.records import ModelPin, PluginSpec, TrainPlan
 from monte_core.ledger.encoding import stored_form
-from monte_core.ledger.manifests import Manifest, grader_identity
+from monte_core.ledger.manifests import Manifest
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.training.overlap import describe_overlap, overlap_warnings, rows_to_drop, source_overlap
-from monte_core.training.recipes import ALGORITHMS, RecipeFile, load_recipe, with_portable_types
-from monte_core.training.shaping import training_rows
+from monte_core.training.chunk_rows import choose_rows, open_sources, require_same
+from monte_core.training.recipes import RecipeFile, load_recipe, with_portable_types
 
 SMOKE_STEPS = 2
 _MOST_STEPS = 10**9
@@ -35,8 +33,10 @@ class PreparedChunk:
     opened: OpenExperiment
     trainer: Trainer
     chunk: Chunk
-    manifest: Manifest
+    manifests: Sequence[Manifest]
     warnings: tuple[str, ...]
+    steps: int
+    """As asked for, which is more than a smoke run takes."""
 
     @property
     def models(self) -> list[ModelPin]:
@@ -71,7 +71,7 @@ def choose_trainer(context: Context, history: History | None, *named: str | None
 def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, needs_baseline: bool) -> PreparedChunk:
     """Plan a chunk. Without `needs_baseline`, the caller will score the base model before it runs."""
     context, history, experiment = opened.context, opened.history, opened.experiment
-    ref, recipe = sources.resolve(context, request.source), load_recipe(request.recipe)
+    refs, recipe = [sources.resolve(context, name) for name in request.sources], load_recipe(request.recipe)
     named = [
         naming.find_checkpoint(history, name) for name in (request.parent, request.weights_from) if name is not None
     ]
@@ -89,33 +89,24 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     parent = _starting_point(history, request, named)
     gates.require_no_ticket(history, "training")
     gates.require_mock_agrees(history, mock=trainer.info.mock, plugin=f"the trainer {trainer_name}")
-    manifest = at_revision_of(context, sources.installed(context, ref, "E_PREFLIGHT"), experiment.dev.grader)
-    _check_source(experiment, recipe, manifest)
+    manifests = open_sources(opened, refs, recipe.algorithm, request, continued)
     if continued:
-        # The same rows may have been added again under another name.
-        if continued.source_fingerprint != manifest.fingerprint:
-            _require_same(request, "source", continued.source, str(ref))
-        _require_same(request, "source fingerprint", continued.source_fingerprint, manifest.fingerprint)
-        _require_same(request, "recipe", continued.algorithm, recipe.algorithm)
-        _require_same(request, "trainer", continued.trainer, trainer_name)
+        require_same(request, "recipe", continued.algorithm, recipe.algorithm)
+        require_same(request, "trainer", continued.trainer, trainer_name)
     gated = needs_baseline and not request.smoke
-    overlap = _overlap(opened, manifest, gated=gated)
-    if overlap.rows and not (request.drop_overlap or (continued and continued.dropped_rows)):
-        cause = f"{ref} repeats exam prompts: {describe_overlap(overlap.rows)}"
-        raise Refusal("E_REFUSAL", cause, "add --drop-overlap to train without those rows")
-    dropped = rows_to_drop(overlap, manifest, continued, asked=request.drop_overlap)
-    source = _source_info(context, manifest, len(dropped), host)
-    settings, seed = _settings(trainer, recipe, source, request, continued, (continued or experiment).seed)
+    rows = choose_rows(opened, manifests, request, continued, host, gated=gated)
+    settings, seed = _settings(trainer, recipe, rows.info, request, continued, (continued or experiment).seed)
+    steps = request.steps or _steps_for(request.epochs or 0, rows.info.rows, settings)
     teacher = _teacher(context, recipe, settings, continued, mock=trainer.info.mock)
 
     start = parent.plan.step if parent else 0
     chunk = Chunk(
         algorithm=recipe.algorithm,
         settings=settings,
-        source=source,
-        rows=training_rows(sources.rows_path(context, manifest), dropped, experiment, host),
+        source=rows.info,
+        rows=rows.write(seed, host),
         start_step=start,
-        end_step=start + (min(request.steps, SMOKE_STEPS) if request.smoke else request.steps),
+        end_step=start + (min(steps, SMOKE_STEPS) if request.smoke else steps),
         stage_start=continued.stage_start if continued else start,
         resume=continued is not None,
         seed=seed,
@@ -124,11 +115,7 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
     )
     tokenizer = functools.partial(tokenizer_folder, context, experiment, host)
     facts = trainer.preview(chunk, tokenizer) if isinstance(trainer, CanPreview) else {}
-    warnings = [
-        *overlap_warnings(overlap, dropped, experiment),
-        *facts.pop("warnings", ()),
-        *opened.scoreboard.advice(),
-    ]
+    warnings = [*rows.warnings, *facts.pop("warnings", ()), *opened.scoreboard.advice()]
     if gated:
         gates.require_baseline(history)
 
@@ -145,10 +132,11 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         trainer=trainer_name,
         settings=settings,
         seed=seed,
-        source=str(ref),
-        source_fingerprint=manifest.fingerprint,
-        rows=source.rows,
-        dropped_rows=len(dropped),
+        source=rows.name,
+        source_fingerprint=rows.fingerprint,
+        rows=rows.info.rows,
+        dropped_rows=sum(part.dropped_rows for part in rows.parts),
+        mixture=rows.parts if len(rows.parts) > 1 else (),
         start_step=start,
         parent=parent.name if parent else None,
         parent_weights=parent.weights if parent else None,
@@ -159,7 +147,26 @@ def plan_train(opened: OpenExperiment, request: TrainRequest, host: Host, *, nee
         launcher=launcher,
         facts=stored_form(facts),
     )
-    return PreparedChunk(plan, request, opened, trainer, chunk, manifest, tuple(warnings))
+    return PreparedChunk(plan, request, opened, trainer, chunk, manifests, tuple(warnings), steps)
+
+
+def repeat_request(first: PreparedChunk, parent: str | None = None) -> TrainRequest:
+    """Ask for an approved chunk again, or for the one after `parent`, with no file to read and no name to resolve."""
+    plan = first.plan
+    pinned = attrs.evolve(
+        first.request,
+        recipe=plan.algorithm,
+        trainer=plan.trainer,
+        source=[one.name for one in plan.sources],
+        mix={one.name: one.share for one in plan.sources if one.share},
+        steps=first.steps,
+        epochs=None,
+        launcher=Choice(name=plan.launcher.name, options=plan.launcher.options),
+    )
+    if parent:
+        return attrs.evolve(pinned, from_base=False, weights_from=None, parent=parent, settings={})
+    start = {"parent" if plan.resume else "weights_from": plan.parent}
+    return attrs.evolve(pinned, **start, settings=plan.settings)  # type: ignore[arg-type]
 
 
 def require_steps(steps: int) -> None:
@@ -167,50 +174,32 @@ def require_steps(steps: int) -> None:
         raise Refusal("E_REFUSAL", f"--steps cannot be {steps}", f"give 1 to {_MOST_STEPS}")
 
 
+def require_length(request: TrainRequest) -> None:
+    if (request.steps is None) == (request.epochs is None):
+        cause = "the length of a chunk is " + ("not stated" if request.steps is None else "stated twice")
+        raise Refusal("E_REFUSAL", cause, "give one of --steps N and --epochs E")
+    if request.steps is not None:
+        require_steps(request.steps)
+    elif not 0 < (request.epochs or 0) <= _MOST_STEPS:
+        raise Refusal("E_REFUSAL", f"--epochs cannot be {request.epochs}", "give a number above 0, such as 0.5 or 3")
+
+
+def _steps_for(epochs: float, rows: int, settings: Json) -> int:
+    if not (batch_size := settings.get("batch_size")):
+        cause = "--epochs needs the number of rows in a step, and this trainer's settings do not give it"
+        raise Refusal("E_REFUSAL", cause, "add --set batch_size=N, or give --steps")
+    # Rounded first, or a tenth of 80 rows in eights could take a second step.
+    require_steps(steps := max(1, math.ceil(round(epochs * rows / batch_size, 9))))
+    return steps
+
+
 def _starting_point(history: History, request: TrainRequest, named: list[Checkpoint]) -> Checkpoint | None:
-    require_steps(request.steps)
+    require_length(request)
     if request.from_base + len(named) != 1:
         cause = "several flags name the starting point" if named else "the starting point is not stated"
         tip = history.tips[-1].name if history.tips else "RUN/STEP"
         raise Refusal("E_REFUSAL", cause, f"give one of --from-base, --parent {tip} and --weights-from {tip}")
     return naming.usable(history, named[0]) if named else None
-
-
-def _check_source(experiment: Experiment, recipe: RecipeFile, manifest: Manifest) -> None:
-    kind, wanted, _ = ALGORITHMS[recipe.algorithm]
-    if manifest.kind != kind:
-        fitting = [name for name, (takes, _, _) in ALGORITHMS.items() if takes == manifest.kind]
-        cause = f"{recipe.algorithm} takes {wanted}, and {manifest.ref} is of kind {manifest.kind}"
-        raise Refusal("E_REFUSAL", cause, f"use --recipe {fitting[0]}" if fitting else "name another --source")
-    same_grader = grader_identity(manifest.grader) == grader_identity(experiment.dev.grader)
-    if manifest.grader and not same_grader and not experiment.allow_other_grader:
-        cause = f"{manifest.ref} does not use the grader of {experiment.dev.name}"
-        raise Refusal("E_REFUSAL", cause, "add it with that grader, or init an experiment with --allow-other-grader")
-
-
-def _overlap(opened: OpenExperiment, manifest: Manifest, *, gated: bool) -> Overlap:
-    try:
-        return source_overlap(opened, sources.require_intact(opened.context, manifest, "E_PREFLIGHT"))
-    except Refusal as refusal:
-        # Reading the rows finds drift early, but a missing baseline is reported first.
-        if gated and refusal.code == "E_PREFLIGHT":
-            gates.require_baseline(opened.history)
-        raise
-
-
-def _require_same(request: TrainRequest, what: str, before: object, after: object) -> None:
-    if before != after:
-        cause = f"--parent continues a run, so its {what} cannot change from {before} to {after}"
-        raise Refusal("E_REFUSAL", cause, f"keep it, or start a new stage with --weights-from {request.parent}")
-
-
-def _source_info(context: Context, manifest: Manifest, dropped: int, host: Host) -> SourceInfo:
-    if dropped == manifest.rows or manifest.kind == "eval":
-        raise Refusal("E_REFUSAL", f"every row of {manifest.ref} is in an exam", "name another --source")
-    env = manifest.environment(context.root) if manifest.grader else None
-    one_turn = describe(context, env, host).one_turn if env else True
-    rows = manifest.rows - dropped
-    return SourceInfo(name=str(manifest.ref), kind=manifest.kind, rows=rows, environment=env, one_turn=one_turn)
 
 
 def _settings(
@@ -233,8 +222,8 @@ def _settings(
     if continued:
         # A setting that a later release added may appear, as long as the user did not choose it.
         for key in sorted(continued.settings.keys() | (given.keys() & settings.keys())):
-            _require_same(request, f"setting {key}", continued.settings.get(key), settings.get(key))
-        _require_same(request, "seed", continued.seed, seed)
+            require_same(request, f"setting {key}", continued.settings.get(key), settings.get(key))
+        require_same(request, "seed", continued.seed, seed)
     return settings, seed
 
 

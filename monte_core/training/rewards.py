@@ -2,36 +2,47 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
-from monte_core.api import Environment, Json, Task
+from monte_core.api import Json, Task
+from monte_core.catalog.sources import rows_path
 from monte_core.evidence.chat_rules import read_reply
 from monte_core.evidence.records import Experiment
 from monte_core.hosting.concurrency import run_async
 from monte_core.hosting.grading import open_environment
 from monte_core.hosting.host import RunHost
 from monte_core.hosting.loopback import endpoint
+from monte_core.ledger.manifests import Manifest
 from monte_core.results.result_files import read_lines
+from monte_core.training.mixing import mixed_id
 
 
 @contextlib.contextmanager
-def reward_endpoint(env: Environment, rows: Path, experiment: Experiment, address: str, host: RunHost) -> Iterator[str]:
-    """Serve the grader and yield its URL. It gets a thread of its own, because the trainer keeps this one."""
-    tasks = {row["id"]: row for row in read_lines(rows)}
+def reward_endpoint(
+    manifests: Sequence[Manifest], experiment: Experiment, address: str, host: RunHost
+) -> Iterator[str]:
+    """Serve the sources' graders and yield the URL. It gets a thread of its own, because the trainer keeps this one."""
+    # A grader sees each task as an eval's does, whatever the template or a mixture made of it.
+    tasks = {
+        mixed_id(source, row["id"]) if len(manifests) > 1 else row["id"]: (source, row)
+        for source, manifest in enumerate(manifests)
+        for row in read_lines(rows_path(host.context, manifest))
+    }
     url: Future[str] = Future()
     finished: Future[None] = Future()
 
     async def serve() -> None:
-        async with open_environment(host.context, env, host) as environment:
+        async with contextlib.AsyncExitStack() as exits:
+            opening = (open_environment(host.context, one.environment(host.context.root), host) for one in manifests)
+            environments = [await exits.enter_async_context(one) for one in opening]
 
             async def reward(request: Json) -> Json:
-                task = Task.from_row(tasks[request["task_id"]])
+                source, row = tasks[request["task_id"]]
                 answer = read_reply(
                     experiment.chat, request["text"], request.get("tool_calls"), exam=experiment.dev.name
                 )
-                return {"reward": (await environment.grade(task, answer)).reward}
+                return {"reward": (await environments[source].grade(Task.from_row(row), answer)).reward}
 
             async with endpoint("", reward, address) as served:
                 url.set_result(served)

@@ -13,7 +13,6 @@ import attrs
 from monte_core.api import Job, Refusal
 from monte_core.api._disk import flush_tree
 from monte_core.catalog.models import model_for_run
-from monte_core.catalog.sources import rows_path
 from monte_core.catalog.templates import write_template
 from monte_core.catalog.unchanged import holds_the_same
 from monte_core.evidence.history import STATE
@@ -23,6 +22,7 @@ from monte_core.ledger.files import files_under, remove_folder, write_once
 from monte_core.ledger.hashing import hash_file, hash_folder
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.results.result_files import parse_metrics
+from monte_core.training.chunk_rows import is_frozen
 from monte_core.training.interrupted import adopt_checkpoint, adopt_save, make_whole
 from monte_core.training.plan import PreparedChunk
 from monte_core.training.progress import OnMetrics, following_metrics
@@ -54,7 +54,7 @@ class Training:
             checkpoint=self._verified(),
             metrics=hash_file(folder.metrics) if folder.metrics.exists() else None,
             adopted=adopted.id if adopted else None,
-            estimated_seconds=seconds_a_step * self._prepared.request.steps if plan.smoke else None,
+            estimated_seconds=seconds_a_step * self._prepared.steps if plan.smoke else None,
             resumed_at=resumed_at,
             changed=True,
         )
@@ -69,15 +69,14 @@ class Training:
         base = self._base
         self._output.mkdir()
         with contextlib.ExitStack() as exits:
-            rows, frozen = chunk.rows, rows_path(self._context, self._prepared.manifest)
-            if rows != frozen:
+            rows, manifests = chunk.rows, self._prepared.manifests
+            if not is_frozen(rows, manifests, self._prepared.opened):
                 # A job on another node sees the data root, not this machine's temporary folder.
                 rows = Path(shutil.move(rows, self._host.scratch()))
             url = None
-            if (env := chunk.source.environment) and chunk.source.one_turn:
-                # The grader sees each task as an eval's does, whatever the template needed.
+            if chunk.source.environment and chunk.source.one_turn:
                 url = exits.enter_context(
-                    reward_endpoint(env, frozen, experiment, chunk.launcher.grader_host, self._host)
+                    reward_endpoint(manifests, experiment, chunk.launcher.grader_host, self._host)
                 )
             job = Job(
                 **{**attrs.asdict(chunk, recurse=False), "rows": rows},

@@ -89,6 +89,13 @@ class Vault:
         folder = Path(self.url.removeprefix("file://"))
         return scheme_of(self.url) == "file" and folder.resolve().is_relative_to(self.ledger.root)
 
+    @property
+    def is_on_this_disk(self) -> bool:
+        folder = Path(self.url.removeprefix("file://"))
+        if scheme_of(self.url) != "file":
+            return False
+        return not folder.exists() or folder.stat().st_dev == self.ledger.root.stat().st_dev
+
     def where(self, key: str) -> str:
         return f"{self.url}/{key}"
 

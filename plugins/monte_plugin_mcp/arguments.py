@@ -8,6 +8,7 @@ Name = Annotated[str, Field(min_length=1, max_length=1024)]
 Checkpoint = Annotated[Name, Field(description="RUN/STEP, as status names it.")]
 RunId = Annotated[Name, Field(description="A run's id, or an alias such as eval@10.")]
 Scalar = bool | int | float | Name | None
+Setting = Scalar | Annotated[list[Scalar], Field(max_length=32)]
 
 
 class Arguments(BaseModel):
@@ -51,19 +52,36 @@ class _Launch(Arguments):
     box: Name | None = Field(None, description="Run on this box of the owner's instead of this machine.")
 
 
-class Train(_Launch):
-    """One chunk. Give exactly one of from_base, parent and weights_from."""
-
-    kind: Literal["train"]
+class _Training(_Launch):
     recipe: Name
     source: Name
     steps: int = Field(ge=1, le=10**9, description="How many further steps.")
     from_base: bool = False
     parent: Checkpoint | None = Field(None, description="Continue it, with the same recipe, source and settings.")
     weights_from: Checkpoint | None = Field(None, description="Branch from its weights, with a fresh optimizer.")
-    settings: dict[Name, Scalar | Annotated[list[Scalar], Field(max_length=32)]] = Field(
+    settings: dict[Name, Setting] = Field(
         default_factory=dict, max_length=64, description="Only the keys that the envelope allows."
     )
+
+
+class Train(_Training):
+    """One chunk. Give exactly one of from_base, parent and weights_from."""
+
+    kind: Literal["train"]
+
+
+class Sweep(_Training):
+    """Try settings by halving: each gets one chunk and its eval, and the best third go on to three times as many.
+
+    It reserves all its runs and steps at once. Follow it with status; the same request goes on after a stop.
+    """
+
+    kind: Literal["sweep"]
+    grid: dict[Name, Annotated[list[Setting], Field(min_length=1, max_length=64)]] = Field(
+        min_length=1, max_length=16, description="By setting, the values to try."
+    )
+    cycles: int = Field(ge=1, le=10**6, description="How many chunks the best trial gets.")
+    trials: int | None = Field(None, ge=1, description="Try only so many seeded draws from the grid.")
 
 
 class Eval(_Launch):
@@ -75,7 +93,7 @@ class Eval(_Launch):
 
 
 class Launch(OfExperiment):
-    request: Train | Eval = Field(discriminator="kind")
+    request: Train | Eval | Sweep = Field(discriminator="kind")
 
 
 class OwnRows(OfExperiment):

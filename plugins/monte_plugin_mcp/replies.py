@@ -100,6 +100,25 @@ class Checkpoint(BaseModel):
     cycle: Cycle | None
 
 
+class Trial(BaseModel):
+    """Without its error, which is in a trainer's own words. The run tool shows that where it is safe."""
+
+    number: int
+    settings: dict[str, Any]
+    state: str
+    cycles: int
+    checkpoint: str | None
+    score: float | None
+    delta: Delta | None
+    selected: bool
+
+
+class Sweep(BaseModel):
+    finished: bool
+    chunks_left: int
+    trials: Paged[Trial]
+
+
 class Status(BaseModel):
     experiment: str
     mock: bool
@@ -107,6 +126,7 @@ class Status(BaseModel):
     selected: str | None
     running: list[str]
     checkpoints: Paged[Checkpoint]
+    sweep: Sweep | None
 
 
 class RunSummary(BaseModel):
@@ -146,8 +166,22 @@ class EvalPlan(BaseModel):
     smoke: bool
 
 
+class SweepCost(BaseModel):
+    chunks: int
+    steps: int
+    seconds: int | None
+    disk_bytes: int
+
+
+class SweepPlan(BaseModel):
+    trials: list[dict[str, Any]]
+    rungs: list[dict[str, int]]
+    cost: SweepCost
+    train: TrainPlan
+
+
 class Preview(BaseModel):
-    plan: TrainPlan | EvalPlan
+    plan: TrainPlan | EvalPlan | SweepPlan
     warnings: list[Text]
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import attrs
 
 from monte_core import Workspace, views
-from monte_core.api import EvalRequest, Json, LaunchRequest, Refusal, TrainRequest
+from monte_core.api import EvalRequest, Json, LaunchRequest, Refusal, SweepRequest, TrainRequest
 from monte_plugin_mcp import arguments as takes
 from monte_plugin_mcp import replies, withholding
 
@@ -26,6 +26,7 @@ class Tool:
 
 
 TOOLS: dict[str, Tool] = {}
+_REQUESTS: dict[str, type[LaunchRequest]] = {"train": TrainRequest, "eval": EvalRequest, "sweep": SweepRequest}
 
 
 def _tool(
@@ -80,7 +81,10 @@ def experiments(workspace: Workspace, asked: takes.Page) -> Json:
 
 @_tool(replies.Status)
 def status(workspace: Workspace, asked: takes.ExperimentPage) -> Json:
-    """Show the baseline, the selected checkpoint, and the checkpoints with their dev deltas, newest first."""
+    """Show the baseline, the selected checkpoint, and the checkpoints with their dev deltas, newest first.
+
+    `sweep` is the newest sweep, with the same page of its trials.
+    """
     full = workspace.status(asked.experiment)
     cycles = {cycle["checkpoint"]: cycle for cycle in full["cycles"]}
     checkpoints = [{**one, "cycle": cycles.get(one["name"])} for one in reversed(full["checkpoints"])]
@@ -89,6 +93,7 @@ def status(workspace: Workspace, asked: takes.ExperimentPage) -> Json:
         "baseline": withholding.visible(full["baseline"]),
         "running": [one["id"] for one in full["runs"] if one["status"] == "running"],
         "checkpoints": _page(checkpoints, asked),
+        "sweep": next(({**one, "trials": _page(one["trials"], asked)} for one in reversed(full["sweeps"])), None),
     }
 
 
@@ -170,7 +175,7 @@ def envelope(workspace: Workspace, asked: takes.OfExperiment) -> views.Envelope:
 
 def _request(asked: takes.Launch) -> LaunchRequest:
     fields = asked.request.model_dump()
-    kind = TrainRequest if fields.pop("kind") == "train" else EvalRequest
+    kind = _REQUESTS[fields.pop("kind")]
     return kind(experiment=asked.experiment, **fields, agent=True)
 
 
@@ -183,7 +188,7 @@ def plan(workspace: Workspace, asked: takes.Launch) -> Json:
 
 @_tool(replies.Started, enveloped=True, read_only=False)
 def launch(workspace: Workspace, asked: takes.Launch) -> Json:
-    """Start a run and return its id without waiting. It counts against the envelope however it ends.
+    """Start a run or a sweep, and return the first run's id at once. It counts against the envelope however it ends.
 
     An experiment has one run at a time. Rows that repeat an exam's prompt are left out of training.
     """

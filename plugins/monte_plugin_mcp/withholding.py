@@ -22,7 +22,10 @@ def touches_sealed(plan: views.Plan) -> bool:
 
 def hides_rows(plan: views.Plan) -> bool:
     """Whether to withhold the trainer's words, which could show the rows taken out. With own data, always."""
-    return plan["kind"] == "train" and bool(plan["source"].startswith(AGENT_PREFIX) or plan["dropped_rows"])
+    if plan["kind"] != "train":
+        return plan["kind"] == "sweep" and hides_rows(plan["train"])
+    names = [one["name"] for one in plan.get("mixture", ())] or [plan["source"]]
+    return bool(plan["dropped_rows"]) or any(name.startswith(AGENT_PREFIX) for name in names)
 
 
 def preview(full: views.Preview | views.Run, sealed: list[str]) -> Json:

@@ -1,0 +1,103 @@
+"""What a sweep will take in time and disk, as far as the experiment's earlier runs can tell."""
+
+import os
+import shutil
+
+import attrs
+
+from monte_core.api import Refusal
+from monte_core.evidence.halving import Sweep, rungs
+from monte_core.evidence.history import History
+from monte_core.evidence.records import EvalPlan, TrainPlan, total_size
+from monte_core.sweeps.trials import Trials
+from monte_core.training.plan import PreparedChunk
+
+
+@attrs.frozen(kw_only=True)
+class Cost:
+    """The most that is left to do. A trial that drops out takes less."""
+
+    chunks: int
+    steps: int
+    seconds: int | None
+    """None until the experiment has a chunk, perhaps a smoke run's, and an eval to go by."""
+    disk_bytes: int
+
+
+def cost_of(trials: Trials, sweep: Sweep) -> Cost:
+    assert trials.mark.sweep
+    history, steps, parallel = trials.opened.history, trials.steps_left(sweep), trials.mark.sweep.parallel
+    a_step, an_eval = _seconds_a_step(history, trials.first_chunks[0].plan), _seconds_an_eval(history)
+    seconds = None
+    if a_step is not None and an_eval is not None:
+        seconds = round(
+            a_step * steps * _share_in_turn(sweep, parallel) + an_eval * (sweep.chunks_left + sweep.unscored)
+        )
+    largest = max(_checkpoint_bytes(history, chunk) for chunk in trials.first_chunks)
+    return Cost(chunks=sweep.chunks_left, steps=steps, seconds=seconds, disk_bytes=largest * _most_held(trials, sweep))
+
+
+def require_room(trials: Trials, cost: Cost) -> None:
+    context = trials.opened.context
+    needed, free = cost.disk_bytes + context.settings.min_free_gb * 1e9, shutil.disk_usage(context.root).free
+    if cost.chunks and free < needed:
+        cause = f"the sweep needs {needed / 1e9:,.2f} GB of free space, and {context.root} has {free / 1e9:,.2f} GB"
+        keep = "" if trials.mark.keep else ", or add --keep 1 to free checkpoints as it goes"
+        raise Refusal("E_PREFLIGHT", cause, f"try fewer settings, perhaps with --trials T{keep}")
+
+
+def _most_held(trials: Trials, sweep: Sweep) -> int:
+    """Count the new checkpoints that can be on the disk at once."""
+    context, keep = trials.opened.context, trials.mark.keep
+    pushes = trials.first_chunks[0].request.push or os.environ.get("MONTE_BOX")
+    # A Vault on this disk holds on to whatever is pushed.
+    if not keep or not trials.mark.sweep or (pushes and context.vault.is_on_this_disk):
+        return sweep.chunks_left
+    ladder = rungs(len(sweep.trials), sweep.cycles)
+    going_on = ladder[1].trials if ladder[1:] else 0
+    return min(sweep.chunks_left, going_on + keep + trials.mark.sweep.parallel)
+
+
+def _share_in_turn(sweep: Sweep, parallel: int) -> float:
+    """Return the share of its chunks that are trained one after another, since a rung waits for all its trials."""
+    total = in_turn = done = 0
+    for rung in rungs(len(sweep.trials), sweep.cycles):
+        total += rung.trials * (rung.cycles - done)
+        in_turn += -(-rung.trials // parallel) * (rung.cycles - done)
+        done = rung.cycles
+    return in_turn / total
+
+
+def _is_like(plan: TrainPlan, other: TrainPlan) -> bool:
+    return (plan.algorithm, plan.trainer) == (other.algorithm, other.trainer)
+
+
+def _checkpoint_bytes(history: History, chunk: PreparedChunk) -> int:
+    rank = chunk.plan.settings.get("lora_rank")
+    alike = (one for one in history.checkpoints.values() if _is_like(chunk.plan, one.plan))
+    return max(
+        [chunk.disk_bytes, *(total_size(one.files) for one in alike if one.plan.settings.get("lora_rank") == rank)]
+    )
+
+
+def _seconds_a_step(history: History, plan: TrainPlan) -> float | None:
+    """Go by the newest whole chunk of this kind. A smoke run is mostly start-up, so it is the last resort."""
+    timed = [
+        (not one.plan.smoke, one.run.id, outcome.seconds / one.plan.steps)
+        for one in history.checkpoints.values()
+        if _is_like(plan, one.plan) and (outcome := one.run.outcome) and outcome.seconds
+        if not (outcome.adopted or outcome.resumed_at)
+    ]
+    return max(timed)[2] if timed else None
+
+
+def _seconds_an_eval(history: History) -> float | None:
+    """Go by the newest eval of a checkpoint, or else by the base model's, for each task that it asked."""
+    tasks = sum(exam.tasks for exam in history.experiment.with_role("visible", "guard"))
+    timed = [
+        ((not run.plan.smoke, run.checkpoint is not None, run.id), outcome.seconds / asked)
+        for run in history.runs
+        if isinstance(run.plan, EvalPlan) and run.status == "succeeded" and (outcome := run.outcome) and outcome.seconds
+        if not outcome.reused and (asked := sum(exam.tasks * len(exam.subjects) for exam in run.plan.exams))
+    ]
+    return max(timed)[1] * tasks if timed else None
