@@ -30,19 +30,16 @@ def plan_lines(preview: views.Preview | views.Run) -> list[str]:
         own = _cycle_rows(plan) if plan["kind"] == "loop" else _sweep_rows(plan)
         rows = [*baseline, *own, *_serving_rows(plan, _all_destinations(plan))]
         if keep := plan.get("keep"):
-            rows.append(
-                ("keep", f"the best {count(keep, 'checkpoint')} and any that it goes on from; the rest are deleted")
-            )
+            kept = f"the best {count(keep, 'checkpoint')} and any that it goes on from"
+            rows.append(("keep", f"{kept}; the rest are deleted"))
     elif plan["kind"] == "eval":
         title, rows = f"{'claim' if plan['claim'] else 'eval'} {plan['experiment']}{marks(plan)}", [*_eval_rows(plan)]
     elif "imported" in plan:
         title, rows = f"import {plan['experiment']}", [*_import_rows(plan)]
     else:
         title, rows = f"train {plan['experiment']}{marks(plan)}", [*_train_rows(plan)]
-    rows += [
-        ("note", note)
-        for note in (plan["train"] if plan["kind"] == "loop" or plan["kind"] == "sweep" else plan).get("notes", ())
-    ]
+    noted = plan["train"] if plan["kind"] == "loop" or plan["kind"] == "sweep" else plan
+    rows += [("note", note) for note in noted.get("notes", ())]
     return [f"plan: {title}", *table([*rows, ("config_hash", preview["config_hash"])], "  ")]
 
 
@@ -71,10 +68,8 @@ def _sweep_rows(sweep: views.SweepPlan) -> Iterator[Row]:
         yield "cost", "no chunk is left to train"
         return
     whole = "" if sweep["trained"] else f"; without halving, {len(trials) * sweep['cycles']:,} chunks"
-    yield (
-        "cost",
-        f"at most {count(cost['chunks'], 'chunk')} ({count(cost['steps'], 'step')}), each with its eval{whole}",
-    )
+    most = f"{count(cost['chunks'], 'chunk')} ({count(cost['steps'], 'step')})"
+    yield "cost", f"at most {most}, each with its eval{whole}"
     if cost["seconds"] is None:
         yield "time", "not known before a first chunk and eval; the same command with --smoke times them"
     else:

@@ -92,9 +92,8 @@ def _sweep_lines(sweep: "views.Sweep") -> Iterator[str]:
 
 def _trial_row(trial: "views.Trial") -> Row:
     scores = (f"{trial['score']:.3f}", interval(trial["delta"])) if trial["delta"] else ("-", "-")
-    standing = _STANDINGS.get(trial["state"], trial["state"]) + (
-        f": {trial['error']['cause']}" if trial["error"] else ""
-    )
+    cause = f": {trial['error']['cause']}" if trial["error"] else ""
+    standing = _STANDINGS.get(trial["state"], trial["state"]) + cause
     name = f"{trial['number']}{' *' * trial['selected']}"
     return name, one_line(pairs(trial["settings"]), 120), trial["cycles"], *scores, one_line(standing)
 

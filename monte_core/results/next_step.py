@@ -94,14 +94,9 @@ def status_warnings(scoreboard: Scoreboard, sweeps: Mapping[str, Sweep]) -> list
         warnings += scoreboard.drift(history.shown.cohort)
     if scoreboard.unscored:
         warnings.append(score_again(scoreboard.unscored))
-    if (
-        (sweep := _unfinished_sweep(history, sweeps))
-        and _is_interrupted(last := history.runs[-1])
-        and not last.outlived
-    ):
-        warnings.append(
-            f"a sweep was interrupted, with chunks left: {sweep.chunks_left}; the same command goes on from there"
-        )
+    sweep = _unfinished_sweep(history, sweeps)
+    if sweep and _is_interrupted(last := history.runs[-1]) and not last.outlived:
+        warnings.append("a sweep was interrupted; the same command goes on from there")
     return warnings + _unfinished_loop(history)
 
 

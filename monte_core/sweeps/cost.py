@@ -30,9 +30,8 @@ def cost_of(trials: Trials, sweep: Sweep) -> Cost:
     a_step, an_eval = _seconds_a_step(history, trials.first_chunks[0].plan), _seconds_an_eval(history)
     seconds = None
     if a_step is not None and an_eval is not None:
-        seconds = round(
-            a_step * steps * _share_in_turn(sweep, parallel) + an_eval * (sweep.chunks_left + sweep.unscored)
-        )
+        evals = sweep.chunks_left + sweep.unscored
+        seconds = round(a_step * steps * _share_in_turn(sweep, parallel) + an_eval * evals)
     largest = max(_checkpoint_bytes(history, chunk) for chunk in trials.first_chunks)
     return Cost(chunks=sweep.chunks_left, steps=steps, seconds=seconds, disk_bytes=largest * _most_held(trials, sweep))
 
@@ -75,9 +74,8 @@ def _is_like(plan: TrainPlan, other: TrainPlan) -> bool:
 def _checkpoint_bytes(history: History, chunk: PreparedChunk) -> int:
     rank = chunk.plan.settings.get("lora_rank")
     alike = (one for one in history.checkpoints.values() if _is_like(chunk.plan, one.plan))
-    return max(
-        [chunk.disk_bytes, *(total_size(one.files) for one in alike if one.plan.settings.get("lora_rank") == rank)]
-    )
+    measured = [total_size(one.files) for one in alike if one.plan.settings.get("lora_rank") == rank]
+    return max([chunk.disk_bytes, *measured])
 
 
 def _seconds_a_step(history: History, plan: TrainPlan) -> float | None:

@@ -39,6 +39,7 @@ class _Running:
         self._pipeline, self._opened, self._console = pipeline, pipeline.opened, pipeline.opened.context.console
         self._plan, self._trials, self._base = prepared.plan, prepared.trials, prepared.base
         self._told = {trial.number for trial in self._trials.standings().trials if trial.is_out}
+        self._asked: set[str] = set()
 
     def runs(self, *, yes: bool) -> Iterator[views.Run]:
         if self._plan.baseline:
@@ -118,6 +119,10 @@ class _Running:
         if prepared.request.push:
             # An interruption may have come between the chunk and its push.
             push_weights(self._opened, [checkpoint])
+        if checkpoint.name in self._asked:
+            cause = f"the eval of {checkpoint.name} gave no score that the sweep can compare"
+            raise Refusal("E_NOT_COMPARABLE", cause, f"read monte status {self._opened.name}")
+        self._asked.add(checkpoint.name)
         return self._pipeline.execute(prepared, self._trials.place(trial.number, len(trial.scored) + 1))
 
     @contextlib.contextmanager
@@ -146,11 +151,6 @@ def _title(trial: Trial) -> str:
 def _why_out(trial: Trial) -> str:
     if trial.state == "halved":
         return f"{_title(trial)} stops after cycle {len(trial.scored)}: it is not in the best third"
-    why = (
-        "it failed a guard"
-        if trial.state == "guard"
-        else trial.error["cause"]
-        if trial.error
-        else "its weights are lost"
-    )
-    return f"{_title(trial)} drops out: {why}"
+    if trial.state == "guard":
+        return f"{_title(trial)} drops out: it failed a guard"
+    return f"{_title(trial)} drops out: {trial.error['cause'] if trial.error else 'its weights are lost'}"

@@ -80,10 +80,8 @@ def plan_trials(opened: OpenExperiment, request: SweepRequest, host: Host) -> Tr
     """Plan every trial's first chunk, so that a setting which the trainer refuses stops the sweep before it begins."""
     refuse_credentials(request)
     grid, seed = typed_grid(request), opened.experiment.seed
-    settings, shared = (
-        halving.trial_settings(grid, request.trials, seed),
-        TrainRequest(**fields_of(TrainRequest, request)),
-    )
+    settings = halving.trial_settings(grid, request.trials, seed)
+    shared = TrainRequest(**fields_of(TrainRequest, request))
     chunks = []
     for tried in settings:
         asked = attrs.evolve(shared, settings={**request.settings, **tried})
