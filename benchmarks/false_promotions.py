@@ -4,6 +4,7 @@ Each loop has ten checkpoints that equal the base model: every task has one pass
 which makes two rollouts disagree on a fifth of tasks. The records go through monte's own selection and claim gates.
 In a second case the checkpoints do beat the base model, and equal one of the fair rivals, under `--must-beat fair`.
 In a third, `--metric` decides, on twelve labels of which six have three tasks each.
+In a fourth, a sweep of 27 such trials, halved by monte's own rule, takes the loop's place.
 """
 
 import functools
@@ -15,7 +16,7 @@ import attrs
 from measuring import verdict
 from monte_core.api import GraderInfo, GraderPin, Refusal
 from monte_core.catalog.rivals import FAIR, Built, new_rivals
-from monte_core.evidence import gates
+from monte_core.evidence import gates, halving
 from monte_core.evidence import records as r
 from monte_core.evidence.history import History, Run
 from monte_core.evidence.label_metrics import Labelled, Resampler
@@ -23,6 +24,7 @@ from monte_core.evidence.scoreboard import Scoreboard
 from monte_core.evidence.statistics import TaskScore, paired
 
 LOOPS, METRIC_LOOPS, CYCLES = 4000, 2000, 10
+TRIALS, SWEEP_CYCLES = 27, 9
 COHORT, SERVING = {"serving": "simulated"}, r.PluginSpec(name="simulated")
 FILE = r.File(hash="", size=0)
 SCORES = (TaskScore(0.0), TaskScore(1.0))
@@ -49,6 +51,7 @@ class Simulation:
         self.chance, self.skill = chance, SKILL if fair else {}
         self.passing = {exam: [chance.betavariate(1 / 3, 1 / 3) for _ in range(tasks)] for exam in ("dev", "test")}
         self.runs: list[Run] = []
+        self.place: r.InLoop | None = None
         self.scores: dict[tuple[str, str, str], dict[str, TaskScore]] = {}
         grader = GraderPin(name="exact", info=GraderInfo())
         exams = tuple(
@@ -74,7 +77,7 @@ class Simulation:
     def record(self, kind: type, results: tuple[r.Result, ...] = (), **fields: object) -> str:
         run = f"{len(self.runs):026}"
         plan = kind(experiment="x", experiment_hash="", model="base", seed=0, **fields)
-        started = r.Started(id=run, config_hash="", time="", machine="here", pid=0)
+        started = r.Started(id=run, config_hash="", time="", machine="here", pid=0, loop=self.place)
         outcome = r.Outcome(id=run, config_hash="", status="succeeded", time="", results=results)
         self.runs.append(Run(plan=plan, started=started, outcome=outcome, status="succeeded"))
         return run
@@ -98,15 +101,23 @@ class Simulation:
 
         return Scoreboard(History(experiment=self.experiment, experiment_hash="", runs=tuple(self.runs)), compare)
 
+    def cycle(self, step: int, parent: str | None) -> str:
+        recipe = {"algorithm": "sft", "trainer": "", "settings": {}, "source": "", "source_fingerprint": "", "rows": 1}
+        run = self.record(r.TrainPlan, step=step, start_step=step - 1, parent=parent, launcher=SERVING, **recipe)
+        self.evaluate(f"{run}/{step}", "dev")
+        return f"{run}/{step}"
+
+    def train(self) -> None:
+        parent = None
+        for step in range(1, CYCLES + 1):
+            parent = self.cycle(step, parent)
+
     def run(self) -> tuple[bool, bool]:
         """Whether monte promotes, and whether a careless method would."""
-        baseline, parent = self.evaluate(None, "dev", "test"), None
-        recipe = {"algorithm": "sft", "trainer": "", "settings": {}, "source": "", "source_fingerprint": "", "rows": 1}
-        for step in range(1, CYCLES + 1):
-            run = self.record(r.TrainPlan, step=step, start_step=step - 1, parent=parent, launcher=SERVING, **recipe)
-            self.evaluate(parent := f"{run}/{step}", "dev")
+        baseline = self.evaluate(None, "dev", "test")
+        self.train()
         scoreboard = self.scoreboard()
-        attempt = gates.claim_attempt(scoreboard.history, COHORT, "here", restart=False)
+        attempt = gates.claim_attempt(scoreboard.history, COHORT, here=True, restart=False)
         claim = r.PlannedClaim(attempt=attempt, other_claims=0, visible_uses=0)
         self.evaluate(gates.claimable(scoreboard, COHORT).name, "test", claim=claim)
         fished = self.careless(self.scores[baseline, "test", r.TARGET])
@@ -147,6 +158,26 @@ class RareLabels(Simulation):
         return Resampler(self.experiment.test.metric, range(len(TRUTH)), *sides).interval()[0] > 0
 
 
+class Sweep(Simulation):
+    def train(self) -> None:
+        asked = r.InSweep(
+            trial=0, grid={"lr": list(range(TRIALS))}, draws=None, seed=0, settings={}, epochs=None, parallel=1
+        )
+        settings = halving.trial_settings(asked.grid, None, 0)
+        while due := halving.standings(self.scoreboard(), self.runs, settings, SWEEP_CYCLES).due:
+            for trial in due:
+                step, mark = len(trial.checkpoints) + 1, attrs.evolve(asked, trial=trial.number)
+                self.place = r.InLoop(key="", cycles=SWEEP_CYCLES, cycle=step, source="", sweep=mark)
+                self.cycle(step, trial.checkpoints[-1].name if trial.checkpoints else None)
+        self.place = None
+
+    def careless(self, baseline: dict[str, TaskScore]) -> bool:
+        """Whether the selected checkpoint's dev delta, taken as the result, looks like a gain."""
+        scoreboard = self.scoreboard()
+        selected = scoreboard.selection(COHORT)
+        return next(one.delta.improved for one in scoreboard.candidates(COHORT) if one.checkpoint == selected)
+
+
 def rates(loops) -> list[float]:
     return [sum(column) / len(column) for column in zip(*(loop.run() for loop in loops), strict=True)]
 
@@ -184,6 +215,18 @@ def by_metric() -> None:
         )
 
 
+def by_sweep() -> None:
+    limit = highest_rate(LOOPS)
+    for tasks in (50, 200):
+        chance = random.Random(tasks)
+        promoted, on_dev = rates(Sweep(tasks, chance) for _ in range(LOOPS))
+        print(
+            f"{LOOPS} sweeps of {TRIALS} trials, {tasks} tasks an exam: monte promotes {promoted:.1%} "
+            f"(at most {limit:.1%}: {verdict(promoted <= limit)}); the winner looks better on dev, {on_dev:.1%}"
+        )
+
+
 if __name__ == "__main__":
     by_mean_reward()
     by_metric()
+    by_sweep()

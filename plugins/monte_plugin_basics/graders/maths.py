@@ -78,7 +78,8 @@ def _in_time(work: Callable[[], object]) -> bool:
         return bool(work())
     # Counted in CPU time, so that a busy machine cannot change a grade.
     signal.signal(signal.SIGVTALRM, _interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
+    # It repeats, since an exception that lands in a finaliser is dropped.
+    signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS, 0.05)
     try:
         return bool(work())
     finally:
