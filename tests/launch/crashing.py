@@ -62,6 +62,8 @@ STEPS = ALL_STEPS = {
     "promote": ["promote", "x", "--confirm", "x", "--dest", LIVE / "out"],
     "second": lambda: begin_an_experiment_on_a_folder(),
     "import": ["import", "y", FOLDER / "theirs", "--yes"],
+    "third": lambda: begin_an_experiment_to_sweep(),
+    "sweep": ["sweep", "z", "--yes", *RECIPE, "--cycles", "2", "--try", "lr=0,1e-9,1", "--keep", "1"],
 }
 # These make every recovery longer, so each group is there only when it is to be broken.
 for group in (
@@ -70,11 +72,13 @@ for group in (
     ["overtaken", "late"],
     ["tamper", "conflict"],
     ["second", "import"],
+    ["third", "sweep"],
 ):
     if set(group).isdisjoint(BROKEN):
         STEPS = {step: command for step, command in STEPS.items() if step not in group}
 bob = Monte(LIVE / "bob", {"MONTE_VAULT": str(LIVE / "root/vault")})
 writes_left = None
+STRIDES = {} if os.environ.get("EVERY_WRITE") else {"loop": 7, "sweep": 17}
 
 
 def begin_an_experiment_on_a_folder():
@@ -83,6 +87,12 @@ def begin_an_experiment_on_a_folder():
         (FOLDER / name / "weights").write_text(name)
     monte.ok("experiment", "init", "y", "--model", FOLDER / "base", "--dev", "dev", "--test", "test")
     return marked("second")
+
+
+def begin_an_experiment_to_sweep():
+    monte.ok("experiment", "init", "z", *ALL_STEPS["init"][3:])
+    monte.ok("eval", "z", "--yes")
+    return marked("third")
 
 
 def move_the_root_in_its_record():
@@ -176,7 +186,8 @@ def finished():
     # Pruning is harmless to repeat, so it is done once the last of its files has gone.
     lost = [one for one in status.get("checkpoints", ()) if one["lost"] and not one["path"]]
     others = {"loop": len(status.get("cycles", ())) == 3, "prune": lost, "promote": (LIVE / "out").exists()}
-    others |= {step: (LIVE / step).exists() for step in ("elsewhere", "overtaken", "tamper", "second")}
+    others |= {step: (LIVE / step).exists() for step in ("elsewhere", "overtaken", "tamper", "second", "third")}
+    others["sweep"] = others["third"] and any(one["finished"] for one in monte.json("status", "z")["sweeps"])
     others["import"] = others["second"] and monte.json("status", "y")["checkpoints"]
     others["adopt"] = others["elsewhere"] and len(read_record(monte.root / "place.json", identity.Identity).ids) > 1
     others["late"] = len(list(LIVE.glob("root/vault/records/*/runs/*/outcome.json"))) == 4 and others["overtaken"]
@@ -197,6 +208,10 @@ def finish(acknowledged):
     assert len(list(LIVE.glob("root/claims/*/ticket-*"))) == 1
     status = monte.json("status", "x")
     assert [one["step"] for one in status["checkpoints"]] == [2, *[2, 4] * ("loop" in STEPS)], "one was trained twice"
+    if "sweep" in STEPS:
+        swept = monte.json("status", "z")
+        assert [one["step"] for one in swept["checkpoints"]] == [2, 2, 4], "one was trained twice"
+        assert [one["state"] for one in swept["sweeps"][0]["trials"]] == ["failed", "halved", "finished"]
     assert (monte.root / "experiments/x/runs" / status["cycles"][0]["run"] / "log.txt").exists(), "bob's eval counts"
     return monte.json("verify", LIVE / "out")["delta"]
 
@@ -227,7 +242,7 @@ def main():
     expected, shapes, breaks = finish(set()), set(), 0
     for number, step in enumerate(STEPS):
         # A loop's writes are those of a chunk and a cycle, so it is enough to break it in each part of each run.
-        for writes in range(0, 10**6 if step in BROKEN else 0, 7 if step == "loop" else 1):
+        for writes in range(0, 10**6 if step in BROKEN else 0, STRIDES.get(step, 1)):
             restore(SAVED, LIVE)
             if not run_broken(step, writes):
                 break
@@ -240,7 +255,7 @@ def main():
             assert (result := run(step)).exit == 0, result.output
         restore(LIVE, SAVED)
     report = {
-        "steps": [step for step in ALL_STEPS if step not in ("elsewhere", "overtaken", "tamper", "second")],
+        "steps": [step for step in ALL_STEPS if step not in ("elsewhere", "overtaken", "tamper", "second", "third")],
         "breaks": breaks,
         "recoveries": len(shapes),
         "improved": expected["improved"],

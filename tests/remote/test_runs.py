@@ -67,6 +67,23 @@ def test_a_file_that_was_converted_and_claimed_on_a_box_is_promoted_after_it_is_
     assert made_there == [(packed.folder / "x-model/model-q0.pack").read_bytes()]
 
 
+def test_a_sweep_runs_on_the_box_and_its_winner_comes_home(own, monte, remote):
+    own.init()
+    remote.add()
+    sweep = own.train_args("--cycles", 2, "--try", "gain=1,2", "--remote", command="sweep")
+    status = monte.json(*sweep)
+    assert [(one["state"], one["score"]) for one in status["sweeps"][0]["trials"]] == [
+        ("halved", 0.3),
+        ("finished", 0.6),
+    ]
+    assert {run["box"] for run in status["runs"]} == {"gpu"}
+    assert monte.json(*sweep)["runs"] == status["runs"]
+    monte.ok("box", "down")
+    remote.wait_until_quiet()
+    shutil.rmtree(remote.parent)
+    assert own.eval("--claim")["results"][0]["delta"]["value"] == 0.4
+
+
 def test_a_dropped_connection_and_a_killed_laptop_lose_nothing(own, monte, remote, monkeypatch):
     monkeypatch.setattr(carrying, "_BATCH_FILES", 2)
     monkeypatch.setattr(fetching, "_SMALL_WEIGHTS", 0)

@@ -96,7 +96,7 @@ class Lab:
         return self.monte.json("eval", name, "--yes", *flags)
 
     def train_args(self, *flags, name="x", command="train"):
-        """From the base model, unless the flags say otherwise."""
+        """From the base model on `train`, unless the flags say otherwise."""
         start = [] if {"--parent", "--weights-from"} & set(flags) else ["--from-base"]
         return [
             command,
@@ -104,8 +104,7 @@ class Lab:
             "--yes",
             "--recipe",
             "sft",
-            "--source",
-            "train",
+            *([] if "--source" in flags else ["--source", "train"]),
             "--steps",
             10,
             *self.trainer,

@@ -14,7 +14,7 @@ import pytest
 
 from compat import release
 from monte_core import Workspace, views
-from monte_core.api import Choice, EvalRequest, InitRequest, LoopRequest, Refusal, TrainRequest
+from monte_core.api import Choice, EvalRequest, InitRequest, LoopRequest, Refusal, SweepRequest, TrainRequest
 from monte_core.testing import Monte
 from support.lab import questions, wait_for, write_rows
 from support.tabled import Tabled
@@ -183,6 +183,10 @@ def use_a_loop(monte):
     monte.show("x/train@10")
     monte.diff(None, "x/eval@20")
     monte.logs("x/train@10")
+    monte.add_dataset("chat", str(write_rows("chat.jsonl", questions("chat", 9))))
+    sweep = SweepRequest(**chunk, recipe="sft", source=["train", "chat"], cycles=1, grid={"lr": [0, 1e-9]})
+    monte.plan(sweep)
+    monte.launch(sweep, yes=True)
     for table in ("runs", "tasks", "metrics"):
         monte.export("x", table)
     monte.list_experiments()

@@ -192,3 +192,26 @@ def test_killing_the_ray_worker_fails_the_run_and_leaves_nothing(monte, tmp_path
     assert newest_run(monte)["status"] == "failed"
     assert monte.json("status", "exp")["checkpoints"] == []
     assert all(map(gone, pids))
+
+
+def test_a_sweeps_trials_train_side_by_side_and_a_kill_or_ctrl_c_loses_none(own, monte, launcher):
+    name, options = launcher
+    cluster = ["--launcher", name, *(["--launcher-set", f"address={options['address']}"] if name == "ray" else [])]
+    sweep = own.train_args("--cycles", 1, "--try", "gain=1,2", "--parallel", 2, *cluster, command="sweep")
+    own.init().order(trainer="wait")
+    for ending, jobs in ((signal.SIGINT, 2), (signal.SIGKILL, 4)):
+        process = monte.start(*sweep)
+        # Neither job can end yet, so both are running.
+        wait_for(lambda jobs=jobs: len(own.noted("jobs")) == jobs or process.poll() is not None)  # noqa: B023
+        process.send_signal(ending)
+        output = process.communicate()
+        assert len(own.survivors()) == jobs - 2, output
+    own.order()
+
+    status = monte.json(*sweep)
+
+    assert [(one["state"], one["score"]) for one in status["sweeps"][0]["trials"]] == [
+        ("finished", 0.3),
+        ("finished", 0.4),
+    ]
+    assert len(own.noted("jobs")) == 4, "the jobs that outlived monte were adopted"

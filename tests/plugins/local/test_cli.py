@@ -349,3 +349,13 @@ def test_a_checkpoint_has_the_very_tokenizer_that_it_was_trained_with(monte, tin
     before, after = (AutoTokenizer.from_pretrained(one).tokenize("<s>yes</s>yes") for one in (base, trained))
     assert before == after
     assert (trained / "tokenizer.model").read_bytes() == (base / "tokenizer.model").read_bytes()
+
+
+def test_chunks_of_a_mixture_add_up_to_an_unbroken_run(monte, tiny):
+    begin(monte, tiny)
+    monte.ok("dataset", "add", "--from-file", tickets("chat", 5, answer="no"), "--as", "chat")
+    mixed = ["--source", "chat", "--mix", "chat=0.4"]
+    first, unbroken = (train(monte, steps, "--from-base", *mixed) for steps in (1, 3))
+    chunked = train(monte, 2, "--parent", first["checkpoint"], *mixed)
+    files = [(folder(monte, run) / "model.safetensors").read_bytes() for run in (first, unbroken, chunked)]
+    assert files[0] != files[1] == files[2]

@@ -116,3 +116,12 @@ def test_without_nemo_rl_the_fix_names_the_launchers(nemo, tmp_path):
     assert (error["code"], "--launcher docker" in error["fix"]) == ("E_PREFLIGHT", True)
     [listed] = [plugin for plugin in absent.json("plugins") if plugin["name"] == "nemo-rl"]
     assert "MONTE_NEMO_RL" in listed["reason"]
+
+
+def test_a_mixture_in_chunks_is_read_as_in_one_run(nemo, tmp_path):
+    (tmp_path / "more.csv").write_text("id,prompt,completion\n" + "".join(f"r{n},more {n},yes\n" for n in range(8)))
+    nemo.ok("dataset", "add", "--from-file", tmp_path / "more.csv", "--as", "more")
+    first = nemo.json(*chunk("sft", "--source", "more", steps=3))
+    second = nemo.json(*chunk("sft", "--source", "more", steps=5, start=("--parent", first["checkpoint"])))
+    assert history(nemo, second) == history(nemo, nemo.json(*chunk("sft", "--source", "more", steps=8)))
+    assert {row.partition(":")[0] for row in history(nemo, second)} == {"1", "2"}

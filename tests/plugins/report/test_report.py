@@ -86,3 +86,11 @@ def test_ten_thousand_flips_fit_in_the_file(text, all_listed):
     assert len(embedded.data.encode()) <= 6_000_000
     assert (embedded.total, embedded.listed, len(rows) == 10_000) == (10_000, len(rows), all_listed)
     assert (rows[0][0], rows[0][3]) == ("lost", text[: embedded.shortened_to] + "…")
+
+
+def test_a_sweeps_trials_are_a_table_of_what_differs(ready, monte, tmp_path):
+    flags = ["--cycles", 2, "--try", "lr=0,1e-5,1e-3", "--try", "teacher=<b>", "--set", "noise=0"]
+    best = monte.json(*ready.train_args(*flags, command="sweep"))["sweeps"][0]["trials"][2]
+    table = words(monte, tmp_path).partition("Trial Settings Cycles")[2]
+    assert re.search(r"1 lr.0 teacher.<b> 0 failed the chunk changed no weights", table), table
+    assert re.search(rf"not in the best third Trial 3 .{{,40}} 2 {best['score']:.3f} .{{,40}} selected finished", table)
