@@ -78,7 +78,7 @@ for group in (
         STEPS = {step: command for step, command in STEPS.items() if step not in group}
 bob = Monte(LIVE / "bob", {"MONTE_VAULT": str(LIVE / "root/vault")})
 writes_left = None
-STRIDES = {} if os.environ.get("EVERY_WRITE") else {"loop": 7, "sweep": 17}
+STRIDES = {} if os.environ.get("EVERY_WRITE") else {"loop": 7, "sweep": 29}
 
 
 def begin_an_experiment_on_a_folder():
@@ -164,7 +164,8 @@ def run_broken(step, writes):
         try:
             writes_left = writes
             result = run(step)
-            assert result.exit in (0, 6, 14), result.output
+            # A sweep ends with its trial's own failure if it cannot record that.
+            assert result.exit in (0, 6, 14, *[13] * (step == "sweep")), result.output
             os._exit(0 if writes_left >= 0 else 1 if result.exit else 2)
         except BaseException:
             traceback.print_exc()

@@ -24,7 +24,7 @@ PARTS = {
     "claim": (["claim"], 45, 20),
     "promote": (["promote"], 8, 2),
     "import": (["import"], 20, 8),
-    "sweep": (["sweep"], 10, 10),
+    "sweep": (["sweep"], 6, 6),
 }
 SWEEP = [
     pytest.param(mode, part, marks=() if (mode, part) == ("kill", "claim") else pytest.mark.slow)

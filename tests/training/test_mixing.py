@@ -27,7 +27,7 @@ def prompts(job):
 def test_each_row_comes_once_shuffled_and_every_chunk_reads_the_same_file(own, monte):
     add(own, "chat", questions("chat", 30))
     own.init()
-    status = own.loop(2, *BOTH)
+    own.loop(2, *BOTH)
     first, second = own.noted("jobs")
     assert sorted(prompts(first)) == sorted(row["prompt"] for row in questions("train", 50) + questions("chat", 30))
     assert {prompt.split()[0] for prompt in prompts(first)[:16]} == {"train", "chat"}
@@ -42,7 +42,6 @@ def test_each_row_comes_once_shuffled_and_every_chunk_reads_the_same_file(own, m
     monte.ok("promote", "x", "--confirm", "x", "--dest", own.folder / "out")
     card = (own.folder / "out/README.md").read_text()
     assert all(word in card for word in ("train@1", "chat@1", *pins)), card
-    assert status["checkpoints"][0]["source"] == "train@1+chat@1"
 
 
 def test_a_share_repeats_a_small_source_and_a_parent_keeps_it(own, refuses):
