@@ -181,10 +181,12 @@ class Workspace:
         general: bool = True,
         chat_template: str | None = None,
         reveal_sealed: bool = False,
+        after: str | None = None,
     ) -> views.Quickstart:
         """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them.
 
         With `auto`, the columns, the grader and the token limit are worked out from the file, unless they are given.
+        `after` names the experiment of the round before, whose rows stay out of the new exams.
         """
         from monte_core.quickstart.steps import quickstart
 
@@ -206,7 +208,9 @@ class Workspace:
             serving=serving or api.Choice(),
         )
         grader, rows = grader or api.Choice(), rows or api.Rows()
-        return quickstart(self._context, file, request, dev=dev, test=test, grader=grader, rows=rows, auto=auto)
+        return quickstart(
+            self._context, file, request, dev=dev, test=test, grader=grader, rows=rows, auto=auto, after=after
+        )
 
     def init(self, request: api.InitRequest) -> views.NewExperiment:
         """Freeze a model, its exams and the sampling as a new experiment."""

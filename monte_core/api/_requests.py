@@ -70,6 +70,8 @@ class InitRequest:
     """A Jinja file, to use in place of the model's own chat template."""
     reveal_sealed: bool = False
     """A visible exam may hold prompts that another experiment has sealed and not yet claimed on."""
+    after: str | None = None
+    """The experiment of the round before. No sealed exam may hold a prompt that it or an earlier round has seen."""
 
 
 @attrs.frozen(kw_only=True)

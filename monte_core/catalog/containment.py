@@ -4,13 +4,14 @@ Each turn of a prompt is known by its rarest run of a few tokens, and compared i
 """
 
 import functools
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from monte_core.api import Json
-from monte_core.tables.prompts import normalise, user_text
+from monte_core.tables.prompts import normalise, text_key, user_text, written
 
 Tokens = tuple[str, ...]
 
@@ -18,6 +19,7 @@ _FEWEST_WORDS = 4
 _ANYWHERE_FROM = 8
 """A shorter prompt, such as "how do I change my PIN", is part of other questions by chance, so it must be set apart."""
 _RUN = 3
+_EDGES = 6
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # A wrapping may change quotes and other punctuation, but a sum with another sign is another question.
 _TOKEN = re.compile(rf"([^\W_{_UNSPACED}]+|[{_UNSPACED}+\-*/=^%])")
@@ -53,6 +55,18 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
+
+
+def inner_keys(messages: list[Json]) -> set[str]:
+    """Return the keys of what a prompt's last turn sets apart, for finding a prompt that is known only by its key.
+
+    A wrapping lies at the ends of a text, so only the first and the last few marks are tried.
+    """
+    text = written(next(turn for turn in reversed(messages) if turn["role"] == "user")["content"])
+    marks = [-1, *(found.start() for found in _SETS_APART.finditer(text)), len(text)]
+    edges = sorted({*marks[: _EDGES + 1], *marks[-_EDGES - 1 :]})
+    parts = (normalise(text[start + 1 : end]) for start, end in itertools.combinations(edges, 2))
+    return {text_key(part) for part in parts if _words(tuple(_TOKEN.findall(part[:200]))) >= _FEWEST_WORDS}
 
 
 class Prompts:

@@ -14,20 +14,25 @@ from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
 from monte_core.catalog.revisions import at_revision_of
 from monte_core.catalog.rivals import Built, build_fair, new_rivals, own_rival
+from monte_core.catalog.rounds import seen_before
 from monte_core.catalog.sealed import still_sealed
+from monte_core.catalog.seen import PROMPTS, write_seen
 from monte_core.catalog.templates import read_template_file
+from monte_core.catalog.unseen import require_unseen
 from monte_core.context import Context
 from monte_core.evidence import sampling
 from monte_core.evidence.label_metrics import METRICS, Metric
 from monte_core.evidence.records import GENERAL, Exam, Experiment, PluginSpec, Role, Usage
 from monte_core.hosting.host import temporary_host
 from monte_core.ledger.encoding import new_id, now
+from monte_core.ledger.hashing import hash_folder
 from monte_core.ledger.manifests import Ref, grader_identity
 from monte_core.ledger.store import EXPERIMENT_NAME
 from monte_core.registry.settings import refuse_credentials
 from monte_core.tables.cells import column_name
 from monte_core.tables.prompts import prompt_key
 from monte_core.vault import claims, experiments, tombstones
+from monte_core.vault.earlier import keep_earlier, push_earlier
 from monte_core.vault.rivals import keep_fitted, push_fitted
 
 _MOST_REPEATS = 1024
@@ -90,6 +95,8 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
     if shared_keys := set(usage.sealed.split()) & set(usage.visible.split()):
         cause = f"{len(shared_keys)} prompts are in both a sealed and a visible exam"
         raise Refusal("E_REFUSAL", cause, "make disjoint exams with monte dataset split")
+    seen = seen_before(context, draft.name, model, request.after)
+    require_unseen(context, draft, seen, request.after)
     if not request.reveal_sealed:
         _require_nothing_revealed(context, draft)
     _ = context.ledger.identity  # So that a copy made from now on knows that it is one.
@@ -98,10 +105,16 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
         added = new_rivals(draft.rivals, built, request.must_beat)
         fair = tuple(rival for rival in added.rivals if rival.fit)
         draft = attrs.evolve(draft, fair_rivals=fair, must_beat=added.must_beat, left_out=added.left_out)
-        # The Vault has the rivals' files before it has the record that pins them.
+        earlier = host.scratch()
+        if seen.uses or seen.gaps:
+            write_seen(earlier / PROMPTS, seen, draft.name)
+            draft = attrs.evolve(draft, earlier=hash_folder(earlier, None))
+        # The Vault has these files before it has the record that pins them.
+        push_earlier(context.vault, draft, earlier)
         push_fitted(context.vault, draft, built.folders)
         experiment = experiments.create(context.vault, draft)
         keep_fitted(context.vault, experiment, built.folders)
+        keep_earlier(context.vault, experiment, earlier)
     claims.write_usage(context.vault, usage)
     claims.exchange(context.vault)
     return experiment.joined_by()

@@ -19,6 +19,7 @@ Force = Annotated[bool, typer.Option("--force", help="Go ahead despite a run of 
 RevealSealed = Annotated[
     bool, typer.Option("--reveal-sealed", help="Let a visible exam show what another experiment still has sealed.")
 ]
+After = Annotated[str | None, option("EXP", "The round before. Seal only what no earlier round has seen.")]
 CheckpointFlag = Annotated[str | None, option("RUN/STEP", "A checkpoint, as status names it.")]
 Concurrency = Annotated[int | None, option("N", "Tasks in flight at once.", min=1, max=4096)]
 FairFlag = Annotated[str | None, option("DATASET", "Build the fair rivals from these training rows.")]

@@ -10,6 +10,7 @@ from monte_core.api import InitRequest
 from monte_core.cli._command import argument, command, group, option
 from monte_core.cli._describe import Row, fit_rows, left_out_rows, rival_in_words
 from monte_core.cli._flags import (
+    After,
     ChatTemplate,
     ComparisonFlags,
     Experiment,
@@ -77,6 +78,7 @@ def init(
     model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
     visible: Annotated[list[str], option("ENV", "The first one decides.", "--visible", "--dev")],
     sealed: Annotated[list[str], option("ENV", "The first one is the claim.", "--sealed", "--test")],
+    after: After = None,
     chat_template: ChatTemplate = None,
     fair: FairFlag = None,
     comparison: ComparisonFlags,
@@ -102,6 +104,7 @@ def init(
         **comparison,
         allow_other_grader=allow_other_grader,
         reveal_sealed=reveal_sealed,
+        after=after,
         measure=measure,
         serving=serving,
     )

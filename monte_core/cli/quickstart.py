@@ -9,6 +9,7 @@ import typer
 from monte_core import views
 from monte_core.cli._command import argument, command, option
 from monte_core.cli._flags import (
+    After,
     ChatTemplate,
     ComparisonFlags,
     GraderFlags,
@@ -30,7 +31,8 @@ def _lines(started: views.Quickstart) -> Iterator[str]:
         yield "chosen from the file; give a flag to change it:"
         yield from (*table(((f"{one['flag']} {shlex.quote(one['value'])}", one["why"]) for one in choices), "  "), "")
     split, *added, init = started["steps"]
-    yield from (f"$ {split['command']}", *split_lines(cast(views.Split, split["result"])), "")
+    yield split["command"] if split["command"].startswith("#") else f"$ {split['command']}"
+    yield from (*split_lines(cast(views.Split, split["result"])), "")
     for step in added:
         yield from (f"$ {step['command']}", *added_lines(cast(views.Source, step["result"])), "")
     yield from (f"$ {init['command']}", *init_lines(started))
@@ -47,6 +49,7 @@ def quickstart(
     *,
     name: Annotated[str, option("NAME", "Lowercase letters, digits and -.", "--name")],
     model: Annotated[str, option("REPO[@REV]|FOLDER", "The base model.")],
+    after: After = None,
     chat_template: ChatTemplate = None,
     auto: Annotated[
         bool, typer.Option("--auto", help="Work out the columns, the grader and the token limit from the file.")
@@ -80,5 +83,6 @@ def quickstart(
         fair=not no_fair,
         general=not no_general,
         reveal_sealed=reveal_sealed,
+        after=after,
         **comparison,
     )

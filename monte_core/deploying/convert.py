@@ -5,6 +5,7 @@ from pathlib import Path
 from monte_core import views
 from monte_core.api import Choice, Json, Refusal, user_path
 from monte_core.catalog import sources
+from monte_core.catalog.seen import PROMPTS
 from monte_core.deploying.promoted import Promoted
 from monte_core.deploying.sides import Side, Stack
 from monte_core.deploying.sitting import Paper, sit
@@ -46,6 +47,8 @@ def convert(promoted: Promoted, options: Json, dest: str, serving: Choice, host:
     assembly = Assembly(kept, promoted.model_files, promoted.system, host)
     if "adapter" in evidence:
         assembly.add_adapter({path: promoted.folder / path for path in evidence["adapter"]["files"]})
+    if "prompts" in evidence:
+        assembly.add_prompts(promoted.folder / PROMPTS, earlier_known=evidence["prompts"]["earlier_known"])
     assembly.add_converted(stack.spec, stack.cohort, after, comparison)
     with scratch_folder(target) as folder:
         report = assembly.write(folder)

@@ -197,6 +197,8 @@ class Experiment:
     left_out: dict[str, str] = attrs.field(factory=dict, metadata=SPARSE)
     slices: tuple[str, ...] = attrs.field(default=(), metadata=SPARSE)
     chat: ChatRules | None = attrs.field(default=None, metadata=SPARSE)
+    earlier: Files = attrs.field(factory=dict, metadata=SPARSE)
+    """The file of prompt keys that its earlier rounds used, which outlives those rounds."""
 
     def joined_by(self, additions: Iterable[NewRivals | None] = ()) -> "Experiment":
         """Return the experiment with all its rivals in `rivals`. The first to take a name keeps it."""

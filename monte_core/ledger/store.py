@@ -94,6 +94,9 @@ class Ledger:
     def rival_folder(self, experiment: str, fit: Fit) -> Path:
         return self.folder(experiment) / "rivals" / hash_files(fit.files).removeprefix("sha256:")[:32]
 
+    def earlier_folder(self, experiment: str) -> Path:
+        return self.folder(experiment) / "earlier"
+
     def claims_folder(self, experiment_id: str) -> Path:
         return self.root / "claims" / experiment_id
 

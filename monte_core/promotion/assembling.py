@@ -6,6 +6,7 @@ from pathlib import Path
 
 from monte_core import views
 from monte_core.api import Asking, CanConvert, Json, Refusal
+from monte_core.catalog.seen import PROMPTS
 from monte_core.evidence.records import PluginSpec
 from monte_core.hosting.converted import Servable
 from monte_core.hosting.host import RunHost
@@ -56,6 +57,11 @@ class Assembly:
     def add_adapter(self, files: Mapping[str, Path]) -> None:
         self._others |= files
         self._evidence["adapter"] = stored_form({"files": {path: hash_file(file) for path, file in files.items()}})
+
+    def add_prompts(self, file: Path, *, earlier_known: bool) -> None:
+        """Add the keys that the next round needs. `earlier_known` says that this one had all those of its own."""
+        self._others[PROMPTS] = file
+        self._evidence["prompts"] = stored_form({"files": {PROMPTS: hash_file(file)}, "earlier_known": earlier_known})
 
     def write(self, folder: Path) -> views.Verification:
         """Fill an empty folder, and verify it."""

@@ -14,6 +14,7 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Json, Refusal
+from monte_core.catalog.rounds import EVIDENCE as EVIDENCE
 from monte_core.evidence.conclusions import WORDING, Alternative, claim_sentence
 from monte_core.evidence.history import Checkpoint, Run, RunResult
 from monte_core.evidence.label_metrics import METRICS, Labelled, Metric
@@ -26,7 +27,6 @@ from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.summaries import delta_view, experiment_view, status_view, strongest_view
 from monte_core.tables.prompts import SYSTEM_FILE
 
-EVIDENCE = "monte-evidence.json"
 CARD = "README.md"
 _FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses", "general")
 _OF_TOOLS = (".git", ".gitattributes", ".cache/huggingface", ".huggingface")
@@ -41,8 +41,8 @@ def promoted_path(path: str, evidence: Json) -> str:
 
 
 def _extras(evidence: Json) -> dict[str, str]:
-    """Return the hashes of a converted file and its companions, and of an adapter."""
-    parts = (evidence[part]["files"] for part in ("converted", "adapter") if part in evidence)
+    """Return the hashes of a converted file and its companions, of an adapter, and of the prompt keys."""
+    parts = (evidence[part]["files"] for part in ("converted", "adapter", "prompts") if part in evidence)
     return {path: file["hash"] for files in parts for path, file in files.items()}
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from monte_core.api import Json
+from monte_core.catalog.seen import PROMPTS
 from monte_core.evidence.label_metrics import TITLES
 from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, bare_name
 from monte_core.promotion.evidence_file import metric_of, training_data
@@ -35,6 +36,11 @@ def model_card(evidence: Json) -> str:
         "`monte-evidence.json` holds the plans, the lineage, each file's hash and each task's reward, without the "
         "sealed text. `monte verify .` recomputes the hashes and the statistics offline.",
     ]
+    if "prompts" in evidence:
+        sections.append(
+            f"`{PROMPTS}` holds a hash of each prompt that was trained on or examined, and no text, so that a later "
+            "round can keep them out of its sealed exam."
+        )
     return "\n\n".join(sections) + "\n"
 
 
@@ -172,6 +178,8 @@ def _limits(evidence: Json) -> Iterator[str]:
     if evidence["other_claims"] or evidence["visible_uses"]:
         reuse = f"other claims: {evidence['other_claims']}; visible uses: {evidence['visible_uses']}"
         yield f"The sealed prompts have been used elsewhere ({reuse})."
+    if "prompts" in evidence and not evidence["prompts"]["earlier_known"]:
+        yield "Not all that earlier rounds were trained on is known, so the sealed exam may hold some of it."
     if evidence["restarted"]:
         yield "The claim was interrupted, and restarted once on the same checkpoint."
     if evidence["measurement"]["allow_other_grader"]:

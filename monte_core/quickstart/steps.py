@@ -19,6 +19,8 @@ from monte_core.catalog.inspection import inspect_model
 from monte_core.catalog.inventory import delete_versions
 from monte_core.catalog.measurement import check_new_name, check_serving, metric_named
 from monte_core.catalog.models import pin_model
+from monte_core.catalog.rounds import seen_before
+from monte_core.catalog.sealed import record_visible_use
 from monte_core.catalog.templates import read_template_file
 from monte_core.context import Context
 from monte_core.envelopes.stored import refuse_deleting
@@ -28,6 +30,7 @@ from monte_core.forgetting.exam import start_experiment
 from monte_core.ledger.manifests import Ref
 from monte_core.quickstart.answers import Answers
 from monte_core.quickstart.choices import settle
+from monte_core.quickstart.grown import match_rows
 from monte_core.quickstart.survey import Survey
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.summaries import announce_experiment
@@ -51,16 +54,19 @@ def quickstart(
     grader: Choice,
     rows: Rows,
     auto: bool,
+    after: str | None,
 ) -> views.Quickstart:
     """Split the file, add its three parts, and init. A failure leaves none of them."""
     name, path = request.name, user_path(file)
     mock = _check_request(context, request)
     template = read_template_file(request.chat_template) if request.chat_template else None
-    thinks = inspect_model(context, pin_model(context, request.model, mock=mock), request.serving.name, template).thinks
+    model = pin_model(context, request.model, mock=mock)
+    thinks = inspect_model(context, model, request.serving.name, template).thinks
+    seen = None if after is None else seen_before(context, name, model, after)
     announce_if_large(path, context.console.say)
     settled = settle(context, path, rows, grader, request.measure, thinks=thinks, auto=auto)
     rows, grader, total = settled.rows, settled.grader, settled.survey.tasks
-    request = attrs.evolve(request, measure=settled.measure)
+    request = attrs.evolve(request, measure=settled.measure, after=after)
     pin = pin_for_file(context, grader, path, rows)
     purposes = context.registry.declared("grader", pin.name).purposes
     compares = what_it_compares(context, pin.name, pin.info)
@@ -72,6 +78,7 @@ def quickstart(
         deque(read_tasks(path, rows, needs_answer=True, compares=compares, repeats=True), maxlen=0)
     kind, examples = read_examples(path, rows)
     deque(examples, maxlen=0)
+    grown = None if seen is None else match_rows(context, path, rows, seen, reveal=request.reveal_sealed)
 
     folder = context.root / "splits" / name
     dev, test = dev or min(200, max(1, total * 15 // 100)), test or min(400, max(1, total // 4))
@@ -84,12 +91,17 @@ def quickstart(
     with contextlib.ExitStack() as undo:
         shutil.rmtree(folder, ignore_errors=True)
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        parts = split_file(path, folder, dev=dev, test=test, stratify=stratify, seed=seed or 0, rows=rows)
+        old = grown.old if grown else None
+        parts = split_file(path, folder, dev=dev, test=test, stratify=stratify, seed=seed or 0, rows=rows, old=old)
         row_flags = {flag.replace("_columns", "_column"): value for flag, value in attrs.asdict(rows).items()}
         if rows.system:
             (folder / "system.txt").write_text(row_flags.pop("system"), encoding="utf-8")
             row_flags["system_file"] = folder / "system.txt"
         note(parts, "dataset", "split", file, dev=dev, test=test, out=folder, stratify=stratify, seed=seed, **row_flags)
+        if old:
+            # `dataset split` knows no rounds, and would give other parts.
+            known = f"earlier rounds saw {len(old.seen):,} of its {total:,} rows"
+            steps[-1]["command"] = f"# split after {after}, as only quickstart does: {known}"
 
         flags: Json
         for part in ("dev", "test", "train"):
@@ -110,6 +122,10 @@ def quickstart(
                 cautions = list(doubts(context, added.grader, added.kind, settled.survey.reading))
 
         created = start_experiment(context, request)
+        if grown:
+            cautions += grown.warnings
+            if grown.revealed:
+                record_visible_use(context, grown.revealed)
         experiment = announce_experiment(
             context, created, *cautions, *_imbalance(created, request, settled.survey.answers)
         )
@@ -189,6 +205,7 @@ def _init_flags(request: InitRequest) -> Json:
     }
     return {
         "model": request.model,
+        "after": request.after,
         "chat_template": request.chat_template,
         **exams,
         **compared,

@@ -79,6 +79,8 @@ class Fsck:
     def _check_experiment(self, folder: Path) -> None:
         experiment = read_record(folder / "experiment.json", Experiment)
         self._check_rivals(experiment, experiment.fair_rivals)
+        if (earlier := self._context.ledger.earlier_folder(folder.name)).is_dir():
+            self._check_folder(earlier, experiment.earlier)
         experiment_hash = hash_bytes((folder / "experiment.json").read_bytes())
         for part, kind in NOTES.items():
             for name in names_in(folder / part):
@@ -162,6 +164,7 @@ class Fsck:
                 self._require_stored(run.name, keys.experiment_files(experiment), run_files(run), stored)
                 rivals += run.added.rivals if run.added else ()
         if keys.deleted_experiment(experiment.id) not in deleted:
+            self._require_stored(experiment.name, keys.experiment_files(experiment), experiment.earlier, stored)
             for owner, fit in ((f"the rival {rival.name}", rival.fit) for rival in rivals if rival.fit):
                 self._require_stored(owner, keys.experiment_files(experiment), fit.files, stored)
 

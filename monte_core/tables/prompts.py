@@ -26,7 +26,7 @@ def user_texts(messages: list[Json]) -> Iterator[str]:
     text = ""
     for message in messages:
         if message["role"] == "user":
-            text = f"{text} {normalise(_text(message['content']))}".strip()
+            text = f"{text} {normalise(written(message['content']))}".strip()
             yield text
 
 
@@ -39,15 +39,15 @@ def prompt_key(messages: list[Json]) -> str:
 
 
 def system_key(messages: list[Json]) -> str:
-    return text_key("\n".join(_text(turn["content"]) for turn in messages if turn["role"] in ("system", "developer")))
+    return text_key("\n".join(written(turn["content"]) for turn in messages if turn["role"] in ("system", "developer")))
 
 
 def shared_system(tasks: Iterable[Task]) -> str | None:
     """Return the system prompt that every task opens with, or None if they do not share one."""
     openings = (task.messages[0] for task in tasks)
-    prompts = {_text(turn["content"]) if turn["role"] in ("system", "developer") else "" for turn in openings}
+    prompts = {written(turn["content"]) if turn["role"] in ("system", "developer") else "" for turn in openings}
     return (prompts.pop() or None) if len(prompts) == 1 else None
 
 
-def _text(content: str | list[Json] | None) -> str:
+def written(content: str | list[Json] | None) -> str:
     return " ".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""

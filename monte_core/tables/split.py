@@ -8,7 +8,9 @@ import heapq
 import json
 import random
 import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from monte_core import views
 from monte_core.api import Json, Refusal, Rows, split_thinking
@@ -21,15 +23,33 @@ from monte_core.tables.rows import Row, identified, read_rows
 SPLITS = ("train", "dev", "test")
 
 
+class OldRows(NamedTuple):
+    """The rows, counted from 0, that earlier rounds have seen, and those of them that no exam may take."""
+
+    seen: Collection[int]
+    trained: Collection[int]
+
+
 def split_file(
-    path: Path, out: Path, *, dev: int, test: int, stratify: str | None, seed: int, rows: Rows
+    path: Path,
+    out: Path,
+    *,
+    dev: int,
+    test: int,
+    stratify: str | None,
+    seed: int,
+    rows: Rows,
+    old: OldRows | None = None,
 ) -> views.Split:
     """Write the three splits into `out`. One is a little larger than asked when no whole groups add up."""
     if dev < 1 or test < 1:
         raise Refusal("E_REFUSAL", "dev and test each need at least one row", "raise --dev and --test")
     groups, strata = _group(path, rows, stratify)
-    held_out = _draw(groups, strata, {"test": test, "dev": dev}, seed)
+    barred = {"test": {groups[row] for row in old.seen}, "dev": {groups[row] for row in old.trained}} if old else {}
+    held_out = _draw(groups, strata, {"test": test, "dev": dev}, seed, barred)
     counts = collections.Counter(held_out.get(group, "train") for group in groups)
+    if old:
+        _require_enough(path, counts, dev=dev, test=test)
     if not counts["train"]:
         cause = (
             f"{path} has {len(groups):,} rows in {len(set(groups)):,} groups that share a prompt or a cluster, "
@@ -51,6 +71,21 @@ def split_file(
         raise Refusal("E_REFUSAL", f"cannot write to {out}: {error.strerror}", "choose another --out") from error
     parts = [views.SplitPart(path=str(targets[split]), rows=counts[split]) for split in SPLITS]
     return {"train": parts[0], "dev": parts[1], "test": parts[2]}
+
+
+def _require_enough(path: Path, counts: collections.Counter[str], *, dev: int, test: int) -> None:
+    """Refuse an exam that is short, and so has taken every row that it may."""
+    for split, wanted, which, exam in (
+        ("test", test, "are new to the earlier rounds", "sealed"),
+        ("dev", dev, "were never trained on and are left over from the sealed exam", "dev"),
+    ):
+        if (found := counts[split]) < wanted:
+            cause = (
+                f"{found:,} of the {counts.total():,} rows of {path} {which}, too few for a {exam} exam of {wanted:,}"
+            )
+            raise Refusal(
+                "E_REFUSAL", cause, "add new rows" + (f", or give --{split} {found} or less" if found else "")
+            )
 
 
 def _plainest(row: Row) -> Json:
@@ -96,7 +131,13 @@ def _stratum(row: Row, stratify: str | None) -> str:
     raise missing_column(name, row.cells, "name one of them with --stratify").at(row.path, row.number)
 
 
-def _draw(groups: "array.array[int]", strata: "array.array[int]", sizes: dict[str, int], seed: int) -> dict[int, str]:
+def _draw(
+    groups: "array.array[int]",
+    strata: "array.array[int]",
+    sizes: dict[str, int],
+    seed: int,
+    barred: Mapping[str, set[int]],
+) -> dict[int, str]:
     """Fill each split with random groups, always from the stratum that is furthest below its share."""
     group_size, stratum_size = collections.Counter(groups), collections.Counter(strata)
     order = list(group_size)
@@ -105,7 +146,8 @@ def _draw(groups: "array.array[int]", strata: "array.array[int]", sizes: dict[st
     held_out: dict[int, str] = {}
     for split, room in sizes.items():
         waiting = collections.defaultdict(list)
-        for group in order:
+        allowed = [group for group in order if group not in barred.get(split, ())]
+        for group in allowed:
             if group not in held_out:
                 waiting[strata[group]].append(group)
         queue = [(0.5 / stratum_size[stratum], generator.random(), stratum) for stratum in waiting]
@@ -119,6 +161,6 @@ def _draw(groups: "array.array[int]", strata: "array.array[int]", sizes: dict[st
                 room -= group_size[group]
             if waiting[stratum]:
                 heapq.heappush(queue, ((taken[stratum] + 0.5) / stratum_size[stratum], tiebreak, stratum))
-        if room > 0 and (left := [group for group in order if group not in held_out]):
+        if room > 0 and (left := [group for group in allowed if group not in held_out]):
             held_out[min(left, key=group_size.__getitem__)] = split
     return held_out

@@ -17,7 +17,7 @@ from monte_core.ledger.locks import is_held
 from monte_core.ledger.manifests import Ref
 from monte_core.ledger.run_folder import RunFolder
 from monte_core.ledger.store import check_run
-from monte_core.vault import arrivals, claims, conflicts, experiments, keys, rivals, sources, tombstones
+from monte_core.vault import arrivals, claims, conflicts, earlier, experiments, keys, rivals, sources, tombstones
 from monte_core.vault.objects import Vault, absent, in_parallel
 
 NOTES: dict[str, type] = {"late": Late, "lost": Lost, "promotions": Promotion}
@@ -43,7 +43,7 @@ def run_files(run: Run) -> Files:
 def weight_keys(history: History, but: Iterable[Files] = ()) -> set[str]:
     """Return the keys of checkpoints and claimed files, but for those in `but` or pinned by something else too."""
     experiment, checkpoints = history.experiment, history.checkpoints.values()
-    others = [*but, *map(run_files, history.runs), *(model.files for model in history.models)]
+    others = [*but, experiment.earlier, *map(run_files, history.runs), *(model.files for model in history.models)]
     others += [rival.fit.files for rival in experiment.rivals if rival.fit]
     heavy = [*(one.files for one in checkpoints), *(ticket.converted for ticket in history.tickets)]
     files = {file for one in heavy for file in one.values()}.difference(*(one.values() for one in others))
@@ -94,6 +94,7 @@ def _sync_records(vault: Vault, name: str, deleted: set[str], moved: Moved, *, p
         moved.pushed += rivals.push_fitted(
             vault, experiment, rivals.fitted_here(vault, experiment, experiment.fair_rivals)
         )
+        moved.pushed += earlier.push_earlier(vault, experiment, ledger.earlier_folder(name))
     exchange = _Exchange(vault, experiment, repair=publish)
     exchange.note_late_evals()
     for part, kind in NOTES.items():

@@ -1,0 +1,53 @@
+"""Checking a new experiment's exams against what earlier rounds have seen. Only counts are given, never a prompt."""
+
+from collections.abc import Iterator
+
+from monte_core.api import Refusal, Task
+from monte_core.catalog import sources
+from monte_core.catalog.containment import inner_keys
+from monte_core.catalog.rounds import EVIDENCE, inherited
+from monte_core.catalog.seen import PROMPTS, Seen, Use
+from monte_core.context import Context
+from monte_core.evidence.records import Exam, Experiment
+from monte_core.tables.prompts import prompt_key
+
+
+def require_unseen(context: Context, draft: Experiment, seen: Seen, after: str | None) -> None:
+    """Refuse a sealed exam that the base model was trained on, or with `after` one that any round has seen."""
+    fix = "seal only new rows: monte quickstart FILE --after EXPERIMENT splits a file in that way"
+    for exam in draft.with_role("sealed") if seen.uses else ():
+        keys = [prompt_key(task.messages) for task in _tasks(context, exam)]
+        if learnt := seen.count(keys, Use.LEARNT):
+            cause = f"the base model {draft.model.label} was trained on {_share(learnt, exam)}, which is sealed"
+            raise Refusal("E_REFUSAL", cause, fix)
+        if after is not None and (old := seen.count(keys, Use.EXAM)):
+            raise Refusal(
+                "E_REFUSAL", f"{after} or a round before it has seen {_share(old, exam)}, which is sealed", fix
+            )
+
+
+def about_earlier_rounds(context: Context, experiment: Experiment) -> Iterator[str]:
+    """Warn of the overlap that `require_unseen` lets pass, and of what it could not check."""
+    seen, files = inherited(context, experiment), experiment.model.files
+    if seen.gaps:
+        yield f"the sealed exam may hold prompts that an earlier round was trained on: {seen.unknown}"
+    if EVIDENCE in files and PROMPTS not in files and (experiment.name, "older") not in seen.gaps:
+        yield f"{experiment.model.label} was promoted without prompt hashes, so its experiment's records were used"
+    for exam in experiment.exams if seen.uses else ():
+        tasks = _tasks(context, exam)
+        keys = [prompt_key(task.messages) for task in tasks]
+        if exam.role != "sealed":
+            if learnt := seen.count(keys, Use.LEARNT):
+                yield f"the base model was trained on {_share(learnt, exam)}, so scores there may be memory"
+        elif old := seen.count(keys, Use.EXAM):
+            yield f"earlier rounds have seen {_share(old, exam)}, which is sealed; quickstart --after keeps them out"
+        elif held := sum(bool(seen.count(inner_keys(task.messages), Use.TRAINING)) for task in tasks):
+            yield f"an earlier round's training prompt stands inside other text in {_share(held, exam)}"
+
+
+def _tasks(context: Context, exam: Exam) -> list[Task]:
+    return list(sources.exam_tasks(context, exam.name, "E_REFUSAL"))
+
+
+def _share(count: int, exam: Exam) -> str:
+    return f"{count:,} of the {exam.tasks:,} prompts of {exam.name}"
