@@ -186,7 +186,7 @@ class Workspace:
         """Split a file, add `NAME-dev`, `NAME-test` and `NAME-train`, and init. A failure leaves none of them.
 
         With `auto`, the columns, the grader and the token limit are worked out from the file, unless they are given.
-        `after` names the experiment of the round before, whose rows stay out of the new exams.
+        `after` names the experiment of the round before, and only rows that no round has seen are sealed.
         """
         from monte_core.quickstart.steps import quickstart
 
@@ -204,20 +204,21 @@ class Workspace:
             general=general,
             chat_template=chat_template,
             reveal_sealed=reveal_sealed,
+            after=after,
             measure=measure or api.Measure(),
             serving=serving or api.Choice(),
         )
         grader, rows = grader or api.Choice(), rows or api.Rows()
-        return quickstart(
-            self._context, file, request, dev=dev, test=test, grader=grader, rows=rows, auto=auto, after=after
-        )
+        return quickstart(self._context, file, request, dev=dev, test=test, grader=grader, rows=rows, auto=auto)
 
     def init(self, request: api.InitRequest) -> views.NewExperiment:
         """Freeze a model, its exams and the sampling as a new experiment."""
+        from monte_core.catalog.unseen import about_earlier_rounds
         from monte_core.forgetting.exam import start_experiment
         from monte_core.results.summaries import announce_experiment
 
-        return announce_experiment(self._context, start_experiment(self._context, request))
+        experiment = start_experiment(self._context, request)
+        return announce_experiment(self._context, experiment, *about_earlier_rounds(self._context, experiment))
 
     def list_experiments(self) -> list[views.Experiment]:
         """Describe every experiment on this data root."""

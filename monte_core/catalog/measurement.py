@@ -107,7 +107,7 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
         draft = attrs.evolve(draft, fair_rivals=fair, must_beat=added.must_beat, left_out=added.left_out)
         earlier = host.scratch()
         if seen.uses or seen.gaps:
-            write_seen(earlier / PROMPTS, seen, draft.name)
+            write_seen(earlier / PROMPTS, seen)
             draft = attrs.evolve(draft, earlier=hash_folder(earlier, None))
         # The Vault has these files before it has the record that pins them.
         push_earlier(context.vault, draft, earlier)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
 
@@ -12,20 +12,15 @@ from monte_core.api import Refusal
 from monte_core.ledger.store import EXPERIMENT_NAME
 
 PROMPTS = "monte-prompts.txt"
-MOST_PROMPTS = 5_000_000
-"""They are all held in memory, and the file may come from anyone."""
 
 _HEADER = "monte prompts 1\n"
-_MOST_LINES = MOST_PROMPTS + 10_000
 _LONGEST_LINE = 100
-_MOST_BYTES = 30 * _MOST_LINES
 _MOST_SHOWN = 5
 _GAPS = {
     "imported": "{} imported a model without --trained-on",
-    "gone": "a source of {} has been deleted or is out of reach",
-    "older": "the base model of {} was promoted, but its prompt hashes are missing",
+    "gone": "a source of {} has been deleted",
+    "older": "the base model of {} was promoted without prompt hashes",
     "unread": "the base model of {} could not be read",
-    "full": "{} has more prompts than monte keeps",
 }
 _LINE = re.compile(
     rf"(exam|training|learnt) ([0-9a-f]{{16}})\n|unknown ({EXPERIMENT_NAME.pattern}) ({'|'.join(_GAPS)})\n"
@@ -44,6 +39,8 @@ class Use(IntEnum):
 
 @attrs.define
 class Seen:
+    """What one or more rounds have used."""
+
     uses: dict[str, Use] = attrs.field(factory=dict)
     """By prompt key."""
     gaps: set[tuple[str, str]] = attrs.field(factory=set)
@@ -54,9 +51,10 @@ class Seen:
             if self.uses.get(key, 0) < use:
                 self.uses[key] = use
 
-    def merge(self, other: "Seen", *, at_most: Use = Use.LEARNT) -> None:
-        for use in Use:
-            self.add((key for key, own in other.uses.items() if own == use), min(use, at_most))
+    def merge(self, other: "Seen") -> None:
+        """Add what was seen on the way to another model, which this one has therefore not learnt."""
+        for key, use in other.uses.items():
+            self.add([key], min(use, Use.TRAINING))
         self.gaps |= other.gaps
 
     def count(self, keys: Iterable[str], at_least: Use) -> int:
@@ -65,45 +63,29 @@ class Seen:
     @property
     def unknown(self) -> str:
         """The gaps in words."""
-        reasons = [_GAPS[why].format(name) for name, why in sorted(self.gaps)[:_MOST_SHOWN]]
-        return "; ".join([*reasons, *["and more"] * (len(self.gaps) > _MOST_SHOWN)])
+        reasons = [_GAPS[why].format(name) for name, why in sorted(self.gaps)]
+        return "; ".join(reasons[:_MOST_SHOWN]) + ("; and more" if len(reasons) > _MOST_SHOWN else "")
 
 
-def write_seen(path: Path, seen: Seen, experiment: str) -> None:
+def write_seen(path: Path, seen: Seen) -> None:
     """Write the keys in order, so that the file shows neither the order of the rows nor which belong together."""
-    if len(seen.uses) > MOST_PROMPTS:
-        seen.gaps.add((experiment, "full"))
-
-    def lines() -> Iterator[str]:
-        for use in reversed(Use):
-            word = use.name.lower()
-            yield from (f"{word} {key}\n" for key in sorted(key for key, own in seen.uses.items() if own == use))
-
     with path.open("w", encoding="ascii", newline="") as file:
         file.writelines([_HEADER, *(f"unknown {name} {why}\n" for name, why in sorted(seen.gaps))])
-        file.writelines(line for _, line in zip(range(MOST_PROMPTS), lines(), strict=False))
+        file.writelines(f"{seen.uses[key].name.lower()} {key}\n" for key in sorted(seen.uses))
 
 
 def read_seen(path: Path, fix: str) -> Seen:
-    """Read a file of keys. `fix` says what to do about a damaged one."""
-
-    def refusal(how: str) -> Refusal:
-        return Refusal("E_VERIFICATION", f"{path} {how}", fix)
-
-    if path.stat().st_size > _MOST_BYTES:
-        raise refusal(f"has over {_MOST_BYTES:,} bytes, more than monte writes")
+    """Read a file of keys, which may come from anyone. `fix` says what to do about a damaged one."""
     seen = Seen()
     with path.open(encoding="ascii", errors="replace", newline="") as file:
         lines = iter(functools.partial(file.readline, _LONGEST_LINE), "")
         if (header := next(lines, "")) != _HEADER:
             if re.fullmatch(r"monte prompts \d+\n", header):
                 raise Refusal("E_VERIFICATION", f"{path} was written by a newer monte", "upgrade monte")
-            raise refusal("is not a list of prompt hashes")
+            raise Refusal("E_VERIFICATION", f"{path} is not a list of prompt hashes", fix)
         for number, line in enumerate(lines, 2):
-            if number > _MOST_LINES:
-                raise refusal(f"has over {_MOST_LINES:,} lines, more than monte writes")
             if not (found := _LINE.fullmatch(line)):
-                raise refusal(f"is damaged at line {number:,}")
+                raise Refusal("E_VERIFICATION", f"{path} is damaged at line {number:,}", fix)
             if found[1]:
                 seen.add([found[2]], Use[found[1].upper()])
             else:

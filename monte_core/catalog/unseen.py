@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from monte_core.api import Refusal, Task
 from monte_core.catalog import sources
 from monte_core.catalog.containment import inner_keys
-from monte_core.catalog.rounds import EVIDENCE, inherited
+from monte_core.catalog.origin import EVIDENCE
+from monte_core.catalog.rounds import inherited
 from monte_core.catalog.seen import PROMPTS, Seen, Use
 from monte_core.context import Context
 from monte_core.evidence.records import Exam, Experiment
@@ -14,16 +15,15 @@ from monte_core.tables.prompts import prompt_key
 
 def require_unseen(context: Context, draft: Experiment, seen: Seen, after: str | None) -> None:
     """Refuse a sealed exam that the base model was trained on, or with `after` one that any round has seen."""
-    fix = "seal only new rows: monte quickstart FILE --after EXPERIMENT splits a file in that way"
+    fix = f"seal only new rows, as monte quickstart FILE --after {after or 'EXP'} does"
     for exam in draft.with_role("sealed") if seen.uses else ():
         keys = [prompt_key(task.messages) for task in _tasks(context, exam)]
         if learnt := seen.count(keys, Use.LEARNT):
             cause = f"the base model {draft.model.label} was trained on {_share(learnt, exam)}, which is sealed"
             raise Refusal("E_REFUSAL", cause, fix)
         if after is not None and (old := seen.count(keys, Use.EXAM)):
-            raise Refusal(
-                "E_REFUSAL", f"{after} or a round before it has seen {_share(old, exam)}, which is sealed", fix
-            )
+            cause = f"{after} or a round before it has seen {_share(old, exam)}, which is sealed"
+            raise Refusal("E_REFUSAL", cause, fix)
 
 
 def about_earlier_rounds(context: Context, experiment: Experiment) -> Iterator[str]:
@@ -32,8 +32,8 @@ def about_earlier_rounds(context: Context, experiment: Experiment) -> Iterator[s
     if seen.gaps:
         yield f"the sealed exam may hold prompts that an earlier round was trained on: {seen.unknown}"
     if EVIDENCE in files and PROMPTS not in files and (experiment.name, "older") not in seen.gaps:
-        yield f"{experiment.model.label} was promoted without prompt hashes, so its experiment's records were used"
-    for exam in experiment.exams if seen.uses else ():
+        yield f"{experiment.model.label} was promoted without prompt hashes; its experiment's records stand in"
+    for exam in (exam for exam in experiment.exams if seen.uses and not exam.general):
         tasks = _tasks(context, exam)
         keys = [prompt_key(task.messages) for task in tasks]
         if exam.role != "sealed":

@@ -48,7 +48,7 @@ def convert(promoted: Promoted, options: Json, dest: str, serving: Choice, host:
     if "adapter" in evidence:
         assembly.add_adapter({path: promoted.folder / path for path in evidence["adapter"]["files"]})
     if "prompts" in evidence:
-        assembly.add_prompts(promoted.folder / PROMPTS, earlier_known=evidence["prompts"]["earlier_known"])
+        assembly.add_prompts(promoted.folder / PROMPTS, checked=evidence["prompts"]["checked"])
     assembly.add_converted(stack.spec, stack.cohort, after, comparison)
     with scratch_folder(target) as folder:
         report = assembly.write(folder)

@@ -58,10 +58,10 @@ class Assembly:
         self._others |= files
         self._evidence["adapter"] = stored_form({"files": {path: hash_file(file) for path, file in files.items()}})
 
-    def add_prompts(self, file: Path, *, earlier_known: bool) -> None:
-        """Add the keys that the next round needs. `earlier_known` says that this one had all those of its own."""
+    def add_prompts(self, file: Path, *, checked: bool) -> None:
+        """Add the keys that the next round needs. `checked` says that this one's init had all that it needed."""
         self._others[PROMPTS] = file
-        self._evidence["prompts"] = stored_form({"files": {PROMPTS: hash_file(file)}, "earlier_known": earlier_known})
+        self._evidence["prompts"] = stored_form({"files": {PROMPTS: hash_file(file)}, "checked": checked})
 
     def write(self, folder: Path) -> views.Verification:
         """Fill an empty folder, and verify it."""

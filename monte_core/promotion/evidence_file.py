@@ -14,7 +14,8 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Json, Refusal
-from monte_core.catalog.rounds import EVIDENCE as EVIDENCE
+from monte_core.catalog.origin import EVIDENCE as EVIDENCE
+from monte_core.catalog.seen import PROMPTS
 from monte_core.evidence.conclusions import WORDING, Alternative, claim_sentence
 from monte_core.evidence.history import Checkpoint, Run, RunResult
 from monte_core.evidence.label_metrics import METRICS, Labelled, Metric
@@ -317,6 +318,9 @@ def _evidence_problems(evidence: Json) -> list[str]:
         checks[f"the plan of {run['run']} fails its hash"] = hash_json(run["plan"]) == run["config_hash"]
     if "training_data" in evidence:
         checks["the training data is not as stated"] = evidence["training_data"] == training_data(evidence)
+    if "prompts" in evidence:
+        files, checked = evidence["prompts"]["files"], evidence["prompts"]["checked"]
+        checks["the prompt hashes are not as stated"] = list(files) == [PROMPTS] and isinstance(checked, bool)
     converted = evidence.get("converted")
     comparison = converted and converted["comparison"]
     shipped = {converted["file"]: converted["files"][converted["file"]]} if converted else {}

@@ -178,8 +178,8 @@ def _limits(evidence: Json) -> Iterator[str]:
     if evidence["other_claims"] or evidence["visible_uses"]:
         reuse = f"other claims: {evidence['other_claims']}; visible uses: {evidence['visible_uses']}"
         yield f"The sealed prompts have been used elsewhere ({reuse})."
-    if "prompts" in evidence and not evidence["prompts"]["earlier_known"]:
-        yield "Not all that earlier rounds were trained on is known, so the sealed exam may hold some of it."
+    if "prompts" in evidence and not evidence["prompts"]["checked"]:
+        yield "Not all the training data of earlier rounds could be checked, so the sealed exam may hold some of it."
     if evidence["restarted"]:
         yield "The claim was interrupted, and restarted once on the same checkpoint."
     if evidence["measurement"]["allow_other_grader"]:

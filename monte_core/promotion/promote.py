@@ -5,7 +5,7 @@ from pathlib import Path
 
 from monte_core import views
 from monte_core.api import Progress, Refusal, Storage, user_path
-from monte_core.catalog.rounds import inherited, seen_through
+from monte_core.catalog.rounds import seen_through, was_checked
 from monte_core.catalog.seen import PROMPTS, write_seen
 from monte_core.catalog.sources import frozen_tasks
 from monte_core.catalog.unchanged import require_trained
@@ -55,8 +55,8 @@ def promote(context: Context, name: str, confirm: str, dest: str, *, adapter: bo
     with temporary_host(context) as host, scratch_folder(target) as folder:
         assembly = Assembly(evidence, {path: source / path for path in checkpoint.servable}, system, host)
         seen = seen_through(context, history, checkpoint.name)
-        write_seen(prompts := host.scratch() / PROMPTS, seen, name)
-        assembly.add_prompts(prompts, earlier_known=not inherited(context, history.experiment).gaps)
+        write_seen(prompts := host.scratch() / PROMPTS, seen)
+        assembly.add_prompts(prompts, checked=was_checked(context, history.experiment))
         if adapter:
             assembly.add_adapter(adapter_of(history.experiment, checkpoint, host))
         if scored := history.ticket_file(claim.plan):
@@ -73,7 +73,7 @@ def promote(context: Context, name: str, confirm: str, dest: str, *, adapter: bo
     except OSError as error:
         context.console.warn(f"{dest} is whole, but the data root could not note the promotion: {error.strerror}")
     if seen.gaps:
-        context.console.warn(f"{PROMPTS} lacks prompts that a next round should not seal: {seen.unknown}")
+        context.console.warn(f"{PROMPTS} may lack prompts that a next round must not seal: {seen.unknown}")
     _warn_of_alternatives(context, opened.scoreboard.alternatives(claim, history.experiment.test.name))
     if (general := opened.scoreboard.selected_general) and general.warning:
         context.console.warn(general.warning)

@@ -22,6 +22,7 @@ from monte_core.catalog.models import pin_model
 from monte_core.catalog.rounds import seen_before
 from monte_core.catalog.sealed import record_visible_use
 from monte_core.catalog.templates import read_template_file
+from monte_core.catalog.unseen import about_earlier_rounds
 from monte_core.context import Context
 from monte_core.envelopes.stored import refuse_deleting
 from monte_core.evidence import sampling
@@ -54,10 +55,9 @@ def quickstart(
     grader: Choice,
     rows: Rows,
     auto: bool,
-    after: str | None,
 ) -> views.Quickstart:
     """Split the file, add its three parts, and init. A failure leaves none of them."""
-    name, path = request.name, user_path(file)
+    name, after, path = request.name, request.after, user_path(file)
     mock = _check_request(context, request)
     template = read_template_file(request.chat_template) if request.chat_template else None
     model = pin_model(context, request.model, mock=mock)
@@ -66,7 +66,7 @@ def quickstart(
     announce_if_large(path, context.console.say)
     settled = settle(context, path, rows, grader, request.measure, thinks=thinks, auto=auto)
     rows, grader, total = settled.rows, settled.grader, settled.survey.tasks
-    request = attrs.evolve(request, measure=settled.measure, after=after)
+    request = attrs.evolve(request, measure=settled.measure)
     pin = pin_for_file(context, grader, path, rows)
     purposes = context.registry.declared("grader", pin.name).purposes
     compares = what_it_compares(context, pin.name, pin.info)
@@ -100,8 +100,7 @@ def quickstart(
         note(parts, "dataset", "split", file, dev=dev, test=test, out=folder, stratify=stratify, seed=seed, **row_flags)
         if old:
             # `dataset split` knows no rounds, and would give other parts.
-            known = f"earlier rounds saw {len(old.seen):,} of its {total:,} rows"
-            steps[-1]["command"] = f"# split after {after}, as only quickstart does: {known}"
+            steps[-1]["command"] = f"# split after {after}: {total - len(old.seen):,} of the {total:,} rows are new"
 
         flags: Json
         for part in ("dev", "test", "train"):
@@ -122,6 +121,7 @@ def quickstart(
                 cautions = list(doubts(context, added.grader, added.kind, settled.survey.reading))
 
         created = start_experiment(context, request)
+        cautions += about_earlier_rounds(context, created)
         if grown:
             cautions += grown.warnings
             if grown.revealed:

@@ -8,7 +8,6 @@ import attrs
 from monte_core import views
 from monte_core.api import Json
 from monte_core.catalog.cautions import cautions, reward_width
-from monte_core.catalog.unseen import about_earlier_rounds
 from monte_core.context import Context
 from monte_core.evidence.conclusions import Alternative, strongest
 from monte_core.evidence.halving import Sweep, Trial, recorded_sweep, sweep_runs
@@ -159,7 +158,6 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
 def announce_experiment(context: Context, experiment: Experiment, *more: str) -> views.NewExperiment:
     """Warn of whatever limits a new experiment, and return its view."""
     warnings, reuse = [*cautions(experiment), *more], context.ledger.sealed_reuse(experiment.id)
-    warnings += about_earlier_rounds(context, experiment)
     if reuse.other_claims or reuse.visible_uses:
         counts = f"{reuse.other_claims} other claims and {reuse.visible_uses} visible uses"
         warnings.append(f"its sealed prompts have had {counts}")

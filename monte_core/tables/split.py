@@ -21,13 +21,18 @@ from monte_core.tables.references import Listed
 from monte_core.tables.rows import Row, identified, read_rows
 
 SPLITS = ("train", "dev", "test")
+_WITHHELD = "withheld"
 
 
 class OldRows(NamedTuple):
-    """The rows, counted from 0, that earlier rounds have seen, and those of them that no exam may take."""
+    """The rows of earlier rounds, counted from 0. What holds for a row holds for its whole group."""
 
     seen: Collection[int]
+    """Kept out of test."""
     trained: Collection[int]
+    """Those of them that are kept out of dev too."""
+    withheld: Collection[int]
+    """Those of the latter that go into no split."""
 
 
 def split_file(
@@ -47,6 +52,7 @@ def split_file(
     groups, strata = _group(path, rows, stratify)
     barred = {"test": {groups[row] for row in old.seen}, "dev": {groups[row] for row in old.trained}} if old else {}
     held_out = _draw(groups, strata, {"test": test, "dev": dev}, seed, barred)
+    held_out |= {groups[row]: _WITHHELD for row in old.withheld} if old else {}
     counts = collections.Counter(held_out.get(group, "train") for group in groups)
     if old:
         _require_enough(path, counts, dev=dev, test=test)
@@ -65,7 +71,8 @@ def split_file(
                 for group, row in zip(groups, identified(read_rows(path, rows), _plainest, repeats=True), strict=True):
                     if isinstance(answer := row.get("answer"), Listed):
                         row["answer"] = answer.items
-                    files[held_out.get(group, "train")].write(json.dumps(row, ensure_ascii=False) + "\n")
+                    if (split := held_out.get(group, "train")) != _WITHHELD:
+                        files[split].write(json.dumps(row, ensure_ascii=False) + "\n")
             _publish(Path(staging), targets)
     except OSError as error:
         raise Refusal("E_REFUSAL", f"cannot write to {out}: {error.strerror}", "choose another --out") from error
@@ -76,16 +83,13 @@ def split_file(
 def _require_enough(path: Path, counts: collections.Counter[str], *, dev: int, test: int) -> None:
     """Refuse an exam that is short, and so has taken every row that it may."""
     for split, wanted, which, exam in (
-        ("test", test, "are new to the earlier rounds", "sealed"),
-        ("dev", dev, "were never trained on and are left over from the sealed exam", "dev"),
+        ("test", test, "are new", "sealed"),
+        ("dev", dev, "are neither trained on nor sealed", "dev"),
     ):
         if (found := counts[split]) < wanted:
-            cause = (
-                f"{found:,} of the {counts.total():,} rows of {path} {which}, too few for a {exam} exam of {wanted:,}"
-            )
-            raise Refusal(
-                "E_REFUSAL", cause, "add new rows" + (f", or give --{split} {found} or less" if found else "")
-            )
+            share = f"{found:,} of the {counts.total():,} rows of {path}"
+            fix = "add new rows" + (f", or give --{split} {found} or less" if found else "")
+            raise Refusal("E_REFUSAL", f"{share} {which}, too few for a {exam} exam of {wanted:,}", fix)
 
 
 def _plainest(row: Row) -> Json:
