@@ -7,6 +7,7 @@ import attrs
 
 from monte_core.api import Refusal
 from monte_core.catalog.seen import PROMPTS, Seen, read_seen
+from monte_core.evidence.history import History
 from monte_core.ledger.hashing import hash_file
 
 EVIDENCE = "monte-evidence.json"
@@ -22,6 +23,10 @@ class Origin:
     checkpoint: str
     prompts_hash: str | None
     """None in a folder of an earlier release."""
+
+    def is_of(self, history: History) -> bool:
+        """Say whether these are its records, and not those of another experiment with its name."""
+        return history.experiment.id == self.experiment_id and self.checkpoint in history.checkpoints
 
 
 def read_origin(folder: Path) -> Origin | None:

@@ -40,10 +40,8 @@ def seen_before(context: Context, name: str, model: ModelPin, after: str | None)
         return seen
     history = _synced(context, after)
     # A folder holds its whole round, even where the experiment or a source has since been deleted.
-    if origin and origin.prompts_hash and origin.experiment == after:
-        if not history or history.experiment.id == origin.experiment_id:
-            return seen
-    seen.merge(seen_through(context, history or context.ledger.history(after)))
+    if not (origin and origin.prompts_hash and origin.experiment == after and (not history or origin.is_of(history))):
+        seen.merge(seen_through(context, history or context.ledger.history(after)))
     return seen
 
 
@@ -90,9 +88,8 @@ def _of_folder(context: Context, name: str, folder: Path, origin: Origin | None)
     """Gather what the base model of `name` has seen. Of one that monte did not promote, nothing is known."""
     if origin and origin.prompts_hash:
         return carried_prompts(folder, origin.prompts_hash)
-    if origin and (history := _synced(context, origin.experiment)):
-        if history.experiment.id == origin.experiment_id and origin.checkpoint in history.checkpoints:
-            return seen_through(context, history, origin.checkpoint)
+    if origin and (history := _synced(context, origin.experiment)) and origin.is_of(history):
+        return seen_through(context, history, origin.checkpoint)
     # A file that no evidence pins may be an ancestor's, which a trainer copied: true, but not the whole.
     seen = carried_prompts(folder, None)
     if origin or seen.uses:

@@ -22,6 +22,7 @@ def test_the_loop_ends_in_a_folder_that_verifies(own, monte, promoted):
         "README.md",
         "config.json",
         "monte-evidence.json",
+        "monte-prompts.txt",
         "skill.txt",
     ]
     assert (promoted / "skill.txt").read_text() == "8"
