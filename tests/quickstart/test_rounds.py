@@ -150,7 +150,7 @@ def test_refusals_give_the_count_and_leave_nothing_behind(rounds, monte, refuses
     few = "5 of the 45 rows of all.jsonl are new, too few for a sealed exam of 12"
     refuses(rounds.args("y", 45, *after, model="x-model"), "E_REFUSAL", few, "--test 5 or less")
     refuses(rounds.args("y", 52, *after, "--dev", 21), "E_REFUSAL", "20 of the 52 rows", "--dev 20 or less")
-    refuses(rounds.args("y", 60, model="x-model"), "E_REFUSAL", "was trained on", "--after")
+    refuses(rounds.args("y", 45, "--test", 30, model="x-model"), "E_REFUSAL", "was trained on", "--after")
     refuses(rounds.args("y", 60, "--after", "xx"), "E_NOT_FOUND", "no experiment is named 'xx'", "x")
     assert monte.json("env", "list") == before
 
@@ -175,7 +175,7 @@ def test_an_unspent_sealed_exam_stays_blind_through_later_rounds(rounds, monte):
     for name, size, after in (("y", 60, "x"), ("z", 80, "y")):
         printed = rounds.start(name, size, "--after", after)
         assert "leaves out 12 of the prompts that x has sealed in x-test@1" in printed.stderr
-        assert "parcel" not in printed.output
+        assert not [number for number in sealed if prompt(number) in printed.output]
         assert set.union(*(rounds.part(name, part) for part in ("train", "dev", "test"))) == set(range(size)) - sealed
         sealed |= rounds.part(name, "test")
     assert monte.json("status", "x")["visible_uses"] == 0
@@ -296,7 +296,8 @@ def test_a_round_that_an_earlier_release_started_passes_on_its_base(rounds, mont
 
 def test_python_takes_after_and_gives_the_init_that_it_stands_for(rounds, monte):
     file, table = write_rows("all.jsonl", rows(range(52))), api.Choice(name="table")
-    started = Workspace(monte.root).quickstart(file, name="y", model="base", after="x", dev=8, test=12, serving=table)
+    small = {"dev": 8, "test": 12, "serving": table, "fair": False, "general": False}
+    started = Workspace(monte.root).quickstart(file, name="y", model="base", after="x", **small)
     assert rounds.part("y", "test") == set(range(40, 52))
     assert "--after x" in started["steps"][-1]["command"]
 
