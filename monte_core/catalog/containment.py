@@ -58,7 +58,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def inner_keys(messages: list[Json]) -> set[str]:
-    """Return the keys of what a prompt's last turn sets apart, for finding a prompt that is known only by its key.
+    """Return the keys of what a prompt's last turn sets apart, to find in it a prompt that is known only by its key.
 
     A wrapping lies at the ends of a text, so only the first and the last few marks are tried.
     """

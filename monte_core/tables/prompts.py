@@ -50,4 +50,5 @@ def shared_system(tasks: Iterable[Task]) -> str | None:
 
 
 def written(content: str | list[Json] | None) -> str:
+    """Return a turn's text as it was written."""
     return " ".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""

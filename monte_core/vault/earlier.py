@@ -12,6 +12,7 @@ from monte_core.vault.objects import Vault
 
 
 def keep_earlier(vault: Vault, experiment: Experiment, source: Path) -> None:
+    """Copy the file, if the experiment pins one, into the experiment's folder."""
     if experiment.earlier:
         with scratch_folder(folder := vault.ledger.earlier_folder(experiment.name)) as staging:
             shutil.copytree(source, staging, dirs_exist_ok=True)
