@@ -151,7 +151,8 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
     }
     measure = {"exams": exams, "metric": experiment.test.metric or "reward", "slices": list(experiment.slices)}
     model |= {"chat": as_json(experiment.chat), "notes": list(experiment.notes)}
-    return cast(views.Experiment, {**as_json(experiment), **model, **measure, **rivals})
+    frozen = {key: value for key, value in as_json(experiment).items() if key != "earlier"}
+    return cast(views.Experiment, {**frozen, **model, **measure, **rivals})
 
 
 def announce_experiment(context: Context, experiment: Experiment, *more: str) -> views.NewExperiment:
