@@ -1,11 +1,12 @@
 """Checking a new experiment's exams against what earlier rounds have seen. Only counts are given, never a prompt."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from monte_core.api import Refusal, Task
 from monte_core.catalog import sources
 from monte_core.catalog.containment import inner_keys
-from monte_core.catalog.origin import EVIDENCE
+from monte_core.catalog.origin import EVIDENCE, carried_prompts, read_origin
 from monte_core.catalog.rounds import inherited
 from monte_core.catalog.seen import PROMPTS, Seen, Use
 from monte_core.context import Context
@@ -24,6 +25,16 @@ def require_unseen(context: Context, draft: Experiment, seen: Seen, after: str |
         if after is not None and (old := seen.count(keys, Use.EXAM)):
             cause = f"{after} or a round before it has seen {_share(old, exam)}, which is sealed"
             raise Refusal("E_REFUSAL", cause, fix)
+
+
+def require_unlearnt(context: Context, experiment: Experiment, folder: Path, name: str) -> None:
+    """Refuse to import a model whose own prompt hashes say that it was trained on one of the exams."""
+    origin = read_origin(folder)
+    seen = carried_prompts(folder, origin.prompts_hash if origin else None)
+    for exam in (exam for exam in experiment.exams if seen.uses and not exam.general):
+        if learnt := seen.count((prompt_key(task.messages) for task in _tasks(context, exam)), Use.LEARNT):
+            cause = f"{name} was trained on {_share(learnt, exam)}, so a gain could be memory"
+            raise Refusal("E_REFUSAL", cause, "use exams that it has not seen")
 
 
 def about_earlier_rounds(context: Context, experiment: Experiment) -> Iterator[str]:

@@ -10,7 +10,10 @@ from monte_core.catalog import sources
 from monte_core.catalog.adapters import is_adapter, require_its_base
 from monte_core.catalog.inspection import Inspected
 from monte_core.catalog.models import pin_model, small_files
+from monte_core.catalog.origin import EVIDENCE
+from monte_core.catalog.seen import PROMPTS
 from monte_core.catalog.templates import read_config, template_in
+from monte_core.catalog.unseen import require_unlearnt
 from monte_core.evidence import gates
 from monte_core.evidence.history import STATE
 from monte_core.evidence.records import UNKNOWN, Imported, ModelPin, PluginSpec, TrainPlan
@@ -25,7 +28,7 @@ CONFIG = "config.json"
 _IMPORT = "import"
 _PROGRESS = "trainer_state.json"
 _NOT_THE_MODEL = ("optimizer.*", "scheduler.*", "scaler.pt", "rng_state*", "training_args.bin", _PROGRESS)
-_NOT_SCORED = ("*.gguf", "Modelfile", "monte-evidence.json", SYSTEM_FILE)
+_NOT_SCORED = ("*.gguf", "Modelfile", EVIDENCE, PROMPTS, SYSTEM_FILE)
 _SHAPE = ("model_type", "hidden_size", "num_hidden_layers", "n_embd", "n_layer")
 
 
@@ -84,6 +87,7 @@ def plan_import(opened: OpenExperiment, request: ImportRequest) -> PreparedImpor
         warnings = []
         _require_same_shape(opened, request.model, folder, base)
     warnings += _template_warnings(opened, folder, base)
+    require_unlearnt(context, experiment, folder, request.model)
     manifest, about_data = _checked_data(opened, request.trained_on)
     warnings += about_data
     for earlier in history.usable:

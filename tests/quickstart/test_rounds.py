@@ -336,3 +336,12 @@ def test_the_split_keeps_old_rows_and_their_groups_out_or_counts_them(tmp_path_f
         assert len(test) >= size
         assert sorted([*train, *dev, *test, *withheld]) == list(range(len(specs)))
     assert cause.startswith(f"{new} of the {len(specs)} rows of {path} are new") == (new < size)
+
+
+def test_a_promoted_folder_is_not_imported_where_it_was_trained_on_an_exam(rounds, monte):
+    rounds.claim("x", 40)
+    rounds.promote("x")
+    monte.ok("env", "add", "--eval", write_rows("old.jsonl", rows(rounds.part("x", "train"))), "--as", "old")
+    exams = ["--dev", "x-dev", "--test", "old", "--serving", "table"]
+    monte.ok("experiment", "init", "z", "--model", write_table(Path("other/replies.json"), 0).parent, *exams)
+    assert "was trained on 20 of the 20 prompts of old@1" in monte.refusal("import", "z", "x-model", "--yes")["cause"]
