@@ -488,11 +488,31 @@ class Disagreement(TypedDict):
     stored: float
     reward: float | None
     error: str | None
+    prompt: NotRequired[str]  # With another grader, as is the next.
+    reference: NotRequired[str | None]
 
 
-Regrade = TypedDict(
-    "Regrade", {"run": str, "experiment": str, "checked": int, "disagreements": list[Disagreement], "blind": list[str]}
-)
+class GraderTrial(TypedDict):
+    """The mean reward of one exam's stored answers, under its frozen grader and under another."""
+
+    exam: str
+    frozen: str
+    grader: PluginChoice
+    answers: int
+    failed_tasks: int  # The run counted these as wrong. Their failures are in neither mean.
+    ungraded: int  # Answers on which the other grader failed. With any, `mean` is None.
+    stored_mean: float | None
+    mean: float | None
+
+
+class Regrade(TypedDict):
+    run: str
+    experiment: str
+    checked: int
+    disagreements: list[Disagreement]
+    blind: list[str]
+    trials: NotRequired[list[GraderTrial]]  # With another grader, as is the next.
+    left_out: NotRequired[list[str]]  # Exams that are graded otherwise than dev.
 
 
 class FormComparison(TypedDict):

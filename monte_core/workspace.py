@@ -423,10 +423,13 @@ class Workspace:
 
         return diff_runs(*self._open_run(after), before, rival, slices)
 
-    def regrade(self, run: str) -> views.Regrade:
-        """Grade a run's stored answers again, and list those whose reward differs. No record changes."""
+    def regrade(self, run: str, *, grader: api.Choice | None = None, yes: bool = False) -> views.Regrade:
+        """Grade a run's stored answers again, or by another `grader`, and list those that differ. No record changes."""
+        from monte_core.results.other_grader import try_grader
         from monte_core.results.regrade import regrade_run
 
+        if grader and grader != api.Choice():
+            return try_grader(*self._open_run(run), grader, yes=yes)
         return regrade_run(*self._open_run(run))
 
     def export(self, name: str, table: str = "runs") -> Iterator[api.Json]:

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from monte_core import views
-from monte_core.api import Json
+from monte_core.api import Choice, Json
 from monte_core.cli._command import argument, command, no_lines, option
 from monte_core.cli._console import Terminal
 from monte_core.cli._describe import Row, plan_lines, run_lines
 from monte_core.cli._figures import confusion_lines, figure_lines, result_details, slice_lines, usage_lines
-from monte_core.cli._flags import Run, SliceFlag
-from monte_core.cli._text import METRICS, count, echo, flips, interval, one_line, table
+from monte_core.cli._flags import Run, SliceFlag, Yes, assignments
+from monte_core.cli._text import METRICS, count, echo, flips, interval, one_line, pairs, table
 from monte_core.workspace import Workspace
 
 showing, logging, stopping, diffing, regrading = (typer.Typer() for _ in range(5))
@@ -104,18 +104,50 @@ def diff(
     return workspace.diff(first if second else None, second or first, rival=rival, slices=slices or ())
 
 
+def _change(one: views.Disagreement) -> str:
+    return f"{one['stored']:g} -> {one['error'] or format(one['reward'], 'g')}"
+
+
 def _disagreement_row(one: views.Disagreement) -> Row:
-    change = f"{one['stored']:g} -> {one['error'] or format(one['reward'], 'g')}"
-    return one["exam"], one["id"], change, one_line(one["text"], 80)
+    return one["exam"], one["id"], _change(one), one_line(one["text"], 80)
+
+
+def _trial_lines(report: views.Regrade) -> Iterator[str]:
+    for one in report["disagreements"]:
+        texts = {"prompt": one["prompt"], "label": one["reference"] or "", "answer": one["text"]}
+        yield f"{one_line(one['id'])} ({one['exam']})  {_change(one)}"
+        yield from (*table(((title, one_line(text)) for title, text in texts.items()), "  "), "")
+    for trial in report["trials"]:
+        other = one_line(f"{trial['grader']['name']} {pairs(trial['grader']['options'])}")
+        means = ((trial["stored_mean"], f"{trial['frozen']}, as frozen"), (trial["mean"], other))
+        yield f"{trial['exam']}  mean reward of {count(trial['answers'], 'stored answer')}"
+        yield from table((("none" if mean is None else f"{mean:.3f}", name) for mean, name in means), "  ")
+        if trial["ungraded"]:
+            yield f"  it failed on {count(trial['ungraded'], 'answer')}, and a failure is no reward"
+        if trial["failed_tasks"]:
+            yield f"  the run's own failures, on {count(trial['failed_tasks'], 'task')}, are in neither mean"
+    yield f"{count(len(report['disagreements']), 'disagreement')}; no record has changed, and this is no evidence"
+    yield from (f"{exam} is graded otherwise than dev, and was left out" for exam in report["left_out"])
 
 
 def _regrade_lines(report: views.Regrade) -> Iterator[str]:
-    yield f"{count(report['checked'], 'answer')} graded again, {count(len(report['disagreements']), 'disagreement')}"
-    yield from table(map(_disagreement_row, report["disagreements"]), "  ")
+    if "trials" in report:
+        yield from _trial_lines(report)
+    else:
+        differing = count(len(report["disagreements"]), "disagreement")
+        yield f"{count(report['checked'], 'answer')} graded again, {differing}"
+        yield from table(map(_disagreement_row, report["disagreements"]), "  ")
     yield from (f"{exam} is blind, and was left out" for exam in report["blind"])
 
 
-@command(regrading, render=_regrade_lines, example="monte regrade tickets/eval@20")
-def regrade(workspace: Workspace, run: Run) -> views.Regrade:
-    """Run the frozen grader over a run's stored answers, and list where it now disagrees."""
-    return workspace.regrade(run)
+@command(regrading, render=_regrade_lines, example="monte regrade tickets/eval@20 --grader grader.py")
+def regrade(
+    workspace: Workspace,
+    run: Run,
+    grader: Annotated[str | None, option("NAME|FILE.py", "Try this grader in place of the frozen one.")] = None,
+    grader_set: Annotated[list[str] | None, option("K=V", "One of its options, or of the frozen one's.")] = None,
+    yes: Yes = False,
+) -> views.Regrade:
+    """Run the frozen grader, or another, over a run's stored answers, and list where it disagrees."""
+    other = Choice(name=grader, options=assignments(grader_set, "--grader-set"))
+    return workspace.regrade(run, grader=other, yes=yes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 import attrs
 
@@ -12,7 +13,7 @@ from monte_core.catalog.inventory import local_experiments, require_regradable
 from monte_core.catalog.revisions import adding_again, revision_name
 from monte_core.context import Context
 from monte_core.evidence.history import Run, RunResult
-from monte_core.evidence.records import TARGET
+from monte_core.evidence.records import TARGET, Result
 from monte_core.hosting.graders import revised_pins
 from monte_core.hosting.grading import grade_all
 from monte_core.hosting.host import temporary_host
@@ -28,9 +29,18 @@ def regrade_lines(context: Context, manifest: Manifest, lines: list[Json], host:
     tasks = {task.id: task for task in sources.frozen_tasks(context, manifest) if task.id in wanted}
     answers = [(tasks[line["id"]], answer_of(line)) for line in lines]
     rewards = grade_all(context, manifest.environment(context.root), host, answers)
+    return disagreements_in(str(manifest.ref), lines, rewards)
+
+
+def graded_lines(path: Path) -> list[Json]:
+    """Read a result's answers, without the failures that were counted as wrong."""
+    return [line for line in read_lines(path) if "failed" not in line]
+
+
+def disagreements_in(exam: str, lines: list[Json], rewards: list[float | Exception]) -> list[views.Disagreement]:
     return [
         {
-            "exam": str(manifest.ref),
+            "exam": exam,
             "id": line["id"],
             "repeat": line["repeat"],
             "stored": line["reward"],
@@ -68,10 +78,11 @@ def _open_answers(context: Context, manifest: Manifest) -> Iterator[list[Json]]:
             runs = () if opened.history.is_blind(name) else opened.history.runs
             for side in (RunResult(run, result) for run in runs for result in run.results if result.exam == name):
                 if path := opened.reader.find(side):
-                    yield [line for line in read_lines(path) if "failed" not in line]
+                    yield graded_lines(path)
 
 
-def regrade_run(opened: OpenExperiment, run: Run) -> views.Regrade:
+def open_results(opened: OpenExperiment, run: Run) -> tuple[list[Result], list[str]]:
+    """Return a run's own results that may be shown, and the names of the exams that are blind."""
     if run.scores_only_rivals:
         raise Refusal("E_REFUSAL", f"{run.name} scored only rivals", "name an eval of the base model or a checkpoint")
     results = [result for result in run.results if result.subject == TARGET]
@@ -80,12 +91,17 @@ def regrade_run(opened: OpenExperiment, run: Run) -> views.Regrade:
     blind = [result.exam for result in results if opened.history.is_blind(result.exam)]
     if len(blind) == len(results):
         raise Refusal("E_REFUSAL", f"{run.name} is sealed, and blind until the claim", "name an eval on a visible exam")
+    return [result for result in results if result.exam not in blind], blind
+
+
+def regrade_run(opened: OpenExperiment, run: Run) -> views.Regrade:
+    results, blind = open_results(opened, run)
     context, manifests = opened.context, opened.exams
     checked, disagreements = 0, []
     with temporary_host(context) as host:
-        for result in (result for result in results if result.exam not in blind):
+        for result in results:
             require_regradable(context, manifests[result.exam], host)
-            lines = [line for line in read_lines(opened.reader.require(RunResult(run, result))) if "failed" not in line]
+            lines = graded_lines(opened.reader.require(RunResult(run, result)))
             checked += len(lines)
             disagreements += regrade_lines(context, manifests[result.exam], lines, host)
     return {
