@@ -3,22 +3,16 @@
 import re
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
 
-from monte_core.api import Json
+from monte_core.api import Json, is_closed_model
 from monte_plugin_gym.sources import COMPONENTS
 
 POLICY = "policy_model"
 # What a run supplies, and what only describes a server.
 _NOT_FROZEN = ("datasets", "host", "port")
 _NO_EFFECT = ("description", "domain", "num_workers", "value", "verified", "verified_url")
-_CLOSED_MODEL = re.compile(
-    r"(^|[/.:-])(gpt-?[3-9]|chatgpt|claude|gemini|grok|nova-|mistral-medium|qwen.*-(max|plus|turbo|flash))|(^|/)o\d\b",
-    re.IGNORECASE,
-)
-_CLOSED_HOST = re.compile(r"(^|\.)(openai\.com|openai\.azure\.com|anthropic\.com|x\.ai)$")
 
 
 @attrs.frozen
@@ -53,8 +47,8 @@ class Server:
 
     @property
     def names_closed_model(self) -> bool:
-        return any(_CLOSED_HOST.search(urlsplit(url).hostname or "") for url in self.urls) or any(
-            _CLOSED_MODEL.search(text) for key, text in self.texts if re.search(r"model(_name|_id)?$", key)
+        return any(is_closed_model(url=url) for url in self.urls) or any(
+            is_closed_model(name=text) for key, text in self.texts if re.search(r"model(_name|_id)?$", key)
         )
 
 

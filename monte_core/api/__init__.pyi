@@ -4,6 +4,7 @@ from ._boxes import CloudProvider as CloudProvider
 from ._boxes import Machine as Machine
 from ._boxes import Offer as Offer
 from ._boxes import Order as Order
+from ._closed_models import is_closed_model as is_closed_model
 from ._console import Console as Console
 from ._environments import EnvInfo as EnvInfo
 from ._environments import Environment as Environment

@@ -31,6 +31,7 @@ class Panel:
     """The models that answer, and how their exam asks them."""
 
     sides: list[Side]
+    stack: Stack
     exam: str
     sampling: Json
     seed: int
@@ -67,7 +68,9 @@ def _experiment_panel(opened: OpenExperiment, name: str | None, choice: Choice, 
     if not (system := shared_system(tasks)) and any(task.messages[0]["role"] != "user" for task in tasks):
         host.warn(f"the tasks of {dev.name} do not share one system prompt, so none is sent")
     tools = tasks[0].tools if all(task.tools == tasks[0].tools for task in tasks) else None
-    return Panel(sides=sides, exam=dev.name, sampling=dev.sampling, seed=experiment.seed, system=system, tools=tools)
+    return Panel(
+        sides=sides, stack=stack, exam=dev.name, sampling=dev.sampling, seed=experiment.seed, system=system, tools=tools
+    )
 
 
 def _usual_checkpoint(opened: OpenExperiment) -> Checkpoint | None:
@@ -91,7 +94,9 @@ def _promoted_panel(promoted: Promoted, choice: Choice, host: RunHost) -> Panel:
     host.say(stack.in_words)
     sides = [*_promoted_base(promoted, stack, host), promoted.side(promoted.evidence["checkpoint"], stack, host)]
     seed = promoted.claim["seed"]
-    return Panel(sides=sides, exam=promoted.exam, sampling=promoted.sampling, seed=seed, system=promoted.system)
+    return Panel(
+        sides=sides, stack=stack, exam=promoted.exam, sampling=promoted.sampling, seed=seed, system=promoted.system
+    )
 
 
 def _promoted_base(promoted: Promoted, stack: Stack, host: RunHost) -> list[Side]:

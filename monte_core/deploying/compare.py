@@ -7,30 +7,25 @@ import attrs
 from monte_core import views
 from monte_core.api import Choice, GateNotMet, Measure, Refusal, Rows, format_limit, user_path
 from monte_core.catalog import sources
-from monte_core.catalog.adapters import is_adapter
 from monte_core.catalog.columns import count_labels
 from monte_core.catalog.freezing import freeze_file
-from monte_core.catalog.inspection import inspect_model
 from monte_core.catalog.measurement import checked_repeats, metric_for
-from monte_core.catalog.models import named_folder, small_files
-from monte_core.catalog.rivals import own_rival, read_system
+from monte_core.catalog.models import small_files
+from monte_core.catalog.rivals import read_system
 from monte_core.catalog.sealed import record_visible_use, still_sealed
 from monte_core.deploying.comment import comment
-from monte_core.deploying.promoted import Promoted, is_promoted
+from monte_core.deploying.named import chosen_stack, named_side, pin_named, title_of
 from monte_core.deploying.sides import Side, Stack
 from monte_core.deploying.sitting import Answers, Paper, sit
 from monte_core.evidence import sampling
 from monte_core.evidence.conclusions import is_often_unfinished
-from monte_core.evidence.records import PluginSpec, Rival
+from monte_core.evidence.records import Rival
 from monte_core.evidence.statistics import Delta, guard_verdict, paired, single
-from monte_core.hosting.converted import Servable, servable
 from monte_core.hosting.host import RunHost
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.summaries import delta_view
 from monte_core.tables.prompts import SYSTEM_FILE, prompt_key, shared_system
 from monte_core.tables.rows import SUFFIXES
-
-_OPTIONS = re.compile(r"(url|model|system|key_env)=")
 
 
 @attrs.frozen(kw_only=True)
@@ -59,13 +54,8 @@ def compare(request: CompareRequest, host: RunHost, *, yes: bool) -> views.Compa
     for sealed in still_sealed(context):
         if shared := len(keys.intersection(sealed.keys)):
             raise sealed.refusal(f"{paper.env.name} has {shared:,} of the prompts", "use another exam")
-    named = request.serving.name or context.settings.serving
-    mock = context.registry.is_mock("serving", named)
-    models = [_model(name, given, host, mock=mock) for name, given in zip("AB", request.models, strict=True)]
-    stack = None
-    if any(model.model for model in models):
-        spec = PluginSpec(name=named or context.registry.default("serving"), options=dict(request.serving.options))
-        stack = Stack.of(spec, host)
+    models = [pin_named(name, given, request.serving, host) for name, given in zip("AB", request.models, strict=True)]
+    stack = chosen_stack(request.serving, host) if any(model.model for model in models) else None
     sides = [_side(model, stack, paper, host) for model in models]
     _show_plan(models, stack, paper, host)
     context.confirm("compare?", yes=yes)
@@ -127,54 +117,20 @@ def _paper(request: CompareRequest, host: RunHost) -> Paper:
     )
 
 
-def _model(name: str, given: str, host: RunHost, *, mock: bool) -> Rival:
-    """Pin a folder, a repository, or what the options of a rival name."""
-    fix = "name an endpoint as url=https://HOST/v1,model=NAME[,key_env=VARIABLE]"
-    if re.match(r"https?://", given):
-        raise Refusal("E_REFUSAL", f"{name} is an address without a model", fix)
-    options = {"model": given}
-    if _OPTIONS.match(given) and not user_path(given).exists():
-        options = {key: value for key, _, value in (part.partition("=") for part in re.split(r",(?=\w+=)", given))}
-    if not options.get("model"):
-        raise Refusal("E_REFUSAL", f"{name} names no model", fix)
-    return own_rival(host.context, name, options, mock=mock)
-
-
-def _title(model: Rival) -> str:
-    title = model.model.label if model.model else f"{model.hosted_model} at {model.url}"
-    return title + (", with its own system prompt" if model.system else "")
-
-
 def _side(rival: Rival, stack: Stack | None, paper: Paper, host: RunHost) -> Side:
-    context, model = host.context, rival.model
-    if not model or not stack:
-        if unsent := sampling.unsent(paper.sampling):
-            host.warn(f"{rival.name} answers without {', '.join(unsent)}, which the OpenAI API lacks")
-        return Side.behind(rival)
-    folder = small_files(context, model)
-    if folder and is_adapter(folder):
-        cause = f"{model.label} is an adapter, which would be scored on whatever base it names"
-        raise Refusal("E_REFUSAL", cause, "merge it first, or judge it in an experiment with monte import")
+    side = named_side(rival, stack, paper.env.name, paper.tasks[0], paper.sampling, host)
+    folder = small_files(host.context, rival.model) if rival.model else None
     system = rival.system or shared_system(paper.tasks)
     if folder and (folder / SYSTEM_FILE).is_file() and read_system(folder / SYSTEM_FILE) != (system or "").strip():
         host.warn(f"{rival.name} is asked without the system prompt that it was promoted with, in {SYSTEM_FILE}")
-
-    def ready() -> Servable:
-        whole = named_folder(context, model) if folder else host.scratch()
-        if is_promoted(whole) and stack.file:
-            return Promoted.open(whole).servable(stack, host)
-        return servable(stack.plugin, whole, model.weights, host)
-
-    inspected = inspect_model(context, model, stack.spec.name, is_rival=True)
-    rules = inspected.rules_for({paper.env.name: (paper.tasks[0], paper.sampling)})
-    return attrs.evolve(Side.served(rival.name, stack, ready, rules, host), system=rival.system)
+    return side
 
 
 def _show_plan(models: list[Rival], stack: Stack | None, paper: Paper, host: RunHost) -> None:
     served = f", {stack.in_words}" if stack else ""
     host.say(f"comparing on {paper.env.name} ({len(paper.tasks):,} tasks, graded by {paper.env.grader.name}){served}")
     for model in models:
-        host.say(f"  {model.name}  {_title(model)}")
+        host.say(f"  {model.name}  {title_of(model)}")
     for url in sorted(set(filter(None, [*(model.url for model in models), paper.env.grader.info.destination]))):
         host.say(f"  tasks will leave this machine, for {url}")
 
@@ -185,7 +141,9 @@ def _comparison(
     scored: list[views.Scored] = []
     for model, own in zip(models, answers, strict=True):
         score, low, high = single(own.scores, **paper.rules)
-        scored.append({"model": _title(model), "score": score, "low": low, "high": high, "unfinished": own.unfinished})
+        scored.append(
+            {"model": title_of(model), "score": score, "low": low, "high": high, "unfinished": own.unfinished}
+        )
         if is_often_unfinished(own.unfinished, len(own.lines)):
             counts = f"{own.unfinished:,} of the {len(own.lines):,} answers of {model.name}"
             host.warn(f"{counts} are cut off or blank, which may lower its score; check --max-tokens")

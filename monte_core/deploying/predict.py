@@ -9,13 +9,13 @@ from monte_core import views
 from monte_core.api import Answer, Choice, Json, Refusal, Rows, Task, user_path
 from monte_core.catalog.fitting import guess_columns
 from monte_core.catalog.sealed import still_sealed
+from monte_core.deploying.attempts import attempt_each
 from monte_core.deploying.promoted import Promoted
 from monte_core.deploying.sides import Side
-from monte_core.evaluation.rollouts import GaveUp, is_hopeless, rollout_seed
+from monte_core.evaluation.rollouts import rollout_seed
 from monte_core.evidence.records import hash_json
-from monte_core.hosting.concurrency import each, run_async
+from monte_core.hosting.concurrency import run_async
 from monte_core.hosting.host import RunHost
-from monte_core.hosting.log import explain
 from monte_core.ledger.files import staged_file
 from monte_core.ledger.locks import hold
 from monte_core.results.result_files import Journal, answer_line, answer_of, surviving_lines
@@ -45,12 +45,11 @@ def predict(
         try:
             with contextlib.closing(Journal(partial)) as journal:
                 asking = _Asking(promoted, journal, answers, host)
-                with contextlib.suppress(GaveUp):
-                    run_async(asking.ask(side, waiting, len(tasks), concurrency or side.info.concurrency))
+                failures = run_async(asking.ask(side, waiting, len(tasks), concurrency or side.info.concurrency))
         finally:
             if not answers:
                 partial.unlink()
-        errors = [None if key in answers else asking.failures.get(key, "not asked") for key in keys]
+        errors = [None if key in answers else failures.get(key, "not asked") for key in keys]
         if not all(errors):
             with staged_file(target) as staged, staged.open("w", encoding="utf-8", newline="") as written:
                 write_rows(_table(read, [answers.get(key) for key in keys], errors), form, written)
@@ -83,49 +82,39 @@ def _read(promoted: Promoted, path: Path, rows: Rows, host: RunHost) -> tuple[li
         if found := [row.number for row, key in zip(read, keys, strict=True) if key in sealed.keys]:
             listed = ", ".join(map(str, found[:10])) + (", ..." if found[10:] else "")
             raise sealed.refusal(f"{path} has, in rows {listed}, {len(found):,} of the prompts", "leave those out")
-    if system := promoted.system:
-        opening = {"role": "system", "content": system}
-        for task in tasks:
-            if task.messages[0]["role"] not in ("system", "developer"):
-                task.messages.insert(0, opening)
-        if others := sum(task.messages[0]["content"] != system for task in tasks):
-            host.warn(f"{others:,} of the rows have another system prompt than the exam's, for which no score holds")
+    give_system(tasks, promoted.system)
+    if promoted.system and (others := sum(task.messages[0]["content"] != promoted.system for task in tasks)):
+        host.warn(f"{others:,} of the rows have another system prompt than the exam's, for which no score holds")
     return read, tasks
 
 
-@attrs.define
+def give_system(tasks: list[Task], system: str | None) -> None:
+    """Open each task with a system prompt, unless it has its own."""
+    for task in tasks if system else ():
+        if task.messages[0]["role"] not in ("system", "developer"):
+            task.messages.insert(0, {"role": "system", "content": system})
+
+
+@attrs.frozen
 class _Asking:
     promoted: Promoted
     journal: Journal
     answers: dict[str, Answer]
     host: RunHost
-    failures: dict[str, str] = attrs.field(factory=dict)
-    in_a_row: int = 0
 
-    async def ask(self, side: Side, waiting: dict[str, Task], total: int, concurrency: int) -> None:
+    async def ask(self, side: Side, waiting: dict[str, Task], total: int, concurrency: int) -> dict[str, str]:
+        """Answer what is waiting, and return why any failed."""
         if not waiting:
-            return
-        done, seed = total - len(waiting), self.promoted.claim["seed"]
+            return {}
+        seed = self.promoted.claim["seed"]
 
         async def answer(key: str) -> None:
-            nonlocal done
-            try:
-                self.answers[key] = await policy.answer(waiting[key], rollout_seed(seed, (waiting[key].id, 0)))
-            except Refusal:
-                raise
-            except Exception as error:
-                self.failures[key], self.in_a_row = explain(error), self.in_a_row + 1
-                if is_hopeless(self.in_a_row, concurrency):
-                    raise GaveUp from error
-            else:
-                self.journal.add(answer_line((key, 0), self.answers[key]))
-                self.in_a_row = 0
-                advance(done := done + 1)
+            self.answers[key] = await policy.answer(waiting[key], rollout_seed(seed, (waiting[key].id, 0)))
+            self.journal.add(answer_line((key, 0), self.answers[key]))
 
         async with side.policy(self.promoted.exam, self.promoted.sampling, self.host) as policy:
             with self.host.context.console.progress(side.name, total, "prompts") as advance:
-                advance(done)
-                await each(waiting, answer, min(concurrency, len(waiting)))
+                return await attempt_each(waiting, answer, concurrency, lambda left: advance(total - left))
 
 
 def _table(read: list[Row], answers: list[Answer | None], errors: list[str | None]) -> list[Json]:

@@ -73,11 +73,13 @@ class Side:
         return host.context.settings.request_timeout or self.info.deadline
 
     @contextlib.asynccontextmanager
-    async def policy(self, exam: str, sampling: Json, host: RunHost) -> AsyncIterator[FrozenPolicy]:
+    async def policy(
+        self, exam: str, sampling: Json, host: RunHost, *, metered: bool = False
+    ) -> AsyncIterator[FrozenPolicy]:
         """Start the model, to be asked as `exam` asks."""
         async with self.start() as chat, contextlib.AsyncExitStack() as exits:
             chat = as_its_template_needs(checked_chat(chat, self.deadline(host)), self.rules, exam)
             sampling = for_hosted(sampling) if self.hosted else sampling
             yield FrozenPolicy(
-                chat, sampling, exits, rules=self.rules, system=self.system, mock=self.info.mock, metered=False
+                chat, sampling, exits, rules=self.rules, system=self.system, mock=self.info.mock, metered=metered
             )
