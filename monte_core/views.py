@@ -49,6 +49,33 @@ class Reading(TypedDict):
     other_columns: list[str]  # The model never sees these. A grader does.
 
 
+Tokens = TypedDict("Tokens", {"prompt": int, "completion": int})
+
+
+class Filter(TypedDict):
+    environment: str
+    grader: str
+    min_reward: float | None  # None where a reply had to be right.
+    ungraded_rows: int  # Kept, since they have no reference.
+
+
+class Provenance(TypedDict):
+    """How a generated dataset was made."""
+
+    labelled_by: Literal["model"]
+    teacher: str
+    serving: str | None  # None for an endpoint.
+    closed_weight: list[str]  # "teacher" and "judge", where `allow_closed_weights` let one through.
+    prompts_from: str
+    prompts: int
+    samples: int
+    sampling: _Open
+    seed: int
+    filter: Filter | None
+    left_out: dict[str, int]  # How many prompts gave no row, by reason.
+    tokens: Tokens | None  # The teacher's, for all the replies. None unless it reported them for each.
+
+
 class Source(TypedDict):
     """One version of an environment, which has `tasks` and a grader, or of a dataset, which has `rows`."""
 
@@ -74,6 +101,10 @@ class Source(TypedDict):
     reading: NotRequired[Reading]  # From those too, for a file.
     previous: NotRequired["Source | None"]  # From `show_source`.
     fetched: NotRequired[bool]  # From `install_sources`.
+    provenance: NotRequired[Provenance]  # Of a generated dataset.
+
+
+GeneratedDataset = TypedDict("GeneratedDataset", {"dataset": Source, "replies": int, "reused": int})
 
 
 class NewEnvironment(TypedDict):

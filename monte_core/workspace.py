@@ -88,6 +88,43 @@ class Workspace:
         )
         return added.announce_with_doubts(self._context, manifest, reading)
 
+    def generate_dataset(
+        self,
+        name: str,
+        prompts: str,
+        *,
+        teacher: str,
+        samples: int | None = None,
+        keep_best: str | None = None,
+        min_reward: float | None = None,
+        pairs: bool = False,
+        allow_closed_weights: bool = False,
+        rows: api.Rows | None = None,
+        measure: api.Measure | None = None,
+        serving: api.Choice | None = None,
+        concurrency: int | None = None,
+        yes: bool = False,
+    ) -> views.GeneratedDataset:
+        """Freeze a teacher's replies to a file's or a source's prompts. After an interruption, the same call goes on."""
+        from monte_core.curation.generate import GenerateRequest, generate
+
+        request = GenerateRequest(
+            name=name,
+            prompts=prompts,
+            teacher=teacher,
+            samples=samples,
+            keep_best=keep_best,
+            min_reward=min_reward,
+            pairs=pairs,
+            allow_closed_weights=allow_closed_weights,
+            rows=rows or api.Rows(),
+            measure=measure or api.Measure(),
+            serving=serving or api.Choice(),
+            concurrency=concurrency,
+        )
+        with self._serving_host() as host:
+            return generate(request, self._open, host, yes=yes)
+
     def split(
         self,
         file: str,

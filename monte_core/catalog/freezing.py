@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, cast
 
+import attrs
+
 from monte_core import views
 from monte_core.api import CanCreate, Choice, Environment, Json, Refusal, Rows, Source, Task, user_path
 from monte_core.catalog.added import doubts
@@ -142,11 +144,13 @@ def import_dataset(
     return add_dataset(context, name, kind, examples, origin)
 
 
-def add_dataset(context: Context, name: str, kind: Kind, rows: Iterable[Json], origin: str) -> Manifest:
+def add_dataset(
+    context: Context, name: str, kind: Kind, rows: Iterable[Json], origin: str, details: Json | None = None
+) -> Manifest:
     with scratch_folder(context.root / "datasets" / name) as folder:
         count = _write_rows(folder / "rows.jsonl", rows, origin)
         draft = Manifest(name=name, version=0, kind=kind, created=now(), rows=count, files=hash_folder(folder, None))
-        return publish(context.vault, draft, folder)
+        return publish(context.vault, attrs.evolve(draft, details=details or {}), folder)
 
 
 def _unique(tasks: Iterable[Task]) -> Iterator[Task]:

@@ -43,6 +43,14 @@ def show_version(context: Context, shelf: Shelf, name: str) -> views.Source:
     return {**view, "previous": _view(context, _manifest(context, earlier[-1]), refs, pins) if earlier else None}
 
 
+def find_manifest(context: Context, name: str) -> Manifest | None:
+    """Return the manifest of `NAME@N`, without fetching its files, or None if it is deleted or out of reach."""
+    try:
+        return _manifest(context, sources.resolve(context, name))
+    except Refusal:
+        return None
+
+
 def added_view(context: Context, manifest: Manifest) -> views.Source:
     return {**_view(context, manifest, local_refs(context.root), []), "pushed": context.vault.where(manifest.ref.key)}
 

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 import typer
 
 from monte_core import views
-from monte_core.api import Refusal
+from monte_core.api import Measure, Refusal
 from monte_core.cli._command import Rendered, argument, command, group, option
-from monte_core.cli._flags import Force, GraderFlags, RowFlags, Yes
+from monte_core.cli._flags import Concurrency, Force, GraderFlags, RowFlags, ServingFlags, Yes, assignments
 from monte_core.cli._text import count, one_line, pairs, table
+from monte_core.evidence.provenance import left_out_in_words, provenance_in_words
 from monte_core.ledger.manifests import Shelf
 from monte_core.workspace import Workspace
 
@@ -40,6 +41,7 @@ def added_lines(source: views.Source) -> list[str]:
     rows = [("prepared", source["prepared"])] if source.get("prepared") else []
     if "reading" in source:
         rows += _reading_rows(source)
+    rows += _provenance_rows(source)
     if "grader" in source:
         rows.append(("grader", f"{source['grader']}  sha256 {_short(source['grader_hash'])}"))
     rows += [
@@ -48,6 +50,14 @@ def added_lines(source: views.Source) -> list[str]:
         ("pushed", source["pushed"]),
     ]
     return [f"{title:<12}{text}".rstrip() for title, text in rows]
+
+
+def _provenance_rows(source: views.Source) -> Iterator[tuple[str, str]]:
+    if made := source.get("provenance"):
+        yield from ((title, one_line(words, 400)) for title, words in provenance_in_words(made).items())
+        left_out, tokens = left_out_in_words(made["left_out"]), made["tokens"]
+        yield "prompts", f"{made['prompts']:,} of {made['prompts_from']}" + (f"; left out: {left_out}" * bool(left_out))
+        yield "tokens", f"{tokens['prompt']:,} in, {tokens['completion']:,} out" if tokens else "not reported"
 
 
 def _reading_rows(source: views.Source) -> Iterator[tuple[str, str]]:
@@ -98,6 +108,7 @@ def _show_lines(source: views.Source) -> list[str]:
         ("environment" if "grader" in source else "dataset", f"{_ref(source)} ({source['kind']})  versions {versions}"),
         ("fingerprint", source["fingerprint"]),
         (_unit(source), f"{source[_unit(source)]:,}  {hashed('rows_hash')}"),
+        *_provenance_rows(source),
     ]
     if "grader" in source:
         options = one_line(pairs(source["grader_options"]))
@@ -114,7 +125,9 @@ def _available_lines(found: list[views.AvailableEnvironment]) -> list[str]:
 
 def _list_lines(found: list[views.Source]) -> list[str]:
     rows = [(one["name"], one["kind"], one["version"], f"{one[_unit(one)]:,}", one["fingerprint"]) for one in found]
-    return table([("NAME", "KIND", "VERSION", _unit(found[0]).upper(), "FINGERPRINT"), *rows]) if found else ["none"]
+    notes = ["model-labelled" * ("provenance" in one) for one in found]
+    noted = [(*row, note) for row, note in zip(rows, notes, strict=True)]
+    return table([("NAME", "KIND", "VERSION", _unit(found[0]).upper(), "FINGERPRINT"), *noted]) if found else ["none"]
 
 
 def _installed_lines(installed: list[views.Source]) -> Iterator[str]:
@@ -210,6 +223,59 @@ def add_dataset(
     """Freeze training rows as a new version, and push it to the Vault."""
     source = _one_of({"--from-file": from_file, "--from-hf": from_hf})
     return workspace.add_dataset(name, source, hub=bool(from_hf), rows=rows)
+
+
+def _generated_lines(generated: views.GeneratedDataset) -> list[str]:
+    return added_lines(generated["dataset"])
+
+
+@command(
+    datasets,
+    "generate",
+    render=_generated_lines,
+    example="monte dataset generate --from new.csv --teacher Qwen/Qwen3-8B --samples 4 --keep-best tickets-dev --as taught",
+)
+def generate(
+    workspace: Workspace,
+    *,
+    prompts: Annotated[str, option("PROMPTS", "A file, a dataset or a training environment.", "--from")],
+    teacher: Annotated[
+        str, option("MODEL", "A folder, REPO[@REV], EXP[/RUN/STEP], or url=URL,model=NAME[,key_env=VARIABLE].")
+    ],
+    name: As,
+    samples: Annotated[int | None, option("K", "Replies to each prompt; 1 by default, or 4 with --pairs.")] = None,
+    keep_best: Annotated[str | None, option("ENV", "Keep the best reply, if this one's grader finds it right.")] = None,
+    min_reward: Annotated[float | None, option("R", "Count a reply as right from this reward.")] = None,
+    pairs: Annotated[bool, typer.Option("--pairs", help="Pair the best reply with the worst, for dpo.")] = False,
+    allow_closed_weights: Annotated[
+        bool, typer.Option("--allow-closed-weights", help="Take a closed-weight teacher or judge, and record that.")
+    ] = False,
+    max_tokens: Annotated[int | None, option("N", "The longest reply; 512, or a checkpoint's exam's.", min=1)] = None,
+    temperature: Annotated[float | None, option("T", "0 by default, or 0.8 with several samples.", min=0)] = None,
+    sampling: Annotated[list[str] | None, option("K=V", "Such as top_p, stop or enable_thinking.")] = None,
+    seed: Annotated[int | None, option("N", "0 by default.", min=0, max=2**31 - 1)] = None,
+    rows: RowFlags,
+    serving: ServingFlags,
+    concurrency: Concurrency = None,
+    yes: Yes = False,
+) -> views.GeneratedDataset:
+    """Make training rows of a teacher's replies. After an interruption, the same command goes on."""
+    values = assignments(sampling, "--sampling")
+    return workspace.generate_dataset(
+        name,
+        prompts,
+        teacher=teacher,
+        samples=samples,
+        keep_best=keep_best,
+        min_reward=min_reward,
+        pairs=pairs,
+        allow_closed_weights=allow_closed_weights,
+        rows=rows,
+        measure=Measure(max_tokens=max_tokens, temperature=temperature, sampling=values, seed=seed),
+        serving=serving,
+        concurrency=concurrency,
+        yes=yes,
+    )
 
 
 @command(datasets, "list", render=_list_lines, example="monte dataset list")

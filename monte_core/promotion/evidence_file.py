@@ -22,6 +22,7 @@ from monte_core.evidence.scoreboard import proves_gain
 from monte_core.evidence.statistics import Delta, Range, Scores, TaskScore, paired, single
 from monte_core.ledger.encoding import FORMAT, as_json, stored_form
 from monte_core.ledger.hashing import Change, changes_between, hash_folder
+from monte_core.promotion.labelling import gather_provenance
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.summaries import delta_view, experiment_view, status_view, strongest_view
 from monte_core.tables.prompts import SYSTEM_FILE
@@ -95,6 +96,7 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
             "tickets": history.tickets,
             "exams": exams,
             "restarted": len(history.tickets) > 1,
+            **gather_provenance(opened.context, history, checkpoint.name),
             **{key: value for key, value in status.items() if key in _FROM_STATUS},
         }
     )

@@ -7,6 +7,7 @@ from monte_core.api import Json
 from monte_core.evidence.label_metrics import TITLES
 from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, bare_name
 from monte_core.promotion.evidence_file import metric_of, training_data
+from monte_core.promotion.labelling import labelling
 from monte_core.promotion.markdown import change, listed, table, text
 from monte_core.promotion.usage import usage
 
@@ -26,6 +27,7 @@ def model_card(evidence: Json) -> str:
         *usage(evidence),
         "## Training",
         table(("Steps", "Method", "Trainer", "Data", "Rows", "Data fingerprint", "Settings"), _stages(evidence)),
+        *labelling(evidence),
         "## Evaluation",
         table(("Sealed exam", "Against", "Its score", "This model", "Delta", "Verdict"), _comparisons(evidence)),
         "\n".join(f"- {text(line)}" for line in _conditions(evidence)),

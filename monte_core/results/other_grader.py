@@ -87,6 +87,8 @@ def _with_grader(manifest: Manifest, choice: Choice, host: RunHost) -> tuple[Env
         raise Refusal(bad.code, f"the grader {name} cannot take {manifest.ref}: {bad.cause}", bad.fix) from bad
     if file := grader_file(choice):
         shutil.copyfile(file, folder / GRADER_FILE)
+    # A grader file learns from it which columns there are.
+    shutil.copyfile(sources.rows_path(context, manifest), folder / manifest.rows_file)
     plain = context.registry.for_purpose("format", "files")
     return Environment(name=str(manifest.ref), format=plain, folder=folder, grader=pin), tasks
 

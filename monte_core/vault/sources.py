@@ -8,7 +8,16 @@ from monte_core.api import Refusal
 from monte_core.ledger.encoding import damaged, encode, new_id
 from monte_core.ledger.files import place_folder, remove_folder, scratch_folder
 from monte_core.ledger.hashing import differences
-from monte_core.ledger.manifests import MANIFEST, SHELVES, Manifest, Ref, decode_manifest, local_refs, read_manifest
+from monte_core.ledger.manifests import (
+    MANIFEST,
+    SHELVES,
+    Manifest,
+    Ref,
+    Shelf,
+    decode_manifest,
+    local_refs,
+    read_manifest,
+)
 from monte_core.vault import keys, tombstones
 from monte_core.vault.objects import Vault, absent
 
@@ -27,16 +36,22 @@ def stored_manifest(vault: Vault, ref: Ref) -> Manifest:
     return decode_manifest(vault.read(ref.key), ref, vault.where(ref.key))
 
 
+def require_shelf(vault: Vault, name: str, shelf: Shelf) -> set[Ref]:
+    """Refuse a name that the other shelf has, and return every version that has had it."""
+    # Listed before the tombstones are, because a deletion writes its tombstone first.
+    known = listed_refs(vault, name) | {ref for ref in local_refs(vault.ledger.root) if ref.name == name}
+    deleted = {ref for ref in tombstones.deleted_refs(tombstones.exchange(vault)) if ref.name == name}
+    if other := next((ref for ref in known - deleted if ref.shelf != shelf), None):
+        raise Refusal("E_REFUSAL", f"the name {name} is taken by one of the {other.shelf}", "choose another --as")
+    return known | deleted
+
+
 def publish(vault: Vault, draft: Manifest, folder: Path) -> Manifest:
     """Give a frozen folder the next free number, in the Vault and then here."""
-    # Listed before the tombstones are, because a deletion writes its tombstone first.
-    known = listed_refs(vault, draft.name) | {ref for ref in local_refs(vault.ledger.root) if ref.name == draft.name}
-    deleted = {ref for ref in tombstones.deleted_refs(tombstones.exchange(vault)) if ref.name == draft.name}
-    if other := next((ref for ref in known - deleted if ref.shelf != draft.ref.shelf), None):
-        raise Refusal("E_REFUSAL", f"the name {draft.name} is taken by one of the {other.shelf}", "choose another --as")
+    taken = require_shelf(vault, draft.name, draft.ref.shelf)
     prefix = keys.source_files(draft.name)
     vault.put_files(prefix, folder, draft.files, vault.storage.list(prefix))
-    manifest = attrs.evolve(draft, id=new_id(), version=max((ref.version for ref in known | deleted), default=0) + 1)
+    manifest = attrs.evolve(draft, id=new_id(), version=max((ref.version for ref in taken), default=0) + 1)
     while not vault.create(manifest.ref.key, encode(manifest)):
         manifest = attrs.evolve(manifest, version=manifest.version + 1)
     (folder / MANIFEST).write_bytes(encode(manifest))
