@@ -136,6 +136,38 @@ class EnvironmentCheck(TypedDict):
     newer_revision: NotRequired[NewerRevision]
 
 
+class Finding(TypedDict):
+    rows: list[int]  # Counted from 1.
+    ids: list[str]
+    prompt: str | None
+    problem: str | None  # None where an exam holds the prompt, and so is that.
+
+
+class Findings(TypedDict):
+    conflicts: list[Finding]
+    duplicates: list[Finding]
+    rare_labels: list[Finding]
+    too_long: list[Finding]
+    wrong: list[Finding]
+    ungradable: list[Finding]
+
+
+class DatasetCheck(TypedDict):
+    name: str
+    version: int
+    kind: str
+    rows: int
+    ok: bool
+    findings: Findings
+    experiment: str | None
+    exam: str | None  # Whose grader was used. None, as is the next, where no answer was graded.
+    grader: str | None
+    graded: int
+    without_reference: int  # Graded rows of which only the answer's form could be checked.
+    max_length: int
+    lengths: Literal["counted", "estimated"]
+
+
 # Experiments
 
 

@@ -105,7 +105,7 @@ class Workspace:
         concurrency: int | None = None,
         yes: bool = False,
     ) -> views.GeneratedDataset:
-        """Freeze a teacher's replies to a file's or a source's prompts. After an interruption, the same call goes on."""
+        """Freeze a teacher's replies to the prompts of a file or source. After an interruption, the same call goes on."""
         from monte_core.curation.generate import GenerateRequest, generate
 
         request = GenerateRequest(
@@ -124,6 +124,24 @@ class Workspace:
         )
         with self._serving_host() as host:
             return generate(request, self._open, host, yes=yes)
+
+    def check_dataset(
+        self,
+        name: str,
+        *,
+        experiment: str | None = None,
+        exam: str | None = None,
+        model: str | None = None,
+        max_length: int | None = None,
+        yes: bool = False,
+    ) -> views.DatasetCheck:
+        """List a dataset's conflicts, duplicates, rare labels, long rows, and answers that a grader marks wrong."""
+        from monte_core.curation.check import check_dataset
+
+        with self._serving_host() as host:
+            return check_dataset(
+                name, self._open, host, experiment=experiment, exam=exam, model=model, max_length=max_length, yes=yes
+            )
 
     def split(
         self,

@@ -2,16 +2,20 @@
 
 import contextlib
 import datetime
+import functools
 import json
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 
 from monte_core.api import Json, Refusal, Task, user_path
 from monte_core.api._thinking import CLOSERS
 from monte_core.evidence.chat_rules import join_system
+
+if TYPE_CHECKING:
+    import jinja2
 
 JINJA, CONFIG = "chat_template.jinja", "tokenizer_config.json"
 _TOKENIZERS = (CONFIG, "tokenizer.json", "vocab.json")
@@ -30,16 +34,9 @@ class Template:
 
     def render(self, messages: list[Json], **arguments: Any) -> str:
         """Write a prompt as transformers would. Whatever the template raises is a `ValueError`."""
-        from jinja2.ext import loopcontrols
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-        jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
-        jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
-        jinja.globals |= {"raise_exception": _raise, "strftime_now": datetime.datetime.now().strftime}
-        text = _GENERATION.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", self.text)
         given = {"bos_token": "", "eos_token": "", "tools": None, "documents": None, **self.tokens, **arguments}
         try:
-            return jinja.from_string(text).render({**given, "messages": messages, "add_generation_prompt": True})
+            return _compiled(self.text).render({**given, "messages": messages, "add_generation_prompt": True})
         except Exception as error:
             raise ValueError(str(error)[:200]) from error
 
@@ -74,6 +71,18 @@ class Template:
             with contextlib.suppress(ValueError):
                 return next(filter(self.render(messages, **arguments).rstrip().endswith, CLOSERS), None)
         return None
+
+
+@functools.lru_cache(maxsize=4)
+def _compiled(source: str) -> "jinja2.Template":
+    from jinja2.ext import loopcontrols
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
+    jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+    jinja.globals |= {"raise_exception": _raise, "strftime_now": lambda form: datetime.datetime.now().strftime(form)}
+    text = _GENERATION.sub(lambda tag: f"{tag[1]}{'endif' if tag[2] else 'if true'}{tag[3]}", source)
+    return jinja.from_string(text)
 
 
 def _raise(message: str) -> NoReturn:

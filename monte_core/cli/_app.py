@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "quickstart": ("quickstart:app", "Go from one file to an experiment"),
     "env": ("sources:environments", "Add and manage environments: tasks with a grader"),
-    "dataset": ("sources:datasets", "Add, split and manage training data"),
+    "dataset": ("sources:datasets", "Add, generate, check and manage training data"),
     "experiment": ("experiment:app", "Freeze a measurement, or list, show and delete experiments"),
     "rival": ("rival:app", "Add, list and save the alternatives that training is compared with"),
     "eval": ("launch:evaluating", "Score the base model or a checkpoint, or make the claim"),

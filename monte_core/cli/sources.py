@@ -8,6 +8,7 @@ import typer
 from monte_core import views
 from monte_core.api import Measure, Refusal
 from monte_core.cli._command import Rendered, argument, command, group, option
+from monte_core.cli._findings import check_lines
 from monte_core.cli._flags import Concurrency, Force, GraderFlags, RowFlags, ServingFlags, Yes, assignments
 from monte_core.cli._text import count, one_line, pairs, table
 from monte_core.evidence.provenance import left_out_in_words, provenance_in_words
@@ -15,7 +16,7 @@ from monte_core.ledger.manifests import Shelf
 from monte_core.workspace import Workspace
 
 environments = group("Add and manage environments: tasks with a grader.", "monte env list")
-datasets = group("Add, split and manage training data.", "monte dataset list")
+datasets = group("Add, generate, check and manage training data.", "monte dataset list")
 
 _MOST_LINES = 12
 _WIDTH = 200
@@ -233,7 +234,7 @@ def _generated_lines(generated: views.GeneratedDataset) -> list[str]:
     datasets,
     "generate",
     render=_generated_lines,
-    example="monte dataset generate --from new.csv --teacher Qwen/Qwen3-8B --samples 4 --keep-best tickets-dev --as taught",
+    example="monte dataset generate --from new.csv --teacher Qwen/Qwen3-8B --keep-best tickets-dev --as taught",
 )
 def generate(
     workspace: Workspace,
@@ -276,6 +277,20 @@ def generate(
         concurrency=concurrency,
         yes=yes,
     )
+
+
+@command(datasets, "check", render=check_lines, example="monte dataset check tickets-train --experiment tickets")
+def check_dataset(
+    workspace: Workspace,
+    name: Named,
+    experiment: Annotated[str | None, option("EXP", "Use its dev exam's grader and its model's tokenizer.")] = None,
+    exam: Annotated[str | None, option("ENV", "Use this environment's grader.")] = None,
+    model: Annotated[str | None, option("REPO|FOLDER", "Use this model's tokenizer.")] = None,
+    max_length: Annotated[int | None, option("N", "The trainer's limit in tokens; 2048 by default.", min=1)] = None,
+    yes: Yes = False,
+) -> views.DatasetCheck:
+    """List conflicting answers, duplicates, rare labels, long rows, and answers that the grader marks wrong."""
+    return workspace.check_dataset(name, experiment=experiment, exam=exam, model=model, max_length=max_length, yes=yes)
 
 
 @command(datasets, "list", render=_list_lines, example="monte dataset list")

@@ -61,10 +61,12 @@ def generate(
     require_shelf(context.vault, request.name, "datasets")
     marker = Marker.named(request.keep_best, host) if request.keep_best else None
     prompts = read_prompts(context, request.prompts, request.rows, marker)
-    prompts = _with_references(prompts) if marker and request.pairs and marker.env.grader.info.needs_answer else prompts
     teacher = find_teacher(request.teacher, request.serving, asked, prompts.tasks[0], open_experiment, host)
     closed = _closed_models(teacher, marker, allowed=request.allow_closed_weights)
     give_system(prompts.tasks, teacher.system)
+    prompts = prompts.once_each()
+    if marker and request.pairs and marker.env.grader.info.needs_answer:
+        prompts = prompts.keeping([task for task in prompts.tasks if task.answer is not None], "no_reference")
     if marker:
         # Started once, so that a broken grader is found before any reply is paid for.
         grade_all(context, marker.env, host, [])
@@ -124,14 +126,6 @@ def _checked_sampling(request: GenerateRequest) -> tuple[int, Json]:
     return samples, varied | asked[None]
 
 
-def _with_references(prompts: PromptSet) -> PromptSet:
-    """Leave out the prompts whose replies could not be ranked."""
-    tasks = [task for task in prompts.tasks if task.answer is not None]
-    return attrs.evolve(
-        prompts, tasks=tasks, left_out={**prompts.left_out, "no_reference": len(prompts.tasks) - len(tasks)}
-    )
-
-
 def _closed_models(teacher: Teacher, marker: Marker | None, *, allowed: bool) -> list[str]:
     """Name the roles that a closed-weight model has, which is refused unless it is `allowed`."""
     roles = {"teacher": teacher.closed_weight, "judge": bool(marker and marker.env.grader.info.closed_weight)}
@@ -155,6 +149,8 @@ def _show_plan(prompts: PromptSet, teacher: Teacher, marker: Marker | None, repl
         host.warn("the prompts have references, and no reply is checked against them; --keep-best ENV does that")
     if marker and bare and marker.env.grader.info.needs_answer:
         host.warn(f"{bare:,} of the prompts have no reference, so their replies are kept ungraded")
+    elif marker and 0 < bare < len(tasks):
+        host.warn(f"{bare:,} of the prompts have no reference, and {marker.title} grades them all the same")
     if marker and shared_system(tasks_of(marker.env)) and all(task.messages[0]["role"] == "user" for task in tasks):
         host.warn(f"{marker.env.name} has a system prompt, and these prompts have none; --system gives them one")
 

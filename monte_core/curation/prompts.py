@@ -1,4 +1,4 @@
-"""The prompts that a teacher is asked: those of a file or a source, once each, less any exam's."""
+"""The prompts that a teacher is asked: those of a file or a source, less any exam's."""
 
 import json
 from collections.abc import Iterator
@@ -31,6 +31,18 @@ class PromptSet:
     def total(self) -> int:
         return len(self.numbers)
 
+    def keeping(self, tasks: list[Task], reason: str) -> "PromptSet":
+        """Leave out all the other tasks, for this reason."""
+        return attrs.evolve(self, tasks=tasks, left_out={**self.left_out, reason: len(self.tasks) - len(tasks)})
+
+    def once_each(self) -> "PromptSet":
+        """Of the tasks that ask the same, keep the first with a reference, or else the first."""
+        distinct: dict[str, Task] = {}
+        for task in self.tasks:
+            first = distinct.setdefault(key := question_key(task), task)
+            distinct[key] = task if first.answer is None and task.answer is not None else first
+        return self.keeping(list(distinct.values()), "repeated")
+
 
 def question_key(task: Task) -> str:
     """Hash all that a model is shown of a task."""
@@ -45,17 +57,8 @@ def read_prompts(context: Context, given: str, rows: Rows, marker: Marker | None
     if not free:
         fix = "give other prompts; if these are for training, add them with env add --training and not --eval"
         raise Refusal("E_REFUSAL", f"every prompt of {origin} is in an exam", fix)
-    distinct: dict[str, Task] = {}
-    for task in free:
-        # Of rows that ask the same, the first with a reference stands for all.
-        first = distinct.setdefault(key := question_key(task), task)
-        distinct[key] = task if first.answer is None and task.answer is not None else first
-    prompts = PromptSet(
-        origin=origin,
-        tasks=list(distinct.values()),
-        numbers={task.id: number for number, task in numbered},
-        left_out={"in_exams": len(numbered) - len(free), "repeated": len(free) - len(distinct)},
-    )
+    numbers = {task.id: number for number, task in numbered}
+    prompts = PromptSet(origin=origin, tasks=free, numbers=numbers, left_out={"in_exams": len(numbered) - len(free)})
     if marker:
         _require_gradable(prompts, marker)
     return prompts
