@@ -163,7 +163,7 @@ class DatasetCheck(TypedDict):
     exam: str | None  # Whose grader was used. None, as is the next, where no answer was graded.
     grader: str | None
     graded: int
-    without_reference: int  # Graded rows of which only the answer's form could be checked.
+    without_reference: int  # Graded rows that had no reference but their own answer.
     max_length: int
     lengths: Literal["counted", "estimated"]
 

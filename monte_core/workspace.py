@@ -105,7 +105,7 @@ class Workspace:
         concurrency: int | None = None,
         yes: bool = False,
     ) -> views.GeneratedDataset:
-        """Freeze a teacher's replies to the prompts of a file or source. After an interruption, the same call goes on."""
+        """Freeze a teacher's replies to prompts as a dataset. After an interruption, the same call goes on."""
         from monte_core.curation.generate import GenerateRequest, generate
 
         request = GenerateRequest(

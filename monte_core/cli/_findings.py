@@ -47,7 +47,7 @@ def _scope_lines(report: views.DatasetCheck, limit: str) -> Iterator[str]:
     if report["exam"]:
         yield f"graded {count(report['graded'], 'answer')} with the grader {report['grader']} of {report['exam']}"
         if bare := report["without_reference"]:
-            yield f"{bare:,} of them have no separate reference, so only their form is checked, not their truth"
+            yield f"with no reference but their own answer, which can show only a wrong form: {bare:,} of those"
     elif report["kind"] != "prompts":
         yield "no answer was graded; name a grader with --exam ENV or --experiment EXP"
     if report["lengths"] == "counted":

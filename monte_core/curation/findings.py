@@ -77,7 +77,7 @@ def _contrary_pairs(group: list[Example]) -> Iterator[views.Finding]:
 def rare_labels(
     examples: Sequence[Example], labels: Mapping[int, str], tested: Iterable[str]
 ) -> Iterator[views.Finding]:
-    """Find labels with few prompts, and those of `tested` with none. Without a grader's, recurring answers are labels."""
+    """Find labels with few prompts, and those of `tested` with none. By default, recurring answers are the labels."""
     if not labels:
         labels = {one.number: meaning(one.answer_text) for one in examples if one.replies}
         counts = Counter(labels.values())

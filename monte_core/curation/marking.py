@@ -23,7 +23,7 @@ class Marks:
 
     graded: int = 0
     without_reference: int = 0
-    """Of those, how many stood as their own reference, which shows only that the grader can read them."""
+    """Of those, how many had no reference but their own answer."""
     wrong: dict[int, str] = attrs.field(factory=dict)
     ungradable: dict[int, str] = attrs.field(factory=dict)
     labels: dict[int, str] = attrs.field(factory=dict)
@@ -48,7 +48,10 @@ def mark(examples: Sequence[Example], marker: Marker, host: RunHost, *, yes: boo
     for (example, task), grade in zip(tasks, grades, strict=True):
         if isinstance(grade, Exception):
             fault = marker.fault_in(accepted_answers(task))
-            marks.ungradable[example.number] = fault.cause if fault else redact(explain(grade))
+            why = fault.cause if fault else redact(explain(grade))
+            marks.ungradable[example.number] = why + "; the row has no separate reference" * (
+                "answer" not in example.row
+            )
         else:
             _note(marks, example, grade, marker, by_name=bool(labels) and "answer" not in example.row)
     return marks
@@ -71,7 +74,7 @@ def _task(example: Example, marker: Marker, labels: Sequence[str]) -> Task:
 def _note(marks: Marks, example: Example, grade: Grade, marker: Marker, *, by_name: bool) -> None:
     """Note one grade. `by_name` says that the reference was any label, so the reply need only name exactly one."""
     marks.graded += 1
-    marks.without_reference += "answer" not in example.row and marker.env.grader.info.needs_answer
+    marks.without_reference += "answer" not in example.row
     label = grade.label
     if by_name:
         label = grade.named[0] if len(grade.named) == 1 else None

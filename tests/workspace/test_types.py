@@ -161,6 +161,7 @@ def use_sources(monte):
     monte.init(InitRequest(name="fickle", model="any/name", visible=["dev", "spare"], sealed=["test"], serving=MOCK))
     monte.launch(EvalRequest(experiment="fickle"), yes=True)
     monte.regrade("fickle/eval@0")
+    monte.regrade("fickle/eval@0", grader=Choice(name="fickle.py"))
 
 
 def use_a_loop(monte):
@@ -248,6 +249,10 @@ def use_a_model(monte, lab):
     monte.ask("x", "dev 1")
     monte.ask_each("small", ["dev 1"])
     monte.predict("small", "train.jsonl", out="replies.csv")
+    prompts = write_rows("new.jsonl", [{"prompt": f"new {n}", "answer": "no idea"} for n in range(2)])
+    counting = Choice(name="table", options={"usage": {"prompt_tokens": 2, "completion_tokens": 2}})
+    monte.generate_dataset("taught", prompts, teacher="x", keep_best="dev", serving=counting)
+    monte.check_dataset("taught", max_length=1)
     monte.compare("shipping/base", "small", exam="dev", require="better", serving=Choice(name="table"), yes=True)
 
 
