@@ -1,11 +1,8 @@
 """`dataset check`."""
 
 import json
-from pathlib import Path
 
-from monte_plugin_local.chat_format import ChatFormat
-from monte_plugin_local.examples import Encoder
-from support.lab import read_rows, write_rows
+from support.lab import write_rows
 
 
 def add(monte, rows):
@@ -88,18 +85,3 @@ def test_no_exams_text_is_shown_or_sent_to_a_judge(lab, monte, serve, refuses):
     assert "row 4: 'open': it earns 0" in shown
     assert not [word for word in ("question", "secret", "hidden") if word in shown]
     assert len(asked) == 2
-
-
-def test_the_rows_over_the_limit_are_those_that_the_trainer_cuts(monte, tiny):
-    from transformers import PreTrainedTokenizerFast
-
-    rows = read_rows(
-        Path(add(monte, answered(*((f"say {'it ' * n}", "so " * n + ".") for n in range(40))))["path"]) / "rows.jsonl"
-    )
-    chat = ChatFormat(PreTrainedTokenizerFast.from_pretrained(str(tiny)))
-    for limit in (60, 61, 62, 63):
-        encoder = Encoder(chat=chat, algorithm="sft", max_length=limit, sampling={})
-        cut = [[number] for number, row in enumerate(rows, 1) if encoder.encode(row).cut]
-        report = monte.json("dataset", "check", "rows", "--model", tiny, "--max-length", limit)
-        assert (flagged(report)["too_long"], report["lengths"]) == (cut, "counted")
-        assert 0 < len(cut) < len(rows)

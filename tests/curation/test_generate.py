@@ -82,7 +82,8 @@ def test_a_pair_needs_a_right_reply_and_a_worse_one(lab, monte, teacher):
     assert [(row["chosen"], row["rejected"]) for row in rows_of(generated)] == [("yes", "no")]
     assert left_out(generated) == {"none_worse": 2, "no_reference": 1}
     lab.init().eval()
-    assert lab.train("--recipe", "dpo", "--source", "taught")
+    chunk = ["--recipe", "dpo", "--source", "taught", "--steps", 1, "--from-base"]
+    assert monte.json("train", "x", *chunk, *lab.trainer, "--yes")["checkpoint"]
 
 
 def test_calls_are_kept_and_a_reply_that_no_file_could_hold_is_not(monte, teacher):
@@ -127,7 +128,8 @@ def test_no_exams_prompt_is_asked_and_nothing_says_whose_it_was(lab, monte, teac
     said = []
     for held in ("dev question 1", "TEST  question 1", f"Tell me: {long} Thanks."):
         result = monte.ok(*teacher.args(asking(held, "free"), ["fine"], "--yes", "--json"))
-        assert taught(generated := json.loads(result.stdout)) == [("free", "fine")]
+        generated = json.loads(result.stdout)
+        assert taught(generated) == [("free", "fine")]
         said.append((result.stderr, generated["dataset"]["provenance"]))
     assert said[0] == said[1] == said[2]
     refuses(teacher.args("test", []), "E_REFUSAL", "test@1 is an exam", "--from")
