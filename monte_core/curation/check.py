@@ -45,12 +45,15 @@ def check_dataset(
     examples = [Example.of(number, row, manifest.kind, in_exam=exams.are_in(row)) for number, row in rows]
     marker = None if manifest.kind == "prompts" else marker
     marks = mark(examples, marker, host, yes=yes) if marker else Marks()
-    dev_labels = opened.experiment.dev.label_tasks if opened and not exam and marks.labels else {}
+    dev_labels = opened.experiment.dev.label_tasks if opened and not exam and marker else {}
     groups, tested = findings.same_prompts(examples), [label for label, tasks in dev_labels.items() if tasks]
+    purposes = context.registry.declared("grader", marker.env.grader.name).purposes if marker else ()
     found: views.Findings = {
         "conflicts": list(findings.conflicts(groups, marks.labels)),
         "duplicates": list(findings.duplicates(groups)),
-        "rare_labels": list(findings.rare_labels(examples, marks.labels, tested)),
+        "rare_labels": list(
+            findings.rare_labels(examples, findings.labels_taught(examples, marks.labels, purposes), tested)
+        ),
         "too_long": list(findings.too_long(examples, ruler)),
         "wrong": list(findings.marked(examples, marks.wrong)),
         "ungradable": list(findings.marked(examples, marks.ungradable)),

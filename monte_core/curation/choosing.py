@@ -24,7 +24,9 @@ def rows_for(task: Task, replies: list[Reply], passes: Callable[[float], bool], 
     if not pairs:
         return [_example(task, best)]
     chosen, rejected = _as_text(best), _as_text(worst)
-    return [_prompt(task) | {"chosen": chosen, "rejected": rejected}] if bottom < top else "none_worse"
+    if bottom == top or chosen == rejected:
+        return "none_worse"
+    return [_prompt(task) | {"chosen": chosen, "rejected": rejected}]
 
 
 def _prompt(task: Task) -> Json:

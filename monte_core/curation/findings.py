@@ -1,22 +1,25 @@
 """What spoils training in a dataset's rows. The text of a row that holds an exam's prompt is never given."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from monte_core import views
 from monte_core.api import Task
 from monte_core.catalog.training_rows import are_labels
 from monte_core.curation.examples import Example, meaning, said
 from monte_core.curation.lengths import Ruler
+from monte_core.tables.references import labels_in
 
-FEWEST_ROWS = 5
-"""A label with fewer different prompts is rare."""
+Labels = dict[int, list[str]]
+"""Each row's, by its number."""
+
+_FEWEST_PROMPTS = 5
 _LONGEST_LABEL = 200
 _SHOWN = 300
 _MOST_ANSWERS = 5
 
 
-def finding(group: Sequence[Example], problem: str) -> views.Finding:
+def _finding(group: Sequence[Example], problem: str) -> views.Finding:
     hidden = any(one.in_exam for one in group)
     return {
         "rows": [one.number for one in group],
@@ -43,7 +46,7 @@ def same_prompts(examples: Iterable[Example]) -> list[list[Example]]:
 
 def duplicates(groups: Iterable[list[Example]]) -> Iterator[views.Finding]:
     for group in (group for group in groups if len(group) > 1):
-        yield from (finding(same, f"{len(same):,} copies") for same in _grouped(group, _sides) if len(same) > 1)
+        yield from (_finding(same, f"{len(same):,} copies") for same in _grouped(group, _sides) if len(same) > 1)
 
 
 def conflicts(groups: Iterable[list[Example]], labels: Mapping[int, str]) -> Iterator[views.Finding]:
@@ -57,7 +60,7 @@ def conflicts(groups: Iterable[list[Example]], labels: Mapping[int, str]) -> Ite
             yield from _contrary_pairs(group)
         elif len(group) > 1 and group[0].replies and len(camps := _grouped(group, stands_for)) > 1:
             answers = (f"{camp[0].answer_text[:80]!r} in row {camp[0].number}" for camp in camps[:_MOST_ANSWERS])
-            yield finding(
+            yield _finding(
                 group, f"{len(camps):,} answers: {', '.join(answers)}{', ...' * (len(camps) > _MOST_ANSWERS)}"
             )
 
@@ -69,38 +72,44 @@ def _contrary_pairs(group: list[Example]) -> Iterator[views.Finding]:
 
     pairs = set(map(pair, group))
     if alike := [one for one in group if len(set(pair(one))) == 1]:
-        yield finding(alike, "the chosen and the rejected reply are the same")
+        yield _finding(alike, "the chosen and the rejected reply are the same")
     if contrary := [one for one in group if len(set(pair(one))) == 2 and pair(one)[::-1] in pairs]:
-        yield finding(contrary, "each of two replies is preferred to the other")
+        yield _finding(contrary, "each of two replies is preferred to the other")
 
 
-def rare_labels(
-    examples: Sequence[Example], labels: Mapping[int, str], tested: Iterable[str]
-) -> Iterator[views.Finding]:
-    """Find labels with few prompts, and those of `tested` with none. By default, recurring answers are the labels."""
-    if not labels:
-        labels = {one.number: meaning(one.answer_text) for one in examples if one.replies}
-        counts = Counter(labels.values())
-        if not are_labels(counts.values()) or max(map(len, counts)) > _LONGEST_LABEL:
-            return
-    missing = sorted(set(tested) - set(labels.values()))
-    for label in missing:
+def labels_taught(examples: Sequence[Example], graded: Mapping[int, str], purposes: Collection[str]) -> Labels:
+    """Give each row's labels: as a grader with these purposes reads them, or else its answer, if the answers recur."""
+    answered = [one for one in examples if one.replies]
+    if "classes" in purposes:
+        return {number: [label] for number, label in graded.items()}
+    if "sets" in purposes:
+        return {one.number: labels_in(one.row.get("answer") or one.answer_text) for one in answered}
+    answers = {one.number: meaning(one.row.get("answer") or one.answer_text) for one in answered}
+    counts = Counter(answers.values())
+    recur = are_labels(counts.values()) and max(map(len, counts)) <= _LONGEST_LABEL
+    return {number: [answer] for number, answer in answers.items()} if recur and "numbers" not in purposes else {}
+
+
+def rare_labels(examples: Iterable[Example], labels: Labels, tested: Iterable[str]) -> Iterator[views.Finding]:
+    """Find the labels that have few prompts, and those of `tested` that have none."""
+    rows: dict[str, list[Example]] = defaultdict(list)
+    for example in examples:
+        for label in dict.fromkeys(labels.get(example.number, ())):
+            rows[label].append(example)
+    for label in sorted(set(tested) - rows.keys()):
         yield {"rows": [], "ids": [], "prompt": None, "problem": f"{label!r} is in the dev exam, and has no row"}
-    for group in sorted(
-        _grouped((one for one in examples if one.number in labels), lambda one: labels[one.number]), key=len
-    ):
-        if (prompts := len({one.prompt_key for one in group})) < FEWEST_ROWS:
-            problem = f"{labels[group[0].number]!r} has {prompts} prompt{'s' * (prompts > 1)}"
-            yield finding(group, problem) | {"prompt": None}
+    for label, group in sorted(rows.items(), key=lambda item: len(item[1])):
+        if (prompts := len({one.prompt_key for one in group})) < _FEWEST_PROMPTS:
+            yield {**_finding(group, f"{label!r} has {prompts} prompt{'s' * (prompts > 1)}"), "prompt": None}
 
 
 def too_long(examples: Iterable[Example], ruler: Ruler) -> Iterator[views.Finding]:
     for example in examples:
         if excess := ruler.excess(example):
             effect = "the prompt leaves no room for an answer" if excess[0] >= ruler.limit else "its answer is cut"
-            yield finding([example], f"{'' if ruler.tokens else 'about '}{excess[1]:,} tokens, so {effect}")
+            yield _finding([example], f"{'' if ruler.tokens else 'about '}{excess[1]:,} tokens, so {effect}")
 
 
 def marked(examples: Iterable[Example], problems: Mapping[int, str]) -> Iterator[views.Finding]:
     for one in (one for one in examples if one.number in problems):
-        yield finding([one], f"{one.answer_text[:_SHOWN]!r}: {problems[one.number]}")
+        yield _finding([one], f"{one.answer_text[:_SHOWN]!r}: {problems[one.number]}")

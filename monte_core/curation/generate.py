@@ -72,7 +72,8 @@ def generate(
         grade_all(context, marker.env, host, [])
     journal = context.root / "generating" / f"{request.name}.jsonl"
     busy = Refusal("E_IN_USE", f"another command is generating {request.name}", "wait for it")
-    with hold(context.root / "locks" / "generating" / request.name, busy=busy):
+    # No experiment's lock can have this name.
+    with hold(context.root / "locks" / f"generating+{request.name}", busy=busy):
         replies = Replies(journal, prompts, teacher, samples, seed, host)
         _show_plan(prompts, teacher, marker, replies, host)
         if urls := sorted(set(filter(None, [teacher.url, marker and marker.env.grader.info.destination]))):

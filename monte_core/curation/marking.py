@@ -60,8 +60,8 @@ def mark(examples: Sequence[Example], marker: Marker, host: RunHost, *, yes: boo
 def _task(example: Example, marker: Marker, labels: Sequence[str]) -> Task:
     """Make a task of a row. Without a reference, its own answer stands in, or for a grader of labels any label."""
     row = copy.deepcopy({**example.row, "messages": [*example.prompt, example.replies[0]]})
-    if labels:
-        row.setdefault("answer", labels[0])
+    if labels and "answer" not in row:
+        row = {"id": row["id"], "messages": row["messages"], "answer": labels[0]}
     elif "answer" in row and marker.compares in ("text", "letters"):
         row["answer"] = read_answer(row["answer"], typed=False)
     take_reference(row, marker.compares)

@@ -85,3 +85,14 @@ def test_no_exams_text_is_shown_or_sent_to_a_judge(lab, monte, serve, refuses):
     assert "row 4: 'open': it earns 0" in shown
     assert not [word for word in ("question", "secret", "hidden") if word in shown]
     assert len(asked) == 2
+
+
+def test_each_label_of_a_set_counts_and_a_number_is_no_label(lab, monte):
+    rows = answered(
+        *((f"q{n}", ("label-1, label-2", "label-2, label-1")[n % 2]) for n in range(6)), ("r", "label-1, label-3")
+    )
+    lab.add("sets", 4, "--grader", "labels")
+    [rare] = check(monte, rows, "--exam", "sets")["findings"]["rare_labels"]
+    assert (rare["rows"], rare["problem"]) == ([7], "'label-3' has 1 prompt")
+    monte.ok("env", "add", "--eval", write_rows("e.jsonl", answered(("e", "1"))), "--as", "sums", "--grader", "number")
+    assert check(monte, answered(*((f"q{n}", n // 2) for n in range(8))), "--exam", "sums")["ok"]
