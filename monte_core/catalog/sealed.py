@@ -24,7 +24,8 @@ class Sealed(NamedTuple):
         return Refusal("E_REFUSAL", f"{cause} that {self}", f"{otherwise} until that claim is made")
 
 
-def still_sealed(context: Context, *, needs_vault: bool = False) -> list[Sealed]:
+def known_usage(context: Context, *, needs_vault: bool) -> list[tuple[Experiment, Usage]]:
+    """List each experiment, here or in the Vault, with the keys of its exams' prompts."""
     try:
         claims.exchange(context.vault)
         experiments = all_experiments(context)
@@ -34,10 +35,15 @@ def still_sealed(context: Context, *, needs_vault: bool = False) -> list[Sealed]
         context.console.warn(f"only this machine's sealed exams are known, without the Vault: {refusal.cause}")
         experiments = local_experiments(context)
     return [
-        Sealed(one, set(read_record(file, Usage).sealed.split()))
+        (one, read_record(file, Usage))
         for one in {one.id: one for one in experiments}.values()
-        if (file := context.ledger.usage_file(one.id)).exists() and not _has_claimed(context, one)
+        if (file := context.ledger.usage_file(one.id)).exists()
     ]
+
+
+def still_sealed(context: Context, *, needs_vault: bool = False) -> list[Sealed]:
+    known = known_usage(context, needs_vault=needs_vault)
+    return [Sealed(one, set(usage.sealed.split())) for one, usage in known if not _has_claimed(context, one)]
 
 
 def _has_claimed(context: Context, experiment: Experiment) -> bool:
