@@ -49,6 +49,33 @@ class Reading(TypedDict):
     other_columns: list[str]  # The model never sees these. A grader does.
 
 
+Tokens = TypedDict("Tokens", {"prompt": int, "completion": int})
+
+
+class Filter(TypedDict):
+    environment: str
+    grader: str
+    min_reward: float | None  # None where a reply had to be right.
+    ungraded_rows: int  # Kept, since they have no reference.
+
+
+class Provenance(TypedDict):
+    """How a generated dataset was made."""
+
+    labelled_by: Literal["model"]
+    teacher: str
+    serving: str | None  # None for an endpoint.
+    closed_weight: list[str]  # "teacher" and "judge", where `allow_closed_weights` let one through.
+    prompts_from: str
+    prompts: int
+    samples: int
+    sampling: _Open
+    seed: int
+    filter: Filter | None
+    left_out: dict[str, int]  # How many prompts gave no row, by reason.
+    tokens: Tokens | None  # The teacher's, for all the replies. None unless it reported them for each.
+
+
 class Source(TypedDict):
     """One version of an environment, which has `tasks` and a grader, or of a dataset, which has `rows`."""
 
@@ -74,6 +101,10 @@ class Source(TypedDict):
     reading: NotRequired[Reading]  # From those too, for a file.
     previous: NotRequired["Source | None"]  # From `show_source`.
     fetched: NotRequired[bool]  # From `install_sources`.
+    provenance: NotRequired[Provenance]  # Of a generated dataset.
+
+
+GeneratedDataset = TypedDict("GeneratedDataset", {"dataset": Source, "replies": int, "reused": int})
 
 
 class NewEnvironment(TypedDict):
@@ -103,6 +134,38 @@ class EnvironmentCheck(TypedDict):
     ok: bool
     problems: list[TaskProblem]
     newer_revision: NotRequired[NewerRevision]
+
+
+class Finding(TypedDict):
+    rows: list[int]  # Counted from 1.
+    ids: list[str]
+    prompt: str | None
+    problem: str | None  # None where an exam holds the prompt, and so is that.
+
+
+class Findings(TypedDict):
+    conflicts: list[Finding]
+    duplicates: list[Finding]
+    rare_labels: list[Finding]
+    too_long: list[Finding]
+    wrong: list[Finding]
+    ungradable: list[Finding]
+
+
+class DatasetCheck(TypedDict):
+    name: str
+    version: int
+    kind: str
+    rows: int
+    ok: bool
+    findings: Findings
+    experiment: str | None
+    exam: str | None  # Whose grader was used. None, as is the next, where no answer was graded.
+    grader: str | None
+    graded: int
+    without_reference: int  # Graded rows that had no reference but their own answer.
+    max_length: int
+    lengths: Literal["counted", "estimated"]
 
 
 # Experiments
@@ -488,11 +551,31 @@ class Disagreement(TypedDict):
     stored: float
     reward: float | None
     error: str | None
+    prompt: NotRequired[str]  # With another grader, as is the next.
+    reference: NotRequired[str | None]
 
 
-Regrade = TypedDict(
-    "Regrade", {"run": str, "experiment": str, "checked": int, "disagreements": list[Disagreement], "blind": list[str]}
-)
+class GraderTrial(TypedDict):
+    """The mean reward of one exam's stored answers, under its frozen grader and under another."""
+
+    exam: str
+    frozen: str
+    grader: PluginChoice
+    answers: int
+    failed_tasks: int  # The run counted these as wrong. Their failures are in neither mean.
+    ungraded: int  # Answers on which the other grader failed. With any, `mean` is None.
+    stored_mean: float | None
+    mean: float | None
+
+
+class Regrade(TypedDict):
+    run: str
+    experiment: str
+    checked: int
+    disagreements: list[Disagreement]
+    blind: list[str]
+    trials: NotRequired[list[GraderTrial]]  # With another grader, as is the next.
+    left_out: NotRequired[list[str]]  # Exams that are graded otherwise than dev.
 
 
 class FormComparison(TypedDict):

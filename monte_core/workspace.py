@@ -88,6 +88,61 @@ class Workspace:
         )
         return added.announce_with_doubts(self._context, manifest, reading)
 
+    def generate_dataset(
+        self,
+        name: str,
+        prompts: str,
+        *,
+        teacher: str,
+        samples: int | None = None,
+        keep_best: str | None = None,
+        min_reward: float | None = None,
+        pairs: bool = False,
+        allow_closed_weights: bool = False,
+        rows: api.Rows | None = None,
+        measure: api.Measure | None = None,
+        serving: api.Choice | None = None,
+        concurrency: int | None = None,
+        yes: bool = False,
+    ) -> views.GeneratedDataset:
+        """Freeze a teacher's replies to prompts as a dataset. After an interruption, the same call goes on."""
+        from monte_core.curation.generate import GenerateRequest, generate
+
+        request = GenerateRequest(
+            name=name,
+            prompts=prompts,
+            teacher=teacher,
+            samples=samples,
+            keep_best=keep_best,
+            min_reward=min_reward,
+            pairs=pairs,
+            allow_closed_weights=allow_closed_weights,
+            rows=rows or api.Rows(),
+            measure=measure or api.Measure(),
+            serving=serving or api.Choice(),
+            concurrency=concurrency,
+        )
+        with self._serving_host() as host:
+            return generate(request, self._open, host, yes=yes)
+
+    def check_dataset(
+        self,
+        name: str,
+        *,
+        experiment: str | None = None,
+        exam: str | None = None,
+        model: str | None = None,
+        max_length: int | None = None,
+        yes: bool = False,
+    ) -> views.DatasetCheck:
+        """List a dataset's conflicts, duplicates, rare labels, long rows, and answers that a grader marks wrong."""
+        from monte_core.curation.check import check_dataset
+
+        with self._serving_host() as host:
+            return check_dataset(
+                name, self._open, host, experiment=experiment, exam=exam, model=model, max_length=max_length, yes=yes
+            )
+
     def split(
         self,
         file: str,
@@ -428,10 +483,13 @@ class Workspace:
 
         return diff_runs(*self._open_run(after), before, rival, slices)
 
-    def regrade(self, run: str) -> views.Regrade:
-        """Grade a run's stored answers again, and list those whose reward differs. No record changes."""
+    def regrade(self, run: str, *, grader: api.Choice | None = None, yes: bool = False) -> views.Regrade:
+        """Grade a run's stored answers again, or by another `grader`, and list those that differ. No record changes."""
+        from monte_core.results.other_grader import try_grader
         from monte_core.results.regrade import regrade_run
 
+        if grader and grader != api.Choice():
+            return try_grader(*self._open_run(run), grader, yes=yes)
         return regrade_run(*self._open_run(run))
 
     def export(self, name: str, table: str = "runs") -> Iterator[api.Json]:
