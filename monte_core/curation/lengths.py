@@ -64,9 +64,8 @@ def _tokenizer(folder: Path) -> Callable[[str], int] | None:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    except (
-        Exception
-    ):  # The library comes with the `local` extra, and raises a bare Exception for a file it cannot read.
+    # The library comes with the `local` extra, and raises a bare Exception for a file that it cannot read.
+    except Exception:
         return None
     tokenizer.no_truncation()
     tokenizer.no_padding()
