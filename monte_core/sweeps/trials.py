@@ -7,7 +7,7 @@ from monte_core.evidence import halving
 from monte_core.evidence.halving import Sweep
 from monte_core.evidence.records import InLoop, InSweep, hash_json
 from monte_core.launch.loop import fields_of, require_counts
-from monte_core.ledger.encoding import stored_form
+from monte_core.ledger.encoding import canonical, stored_form
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.training.chunk_rows import discard
@@ -64,7 +64,7 @@ def typed_grid(request: SweepRequest) -> dict[str, list[object]]:
         if isinstance(values, str) or not 0 < len(values) <= MOST_TRIALS:
             raise Refusal("E_REFUSAL", f"--try {key} needs a list of 1 to {MOST_TRIALS:,} values", f"--try {key}=A,B")
         grid[key] = stored_form([with_portable_types({key: value})[key] for value in values])
-        if len(set(map(hash_json, grid[key]))) < len(values):
+        if len(set(map(canonical, grid[key]))) < len(values):
             raise Refusal("E_REFUSAL", f"--try {key} has the same value twice", "give each value once")
     size = halving.grid_size(grid)
     if (request.trials or 0) > size:

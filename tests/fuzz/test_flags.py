@@ -23,6 +23,8 @@ OWN = ["train", "own", *TRAIN, "--trainer", "command", "--set", "command=true {j
 ADD = ["env", "add", "--eval", "dev.jsonl", "--as", "e", "--grader", "labels"]
 FLAGS = {
     "mock --set": (["train", "x", *TRAIN, "--trainer", "mock"], {**SETTINGS, "gain": "0.1"}),
+    "mock --try": (["sweep", "x", *TRAIN, "--cycles", 3], {"lr": "1e-4,1e-3", "gain": "0.1,0.2", "teacher": "a,b"}),
+    "mock --mix": (["train", "x", *TRAIN, "--source", "chat"], {"chat": "0.5", "train@1": "50%"}),
     "own --set": (OWN, {**SETTINGS, "mine": '{"a": [1]}', "other": "[1, 2]"}),
     "own --launcher-set": (OWN, {"gpus_per_node": "0", "pass_env": '["A", "B"]'}),
     "mock --serving-set": (INIT, {"version": "2", "delay": "0"}),
@@ -64,7 +66,8 @@ def test_a_flag_is_taken_or_refused(lab, monte, name):
     if command is OWN:
         monte.ok(*lab.init_args("--serving", "command", "--serving-set", "command=true {model} {port}", name="own"))
         command = [*command, "--smoke"]
-    elif command[0] == "train":
+    elif command[0] in ("train", "sweep"):
+        monte.ok("dataset", "add", "--from-file", "train.jsonl", "--as", "chat")
         lab.init().eval()
     shutil.copytree(monte.root, "untouched")
 

@@ -100,6 +100,7 @@ def test_what_cannot_work_is_refused_before_anything_runs(lab, monte, refuses):
     for flags, cause, fix in (
         (["--try", "rl=1,2"], "rl", "lr"),
         (["--try", "lr=0.1,fast"], "lr", ""),
+        (["--try", "lr=1,1e16"], "cannot be recorded", "finite"),
         (["--try", "lr=1e-3,0.001"], "same value twice", "once"),
         (["--try", "lr=1,2", "--trials", 3], "more than the 2 settings", "leave --trials out"),
         (["--try", "lr=1,2", "--parallel", 2], "only this machine", "--launcher ray"),
