@@ -1,7 +1,7 @@
 """How much of the demo's forgetting a share of ordinary chat rows prevents. About 20 minutes.
 
 The chat rows are the base model's own replies to everyday requests, none of which asks for a fact of the general exam.
-Both branches see about as many of the task's rows. Target: mixing wins back most of the general exam's loss.
+All branches see about as many of the task's rows. Target: mixing wins back most of the general exam's loss.
 """
 
 import json
@@ -23,7 +23,7 @@ TOPICS = (
     "pottery,swimming,reading,sailing,skiing,cooking,meditation,birdwatching,volunteering,recycling,budgeting,"
     "woodworking,surfing,journaling,juggling,travelling"
 )
-STEPS, SHARE = 20, 0.25
+STEPS, SHARES = 20, (0.25, 0.5)
 
 
 def main(folder: Path) -> None:
@@ -47,9 +47,9 @@ def main(folder: Path) -> None:
     made = monte("dataset", "generate", "--from", file, *teacher, "--as", "chat")["dataset"]
     print(f"{made['rows']} chat rows from {len(prompts)} requests")
     alone = branch(STEPS)
-    mixed = branch(round(STEPS / (1 - SHARE)), "--source", "chat", "--mix", f"chat={SHARE}")
-    won = 1 - mixed / alone
-    print(f"mixing wins back {won:.0%} of the loss (more than half: {verdict(won > 0.5)})")
+    for share in SHARES:
+        won = 1 - branch(round(STEPS / (1 - share)), "--source", "chat", "--mix", f"chat={share}") / alone
+        print(f"a share of {share:.0%} wins back {won:.0%} of the loss (more than half: {verdict(won > 0.5)})")
 
 
 if __name__ == "__main__":
