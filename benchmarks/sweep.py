@@ -1,4 +1,4 @@
-"""A sweep of four learning rates on the demo's task and model, against training all four to the end. About 12 minutes.
+"""A sweep of four learning rates on the demo's task and model, against training all four to the end. About 20 minutes.
 
 Target: in at most half the grid's steps, it selects a rate that the full grid cannot tell from its best.
 Chunks add up to an unbroken run, so the grid is the sweep with its stopped trials continued.
