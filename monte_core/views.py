@@ -65,7 +65,7 @@ class Provenance(TypedDict):
     labelled_by: Literal["model"]
     teacher: str
     serving: str | None  # None for an endpoint.
-    closed_weight: list[str]  # "teacher" and "judge", where `allow_closed_weights` let one through.
+    closed_weight: list[str]  # "teacher" and "grader", where `allow_closed_weights` let one through.
     prompts_from: str
     prompts: int
     samples: int

@@ -116,6 +116,9 @@ def pytest_configure():
     # A shell starts a background job with SIGINT ignored. Every child would inherit that, and never hear Ctrl+C.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    # `nohup` does the same with a hang-up. A handler, unlike being ignored, is not inherited.
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)

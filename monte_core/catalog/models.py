@@ -154,6 +154,15 @@ def small_files(context: Context, model: ModelPin) -> Path | None:
     return local_folder(context, model) if model.files else None
 
 
+def is_listed_without(model: ModelPin, *files: str) -> bool:
+    """Say whether the hub lists a model, and none of these files in it. It lists even a gated model for anyone."""
+    try:
+        listed = hub_client().model_info(model.source, revision=model.revision, timeout=15).siblings
+    except Exception:
+        return False
+    return bool(listed) and not any(file.rfilename in files for file in listed)
+
+
 def with_template(folder: Path, rules: ChatRules | None, host: Host) -> Path:
     """Return the base model with the template that init was given, as links to its files."""
     if not (template := rules and rules.template):

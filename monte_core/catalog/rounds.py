@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monte_core.api import Json, Refusal
 from monte_core.catalog import sources
-from monte_core.catalog.models import small_files
+from monte_core.catalog.models import is_listed_without, small_files
 from monte_core.catalog.origin import EVIDENCE, Origin, carried_prompts, read_origin
 from monte_core.catalog.seen import PROMPTS, Seen, Use, read_seen
 from monte_core.context import Context
@@ -32,7 +32,7 @@ def seen_before(context: Context, name: str, model: ModelPin, after: str | None)
     try:
         folder = small_files(context, model)
     except Refusal:
-        seen, origin = Seen(gaps={(name, "unread")}), None
+        origin, seen = None, Seen(gaps=set() if is_listed_without(model, EVIDENCE, PROMPTS) else {(name, "unread")})
     else:
         origin = read_origin(folder) if folder else None
         seen = _of_folder(context, name, folder, origin) if folder else Seen()

@@ -129,7 +129,7 @@ def _checked_sampling(request: GenerateRequest) -> tuple[int, Json]:
 
 def _closed_models(teacher: Teacher, marker: Marker | None, *, allowed: bool) -> list[str]:
     """Name the roles that a closed-weight model has, which is refused unless it is `allowed`."""
-    roles = {"teacher": teacher.closed_weight, "judge": bool(marker and marker.env.grader.info.closed_weight)}
+    roles = {"teacher": teacher.closed_weight, "grader": bool(marker and marker.env.grader.info.closed_weight)}
     if (closed := [role for role, is_closed in roles.items() if is_closed]) and not allowed:
         cause = f"training rows may not come from a closed-weight {' or '.join(closed)}"
         raise Refusal("E_REFUSAL", cause, f"use an open-weight model; or {_OPT_OUT}")

@@ -143,8 +143,8 @@ def test_closed_weights_need_the_opt_out_which_is_recorded(lab, monte, teacher, 
     assert "made with a closed-weight teacher" in monte.ok(*args, "--allow-closed-weights").stdout
     lab.add("judged", 2, "--grader", "judge", "--grader-set", f"url={teacher.url}", "--grader-set", "model=claude-4")
     args = teacher.args("new.jsonl", ["b", "yes"], "--yes", "--keep-best", "judged")
-    refuses(args, "E_REFUSAL", "closed-weight judge", "--allow-closed-weights")
-    assert monte.json(*args, "--allow-closed-weights")["dataset"]["provenance"]["closed_weight"] == ["judge"]
+    refuses(args, "E_REFUSAL", "closed-weight grader", "--allow-closed-weights")
+    assert monte.json(*args, "--allow-closed-weights")["dataset"]["provenance"]["closed_weight"] == ["grader"]
 
 
 def test_what_cannot_work_is_refused_before_anything_is_asked(lab, monte, teacher, refuses):

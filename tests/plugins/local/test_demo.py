@@ -44,3 +44,14 @@ def test_one_line_says_that_the_model_cannot_be_fetched(monte, serve, tmp_path, 
     assert MODEL in line
     assert "monte demo --model" in line
     assert before in ([], [f"fetching {MODEL} unless it is cached"])
+
+
+def test_a_hub_model_that_lists_evidence_and_cannot_be_read_is_warned_of(lab, monte, serve, tmp_path):
+    def promoted(method, path):
+        status, body = has_no_files(method, path)
+        return status, body.replace("config.json", "monte-evidence.json")
+
+    env = {"HF_ENDPOINT": serve(promoted), "HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+    process = attrs.evolve(monte, env=env).start(*lab.init_args("--model", MODEL, "--serving", "local"))
+    assert "the base model of x could not be read" in process.communicate(timeout=120)[1]
+    assert process.returncode == 0
