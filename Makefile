@@ -5,7 +5,8 @@ EXTRAS := local,s3,gcs,box,ray,mcp,wandb,mlflow,dev
 WORKERS ?= 3
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder -q -rsfE
 
-.PHONY: install demo tools test-quick test test-slow test-all fuzz lint bench docs
+.NOTPARALLEL:
+.PHONY: install demo tools test-quick test test-slow test-servers test-models test-clusters test-all fuzz lint bench docs
 
 install: .venv/.installed
 
@@ -30,11 +31,23 @@ test-quick: install
 test: install
 	$(PYTEST) -m 'not slow and not optin'
 
-test-slow: tools
-	$(PYTEST) -m 'slow and not optin'
+# The slow tests run in three parts, so that a small machine never holds the clusters and the models at once.
+MODEL_TESTS := $(addprefix tests/,plugins/llama_cpp plugins/gym plugins/local plugins/nemo_rl testing tools)
+CLUSTER_TESTS := tests/launch tests/plugins/cluster
+SLOW := $(PYTEST) -m 'slow and not optin'
 
-test-all: tools
-	$(PYTEST) -m 'not optin'
+test-servers: tools
+	$(SLOW) $(addprefix --ignore=,$(MODEL_TESTS) $(CLUSTER_TESTS))
+
+test-models: tools
+	$(SLOW) $(MODEL_TESTS)
+
+test-clusters: tools
+	$(SLOW) $(CLUSTER_TESTS)
+
+test-slow: test-servers test-models test-clusters
+
+test-all: test test-slow
 
 FUZZ_SCALE ?= 30
 fuzz: install
