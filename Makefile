@@ -47,7 +47,7 @@ test-clusters: tools
 
 test-slow: test-servers test-models test-clusters
 
-test-all: test test-slow
+test-all: tools test test-slow
 
 FUZZ_SCALE ?= 30
 fuzz: install
