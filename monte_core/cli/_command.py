@@ -17,11 +17,10 @@ from monte_core.workspace import Workspace
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_JSON = inspect.Parameter(
-    "as_json",
-    inspect.Parameter.KEYWORD_ONLY,
-    default=False,
-    annotation=Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")],
+_JSON = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+_SHARED = (
+    inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON),
+    inspect.Parameter("click_context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context),
 )
 
 
@@ -79,8 +78,8 @@ def command(
             if isinstance(mark, Flags)
         }
 
-        def invoke(as_json: bool, **values: Any) -> None:
-            terminal = Terminal(as_json=as_json)
+        def invoke(click_context: typer.Context, as_json: bool, **values: Any) -> None:
+            terminal = Terminal(as_json=as_json, typed=click_context.obj)
             for key, (read, flags) in groups.items():
                 values[key] = read(**{flag: values.pop(flag) for flag in flags})
             if wants_terminal:
@@ -101,7 +100,7 @@ def command(
         flat = [
             one for key, parameter in own.items() for one in (groups[key][1].values() if key in groups else [parameter])
         ]
-        parameters = [*(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat), _JSON]
+        parameters = [*(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat), *_SHARED]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         app.command(name, help=inspect.getdoc(function), epilog=f"\b\nExample: {example}", **settings)(invoke)

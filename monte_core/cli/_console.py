@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
 from monte_core.api import Console, Json, Refusal
@@ -18,8 +18,10 @@ _PLAIN_EVERY_SECONDS = 10
 
 
 class Terminal(Console):
-    def __init__(self, *, as_json: bool) -> None:
+    def __init__(self, *, as_json: bool, typed: Sequence[str]) -> None:
         self.as_json = as_json
+        self.typed = typed
+        """The command line, after `monte`."""
         self.out = sys.stderr if as_json else sys.stdout
         """Where text for people goes."""
         self.interactive = not as_json and all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr))
@@ -28,7 +30,7 @@ class Terminal(Console):
         echo(with_short_ids(text), sys.stderr)
 
     def warn(self, text: str) -> None:
-        echo(f"warning: {text}", sys.stderr)
+        echo(f"warning: {with_short_ids(text)}", sys.stderr)
 
     def show_plan(self, preview: Json) -> None:
         echo("\n".join(plan_lines(cast("views.Preview", preview))), self.out)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from monte_core.api import Refusal
 from monte_core.cli._command import Rendered, no_lines
-from monte_core.cli._text import next_line
+from monte_core.cli._text import next_line, suggested
 from monte_core.results.status import LISTED
 from monte_core.workspace import Workspace
 
@@ -20,7 +20,7 @@ def with_next(
     def lines(shown: R) -> Iterator[str]:
         yield from render(shown)
         try:
-            yield f"next: {workspace.status(experiment, last=LISTED)['next']}"
+            yield suggested(workspace.status(experiment, last=LISTED)["next"])
         except Refusal:
             # The command itself has done its work.
             yield next_line("status", experiment)

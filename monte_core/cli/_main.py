@@ -12,7 +12,7 @@ from monte_core.api import GateNotMet, Json, Refusal
 from monte_core.cli._app import app
 from monte_core.cli._failed import FailedResult
 from monte_core.cli._streams import prepare_streams
-from monte_core.cli._text import echo
+from monte_core.cli._text import echo, with_short_ids
 from monte_core.launch.signals import repeating_lost_interrupts
 
 
@@ -30,7 +30,7 @@ def run_and_exit() -> None:
 
 def run_command(argv: list[str]) -> int:
     try:
-        code = typer.main.get_command(app).main(argv, prog_name="monte", standalone_mode=False)
+        code = typer.main.get_command(app).main(argv, prog_name="monte", standalone_mode=False, obj=tuple(argv))
     except GateNotMet as gate:
         return _fail(argv, gate.as_json(), gate.comparison)
     except FailedResult as failed:
@@ -69,7 +69,7 @@ def _from_os(error: OSError) -> Refusal:
 
 
 def _fail(argv: list[str], error: Json, result: Json | None = None) -> int:
-    echo(f"{error['code']}: {error['cause']} ({error['fix']})", sys.stderr)
+    echo(f"{error['code']}: {error['cause']} ({with_short_ids(error['fix'])})", sys.stderr)
     if "--json" in argv:
         print(json.dumps({**(result or {}), "error": error}))
     return int(error["exit"])

@@ -7,7 +7,7 @@ from monte_core.cli._chart import dev_curve, no_gain
 from monte_core.cli._describe import Row, marks, result_rows, reuse, rival_row
 from monte_core.cli._figures import result_details
 from monte_core.cli._status_brief import headline, optimism
-from monte_core.cli._text import count, flips, interval, one_line, pairs, short, table
+from monte_core.cli._text import count, flips, interval, one_line, pairs, short, suggested, table
 from monte_core.cli._verdicts import verdict_of
 from monte_core.results.status import LISTED
 
@@ -45,7 +45,7 @@ def all_status_lines(status: "views.Status") -> Iterator[str]:
     yield from _detail_lines(status)
     yield from _section("checkpoints", status["checkpoints"], _checkpoint_rows, earlier["checkpoints"])
     yield from _section("runs", status["runs"], _run_rows, earlier["runs"])
-    yield f"\nnext: {status['next']}"
+    yield from ("", suggested(status["next"]))
 
 
 def _section(title: str, items: Sequence[T], rows_of: Callable[[T], Iterable[Row]], earlier: int = 0) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from monte_core.cli._chart import dev_curve
 from monte_core.cli._describe import Row, became, marks, reuse
-from monte_core.cli._text import METRICS, count, interval, one_line, short, table
+from monte_core.cli._text import METRICS, count, interval, one_line, short, suggested, table, with_short_ids
 from monte_core.cli._verdicts import NULL, not_beaten, standing
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def status_lines(status: views.Status) -> Iterator[str]:
     yield from dev_curve(status, _CHARTED)
     if notes := [*_notes(status), *(f"warning: {text}" for text in _warnings(status))]:
         yield from ("", *_wrapped(notes))
-    yield from ("", "Add --all to monte status for every cycle, checkpoint and run.", f"next: {status['next']}")
+    yield from ("", "Add --all to monte status for every cycle, checkpoint and run.", suggested(status["next"]))
 
 
 def headline(status: views.Status) -> str:
@@ -134,6 +134,6 @@ def _wrapped(texts: Iterable[str]) -> Iterator[str]:
     """Break texts between words, but leave whole a command that ends one, so that it can be pasted."""
     width = min(shutil.get_terminal_size().columns, _WIDEST)
     for text in texts:
-        prose, colon, command = text.partition(": monte ")
+        prose, colon, command = with_short_ids(text).partition(": monte ")
         yield from textwrap.wrap(prose + colon[:1], width, break_long_words=False, break_on_hyphens=False)
         yield from [f"  monte {command}"] if command else ()

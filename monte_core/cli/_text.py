@@ -42,13 +42,23 @@ def short(name: str) -> str:
 
 
 def with_short_ids(text: str) -> str:
-    """Shorten each id in one of monte's messages, but never within a path."""
-    return re.sub(r"(?<!\S)[0-9A-Z]{26}\b", lambda found: short(found[0]), text)
+    """Shorten each id in one of monte's messages, alone or as in EXP/RUN/STEP, but never within a path."""
+    name = r"(?<!\S)([a-z0-9-]+/)?[0-9A-Z]{26}(/\d+)?(?![\w/-]|\.\w)"
+    return re.sub(name, lambda found: short(found[0]), text)
 
 
 def next_line(*words: str) -> str:
     """Write the line that ends an output, from the words after `monte`."""
     return f"next: {shlex.join(['monte', *words])}"
+
+
+def suggested(command: str) -> str:
+    """Write the line that ends an output, from a result's `next`."""
+    return f"next: {with_short_ids(command)}"
+
+
+def written_lines(rows: int, path: str) -> list[str]:
+    return [f"Wrote {count(rows, 'row')} to {path}", f"next: head {shlex.quote(path)}"]
 
 
 def pairs(values: Json) -> str:

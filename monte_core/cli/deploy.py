@@ -2,11 +2,11 @@
 
 import itertools
 import json
-import shlex
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, cast
 
 import typer
@@ -27,7 +27,7 @@ from monte_core.cli._flags import (
     ServingFlags,
     Yes,
 )
-from monte_core.cli._text import METRICS, count, echo, flips, interval, short, table
+from monte_core.cli._text import METRICS, count, echo, flips, interval, next_line, short, table, written_lines
 from monte_core.cli._verdicts import THAN
 from monte_core.cli.runs import flip_lines
 from monte_core.tables.control_codes import inert
@@ -85,10 +85,7 @@ def ask(
 
 
 def _predicted_lines(predicted: views.Predicted) -> list[str]:
-    return [
-        f"Wrote {count(predicted['rows'], 'row')} to {predicted['path']}",
-        f"next: head {shlex.quote(predicted['path'])}",
-    ]
+    return written_lines(predicted["rows"], predicted["path"])
 
 
 @command(predicting, render=_predicted_lines, example="monte predict tickets-model new.csv --out answers.csv")
@@ -145,10 +142,10 @@ def compare(
     serving: ServingFlags,
     concurrency: Concurrency = None,
     yes: Yes = False,
-) -> views.Comparison:
+) -> views.Comparison | Rendered[views.Comparison]:
     """Score two models on one exam, and print the paired delta of B over A. It needs no experiment."""
     try:
-        return workspace.compare(
+        comparison = workspace.compare(
             a,
             b,
             exam=exam,
@@ -165,3 +162,7 @@ def compare(
     except GateNotMet as gate:
         echo("\n".join(_comparison_lines(cast(views.Comparison, gate.comparison))), terminal.out)
         raise
+    from monte_core.deploying.promoted import is_promoted
+
+    following = next_line("ask", b) if is_promoted(Path(b)) else next_line("compare", "--help")
+    return Rendered(comparison, lambda shown: [*_comparison_lines(shown), following])

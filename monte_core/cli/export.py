@@ -9,7 +9,7 @@ from monte_core.api import Json, Refusal
 from monte_core.cli._command import Rendered, argument, command, no_lines, option
 from monte_core.cli._completion import experiment_names
 from monte_core.cli._console import Terminal
-from monte_core.cli._text import count
+from monte_core.cli._text import written_lines
 from monte_core.ledger.files import staged_file
 from monte_core.tables.writing import write_rows
 from monte_core.workspace import Workspace
@@ -44,4 +44,4 @@ def export(
     with staged_file(out.resolve()) as staged, staged.open("w", encoding="utf-8", newline="") as file:
         written = write_rows(rows, form, file)
     result = {"path": str(out.absolute()), "table": table, "format": form, "rows": written}
-    return Rendered(result, lambda _: [f"Wrote {count(written, 'row')} to {out.absolute()}"])
+    return Rendered(result, lambda _: written_lines(written, str(out.absolute())))

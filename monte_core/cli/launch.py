@@ -8,6 +8,7 @@ from typer.core import TyperCommand
 from monte_core import views
 from monte_core.api import Choice, EvalRequest, Json, LaunchRequest, LoopRequest, SweepRequest, TrainRequest
 from monte_core.cli._command import Flags, Rendered, argument, command, no_lines, option
+from monte_core.cli._console import Terminal
 from monte_core.cli._flags import (
     CheckpointFlag,
     Concurrency,
@@ -23,7 +24,7 @@ from monte_core.cli._flags import (
 )
 from monte_core.cli._following import with_next
 from monte_core.cli._status_brief import status_lines
-from monte_core.cli._text import next_line
+from monte_core.cli._text import next_line, short
 from monte_core.workspace import Workspace
 
 evaluating, training, looping, sweeping, importing = (typer.Typer() for _ in range(5))
@@ -95,17 +96,18 @@ Keep = Annotated[int | None, option("N", "Free superseded checkpoints as it goes
 Launched = views.Run | Rendered[views.Run] | Rendered[views.Preview] | Rendered[views.LoopStatus]
 
 
-def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, detach: bool, **fields: Any) -> Launched:
+def _launch(
+    workspace: Workspace, terminal: Terminal, kind: type[LaunchRequest], flags: Json, detach: bool, **fields: Any
+) -> Launched:
     """Plan or launch. The console shows the plan and each run as they come, so little is left to render."""
     yes, dry_run = flags.pop("yes"), flags.pop("dry_run")
     request = kind(**flags, **fields)
     if dry_run:
-        return Rendered(
-            workspace.plan(request), lambda _: ["dry run: nothing was launched; without --dry-run, this plan runs"]
-        )
+        for_real = next_line(*(word for word in terminal.typed if word != "--dry-run"))
+        return Rendered(workspace.plan(request), lambda _: ["dry run: nothing was launched", for_real])
     if detach:
         run = workspace.detach(request, yes=yes)
-        name = f"{run['experiment']}/{'latest' if isinstance(request, LoopRequest) else run['id']}"
+        name = f"{run['experiment']}/{'latest' if isinstance(request, LoopRequest) else short(run['id'])}"
         lines = ["It goes on in the background.", f"stop: monte stop {name}", next_line("logs", name, "--follow")]
         return Rendered(run, lambda _: lines)
     if isinstance(request, LoopRequest):
@@ -116,6 +118,7 @@ def _launch(workspace: Workspace, kind: type[LaunchRequest], flags: Json, detach
 @command(evaluating, render=no_lines, example="monte eval tickets --claim", cls=_RunByDefault)
 def evaluate(
     workspace: Workspace,
+    terminal: Terminal,
     experiment: Experiment,
     *,
     checkpoint: CheckpointFlag = None,
@@ -137,6 +140,7 @@ def evaluate(
     """Score the base model if its baseline is missing, else the newest checkpoint. `monte eval run` is the same."""
     return _launch(
         workspace,
+        terminal,
         EvalRequest,
         launch,
         detach,
@@ -162,10 +166,15 @@ def evaluate(
     cls=_RunByDefault,
 )
 def train(
-    workspace: Workspace, experiment: Experiment, chunk: ChunkFlags, launch: LaunchFlags, detach: Detach = False
+    workspace: Workspace,
+    terminal: Terminal,
+    experiment: Experiment,
+    chunk: ChunkFlags,
+    launch: LaunchFlags,
+    detach: Detach = False,
 ) -> Launched:
     """Train one chunk. `monte train run` is the same."""
-    return _launch(workspace, TrainRequest, launch, detach, experiment=experiment, **chunk)
+    return _launch(workspace, terminal, TrainRequest, launch, detach, experiment=experiment, **chunk)
 
 
 @command(
@@ -175,6 +184,7 @@ def train(
 )
 def loop(
     workspace: Workspace,
+    terminal: Terminal,
     experiment: Experiment,
     *,
     cycles: Annotated[int, option("K", "How many times to train and score.", min=1)],
@@ -191,7 +201,7 @@ def loop(
     After an interruption, the same command finishes the cycles that remain.
     """
     fields = {"cycles": cycles, "patience": patience, "keep": keep, "concurrency": concurrency, "serving": serving}
-    return _launch(workspace, LoopRequest, launch, detach, experiment=experiment, **fields, **chunk)
+    return _launch(workspace, terminal, LoopRequest, launch, detach, experiment=experiment, **fields, **chunk)
 
 
 @command(
@@ -202,6 +212,7 @@ def loop(
 )
 def sweep(
     workspace: Workspace,
+    terminal: Terminal,
     experiment: Experiment,
     *,
     try_: Annotated[list[str], option("K=V1,V2,...", "Values of a setting. Repeat it for a grid.", "--try")],
@@ -224,7 +235,7 @@ def sweep(
         raise typer.BadParameter(f"{both[0]} is given to --set as well", param_hint="--try")
     fields = {"grid": grid, "cycles": cycles, "trials": trials, "parallel": parallel, "keep": keep}
     fields |= {"concurrency": concurrency, "serving": serving}
-    return _launch(workspace, SweepRequest, launch, detach, experiment=experiment, **fields, **chunk)
+    return _launch(workspace, terminal, SweepRequest, launch, detach, experiment=experiment, **fields, **chunk)
 
 
 @command(importing, render=no_lines, example="monte import tickets outputs/lora --trained-on tickets-train")

@@ -85,7 +85,9 @@ def _doctor_lines(report: views.Doctor) -> Iterator[str]:
             for one in report["rehearsal"]
         ]
         yield from table([*tried, *(("not run", one["name"], one["reason"]) for one in report["not_run"])])
-    if not faults:
+    if faults:
+        yield from ("\nAfter the fixes, check again.", next_line("doctor", *["--run"] * ("rehearsal" in report)))
+    else:
         yield next_line("quickstart", "--help") if "rehearsal" in report else next_line("doctor", "--run")
 
 

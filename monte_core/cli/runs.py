@@ -36,7 +36,7 @@ def _show_lines(run: views.Run) -> Iterator[str]:
 def _after(run: views.Run) -> str:
     """Suggest the closer look that a run calls for."""
     # Its alias may name several runs.
-    name = f"{run['experiment']}/{'claim' if run['alias'] == 'claim' else run['id']}"
+    name = f"{run['experiment']}/{'claim' if run['alias'] == 'claim' else short(run['id'])}"
     if run["status"] != "succeeded":
         return next_line("logs", name, *["--follow"] * (run["status"] == "running"))
     is_paired = run["admissible"] and any(one["delta"] and one["delta"]["won"] is not None for one in run["results"])

@@ -164,8 +164,9 @@ def _installed_lines(installed: list[views.Source]) -> Iterator[str]:
 
 
 def _created_lines(created: views.NewEnvironment) -> list[str]:
-    following = "next: " * created["next"].startswith("monte ") + created["next"]
-    return [f"Created {created['path'].rstrip('/')}/", *(f"  {file}" for file in created["files"]), following]
+    step = created["next"]
+    following = [f"next: {step}"] if step.startswith("monte ") else [step, next_line("env", "add", "--help")]
+    return [f"Created {created['path'].rstrip('/')}/", *(f"  {file}" for file in created["files"]), *following]
 
 
 @command(environments, "create", render=_created_lines, example="monte env create refunds --format plain")

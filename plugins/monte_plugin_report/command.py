@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -30,4 +31,5 @@ def report(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(page)
     result = {"experiment": experiment, "path": str(path), "bytes": len(page), "verdict": verdict(record).sentence}
-    print(json.dumps(result) if as_json else f"{result['verdict']}\nwrote {path}")
+    opening = shlex.join(["open" if sys.platform == "darwin" else "xdg-open", str(path)])
+    print(json.dumps(result) if as_json else f"{result['verdict']}\nwrote {path}\nnext: {opening}")
