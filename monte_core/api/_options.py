@@ -1,4 +1,4 @@
-"""Turning `K=V` options into an attrs class."""
+"""`K=V` options: turning them into an attrs class, and writing them back."""
 
 import contextlib
 import json
@@ -60,6 +60,19 @@ def parse_option(text: str, **hooks: Any) -> Any:
             level = [item for one in nested for item in (one.values() if isinstance(one, dict) else one)]
     cause = f"the value {text[:20]}... nests deeper than the limit of {MAX_DEPTH} levels"
     raise Refusal("E_REFUSAL", cause, "flatten it")
+
+
+def as_assignments(options: Mapping[str, Any]) -> list[str]:
+    """Write options as the `K=V` words that a user would type."""
+    return [
+        f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in options.items()
+    ]
+
+
+def as_flags(flag: str, options: Mapping[str, Any]) -> list[str]:
+    """Write options as a command's words, with `flag` before each."""
+    return [word for assignment in as_assignments(options) for word in (flag, assignment)]
 
 
 def _convert(value: Any, kind: Any) -> Any:

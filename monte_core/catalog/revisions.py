@@ -6,11 +6,11 @@ import attrs
 
 from monte_core.api import BadReference, CanFit, GraderPin, Refusal
 from monte_core.api._grading import accepted_answers
+from monte_core.api._options import as_flags
 from monte_core.catalog import sources
 from monte_core.context import Context
 from monte_core.hosting.graders import differ_in_revision, pinned_grader
 from monte_core.ledger.manifests import Manifest
-from monte_core.tables.cells import as_text
 
 
 def at_revision_of(context: Context, manifest: Manifest, deciding: GraderPin) -> Manifest:
@@ -36,5 +36,4 @@ def adding_again(context: Context, manifest: Manifest, pin: GraderPin) -> str:
     """Return the command that freezes an environment's tasks again, under another pin."""
     words = ["monte", "env", "add", f"--{manifest.kind}", str(sources.stored_rows(context, manifest))]
     words += ["--as", manifest.name, "--grader", revision_name(pin)]
-    options = (word for key, value in pin.options.items() for word in ("--grader-set", f"{key}={as_text(value)}"))
-    return shlex.join([*words, *options])
+    return shlex.join([*words, *as_flags("--grader-set", pin.options)])

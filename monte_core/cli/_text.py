@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 from monte_core.api import Json, format_limit
+from monte_core.api._options import as_assignments
 from monte_core.tables.control_codes import inert
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def next_line(*words: str) -> str:
 
 
 def pairs(values: Json) -> str:
-    return " ".join(f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in values.items())
+    return " ".join(as_assignments(values))
 
 
 def count(number: int, noun: str) -> str:

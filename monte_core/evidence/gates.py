@@ -1,12 +1,12 @@
 """What may be done next. Each gate returns what it found, or refuses."""
 
-import json
 import shlex
 from collections.abc import Iterable, Sequence
 
 import attrs
 
 from monte_core.api import Json, Refusal
+from monte_core.api._options import as_flags
 from monte_core.evidence.conclusions import score_again, unanswered_by, unanswered_in_words
 from monte_core.evidence.history import Checkpoint, History, Run, cohort_differences
 from monte_core.evidence.records import PluginSpec, Usage
@@ -46,9 +46,7 @@ def require_comparable(history: History, cohort: Json, serving: PluginSpec | Non
 def _rebaseline_command(history: History, serving: PluginSpec | None) -> str:
     words = ["monte", "eval", history.experiment.name, "--rebaseline"]
     if serving and serving != history.default_serving:
-        words += ["--serving", serving.name]
-        for key, value in serving.options.items():
-            words += ["--serving-set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+        words += ["--serving", serving.name, *as_flags("--serving-set", serving.options)]
     return shlex.join(words)
 
 

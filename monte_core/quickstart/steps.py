@@ -1,10 +1,9 @@
 """The ordinary steps that `quickstart` takes, each noted as the command that would take it."""
 
 import contextlib
-import shlex
 import shutil
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,12 +31,12 @@ from monte_core.ledger.manifests import Ref
 from monte_core.ledger.packing import SUFFIX, pack
 from monte_core.quickstart.answers import Answers
 from monte_core.quickstart.choices import settle
+from monte_core.quickstart.commands import command, init_flags
 from monte_core.quickstart.grown import match_rows
 from monte_core.quickstart.survey import Survey
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.first_loop import first_loop
 from monte_core.results.summaries import announce_experiment
-from monte_core.tables.cells import as_text
 from monte_core.tables.references import Compares
 from monte_core.tables.rows import read_examples, read_tasks
 from monte_core.tables.split import split_file
@@ -88,7 +87,7 @@ def quickstart(
     cautions: list[str] = []
 
     def note(result: views.Split | views.Source | views.NewExperiment, *words: str, **flags: Any) -> None:
-        steps.append({"command": _command(*words, **flags), "result": result})
+        steps.append({"command": command(*words, **flags), "result": result})
 
     with contextlib.ExitStack() as undo:
         shutil.rmtree(folder, ignore_errors=True)
@@ -141,7 +140,7 @@ def quickstart(
         experiment = announce_experiment(
             context, created, *cautions, *_imbalance(created, request, settled.survey.answers)
         )
-        note(experiment, "experiment", "init", name, **_init_flags(request))
+        note(experiment, "experiment", "init", name, **init_flags(request))
         undo.pop_all()
     for written in (parts["dev"], parts["test"], parts["train"]):
         if pack(Path(written["path"])):
@@ -198,42 +197,3 @@ def _as_fitted(context: Context, grader: Choice, pin: GraderPin, part: Path) -> 
 def _take_back(context: Context, ref: Ref) -> None:
     with contextlib.suppress(Refusal):
         delete_versions(context, ref.shelf, str(ref), yes=True, veto=refuse_deleting)
-
-
-def _init_flags(request: InitRequest) -> Json:
-    exams = {"visible": request.visible[0], "sealed": request.sealed[0]}
-    serving = {"serving": request.serving.name, "serving_set": request.serving.options}
-    rivals = (f"{name}:{','.join(map('='.join, options.items()))}" for name, options in request.rivals.items())
-    compared = {
-        "guard": [f"{name}:{margin}" for name, margin in request.guards.items()],
-        "rival": list(rivals),
-        "fair": request.fair,
-        "must_beat": list(request.must_beat),
-        "metric": request.metric,
-        "slice": list(request.slices),
-        "general": request.general or None,
-        "reveal_sealed": request.reveal_sealed or None,
-    }
-    return {
-        "model": request.model,
-        "after": request.after,
-        "chat_template": request.chat_template,
-        **exams,
-        **compared,
-        **attrs.asdict(request.measure),
-        **serving,
-    }
-
-
-def _command(*words: str, **flags: Any) -> str:
-    argv = ["monte", *words]
-    for name, value in flags.items():
-        flag = f"--{name.rstrip('_').replace('_', '-')}"
-        if isinstance(value, Mapping):
-            for key, item in value.items():
-                argv += [flag, f"{key}={as_text(item)}"]
-        elif isinstance(value, list | tuple):
-            argv += [word for item in value for word in (flag, item)]
-        elif value is not None and value is not False:
-            argv += [flag] if value is True else [flag, str(value)]
-    return shlex.join(argv)

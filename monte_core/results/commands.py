@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from monte_core.api import Json
+from monte_core.api._options import as_flags
 from monte_core.evidence.records import UNKNOWN, InLoop, TrainPlan
 
 
@@ -38,10 +39,6 @@ def _flags(**values: object) -> list[str]:
     return [word for name, value in values.items() if value is not None for word in (f"--{name}", str(value))]
 
 
-def _as_typed(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def _training(plan: TrainPlan, settings: Json) -> Iterator[str]:
     yield from ("--recipe", plan.algorithm)
     for source in plan.sources:
@@ -50,10 +47,7 @@ def _training(plan: TrainPlan, settings: Json) -> Iterator[str]:
         yield from ("--parent", str(plan.parent))
     else:
         yield from (*(["--weights-from", plan.parent] if plan.parent else ["--from-base"]), "--trainer", plan.trainer)
-        for key, value in settings.items():
-            yield from ("--set", f"{key}={_as_typed(value)}")
-    yield from ("--launcher", plan.launcher.name)
-    for key, value in plan.launcher.options.items():
-        yield from ("--launcher-set", f"{key}={value}")
+        yield from as_flags("--set", settings)
+    yield from ("--launcher", plan.launcher.name, *as_flags("--launcher-set", plan.launcher.options))
     yield from ["--drop-overlap"] if plan.dropped_rows else []
     yield from ["--label", plan.label] if plan.label else []

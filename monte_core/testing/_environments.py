@@ -1,12 +1,12 @@
 """The conformance suites for `monte_graders` and `monte_environment_formats`."""
 
 import contextlib
-import json
 from pathlib import Path
 
 import pytest
 
 from monte_core.api import Answer, Chat, Environment, Host, Json, Rollout, Task
+from monte_core.api._options import as_flags
 from monte_core.catalog.sources import frozen_tasks, intact, resolve
 from monte_core.context import Context
 from monte_core.evaluation.policy import FrozenPolicy
@@ -41,8 +41,7 @@ class GraderSuite(_EnvironmentSuite):
     @pytest.fixture
     def _arguments(self, cases: Cases, options: Json, tmp_path: Path) -> list[object]:
         rows = ({**row, "id": str(number)} for number, (row, _, _) in enumerate(cases))
-        texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in options.items()}
-        settings = (f"--grader-set={key}={text}" for key, text in texts.items())
+        settings = as_flags("--grader-set", options)
         return ["--eval", write_rows(tmp_path / "cases.jsonl", rows), "--grader", self.name, *settings]
 
     def test_each_case_gets_its_reward_in_any_order(
