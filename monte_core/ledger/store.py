@@ -86,7 +86,7 @@ class Ledger:
     def run_folders(self, experiment: str) -> list[RunFolder]:
         """List an experiment's run folders, oldest first."""
         runs = self.folder(experiment) / "runs"
-        return [RunFolder(runs / name) for name in names_in(runs)]
+        return [RunFolder(runs / run_id) for run_id in self.run_ids(experiment)]
 
     def run_ids(self, experiment: str) -> list[str]:
         return names_in(self.folder(experiment) / "runs")
@@ -132,10 +132,12 @@ class Ledger:
             raise damaged(path, f"belongs to {experiment.name}, and a folder cannot be renamed")
         return experiment
 
+    def experiment_hash(self, name: str) -> str:
+        return hash_bytes(read_bytes(self.folder(name) / "experiment.json"))
+
     def with_rivals(self, name: str) -> Experiment:
         """Read an experiment with all its rivals, and of its runs only those that add some."""
-        experiment = self.experiment(name)
-        experiment_hash = hash_bytes(read_bytes(self.folder(name) / "experiment.json"))
+        experiment, experiment_hash = self.experiment(name), self.experiment_hash(name)
         adding = (one for one in self.run_folders(name) if one.plan.exists() and b'"adds":' in one.plan.read_bytes())
         return experiment.joined_by(run.added for one in adding if (run := self.read_run(one, experiment_hash)))
 
@@ -144,7 +146,7 @@ class Ledger:
         experiment, folder = self.experiment(name), self.folder(name)
         if (self.root / MACHINE).exists():
             _ = self.identity  # So that a move or a copy is noticed at once.
-        experiment_hash = hash_bytes(read_bytes(folder / "experiment.json"))
+        experiment_hash = self.experiment_hash(name)
         same = earlier.runs if earlier and earlier.experiment_hash == experiment_hash else ()
         ended = {run.id: run for run in same if run.outcome}
         found = (

@@ -110,7 +110,7 @@ def drop_if_deleted(vault: Vault, name: str, deleted: set[str]) -> None:
         return
     if any(is_held(folder.lock) for folder in ledger.run_folders(name)):
         return
-    if ledger.run_folders(name):
+    if ledger.run_ids(name):
         kept = ledger.root / "deleted" / f"{name}-{experiment.id}"
         place_folder(ledger.folder(name), kept)
         vault.console.warn(f"{name} was deleted on another machine; this machine's runs are now in {kept}")

@@ -10,7 +10,7 @@ import attrs
 
 from monte_core.api import Refusal
 from monte_core.evidence.history import STATE, History, Run
-from monte_core.evidence.records import EvalPlan, Experiment, Files, Late, Lost, Promotion, hash_bytes
+from monte_core.evidence.records import EvalPlan, Experiment, Files, Late, Lost, Promotion
 from monte_core.ledger.encoding import damaged, decode, read_record
 from monte_core.ledger.files import names_in, remove_folder, write_once
 from monte_core.ledger.hashing import differences, hash_file
@@ -129,7 +129,7 @@ class _Exchange:
     ) -> None:
         self.vault, self.experiment, self.repair = vault, experiment, repair
         self.folder = vault.ledger.folder(experiment.name)
-        self.experiment_hash = hash_bytes((self.folder / "experiment.json").read_bytes())
+        self.experiment_hash = vault.ledger.experiment_hash(experiment.name)
         self.files = keys.experiment_files(experiment)
         prefixes = [keys.records(experiment.id)] if only is None else [keys.run(experiment, one) for one in only]
         self.stored = {key: size for prefix in prefixes for key, size in vault.storage.list(prefix).items()}
