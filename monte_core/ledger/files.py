@@ -65,6 +65,13 @@ def place_folder(folder: Path, path: Path) -> None:
     flush(path.parent)
 
 
+def place_copy(folder: Path, path: Path) -> None:
+    """Copy a folder to `path`, where it appears whole."""
+    with scratch_folder(path) as staging:
+        shutil.copytree(folder, staging, dirs_exist_ok=True)
+        place_folder(staging, path)
+
+
 def copy_files(sources: Mapping[str, Path], into: Path) -> None:
     """Copy each file to its relative path in a folder."""
     for path, source in sources.items():

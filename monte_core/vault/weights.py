@@ -1,4 +1,4 @@
-"""Checkpoints and model folders, which move only when asked for."""
+"""Checkpoints, models and the other folders that an experiment pins, which move only when asked for."""
 
 import contextlib
 from collections.abc import Iterator
@@ -81,15 +81,31 @@ def ensure_checkpoint(
     return folder
 
 
+def ensure_frozen(vault: Vault, experiment: Experiment, files: Files, folder: Path, what: str) -> Path:
+    """Return a folder that an experiment pins, fetched if need be, once it holds exactly the frozen bytes."""
+    if not folder.exists():
+        try:
+            with scratch_folder(folder) as staging, fetching(what):
+                vault.get_files(keys.experiment_files(experiment), files, staging)
+                place_folder(staging, folder)
+        except FileNotFoundError as error:
+            fix = f"on the machine that made it, monte sync {experiment.name}"
+            raise Refusal("E_NOT_FOUND", f"{what} is neither here nor in the Vault", fix) from error
+    if changes := differences(folder, files, vault.ledger.index):
+        fix = f"delete {folder}, and it is fetched from the Vault again"
+        raise Refusal("E_CORRUPT_STATE", f"{what} is not as it was frozen: {first_few(changes)}", fix)
+    return folder
+
+
 def fetched_model_folder(vault: Vault, model: ModelPin) -> Path:
     return vault.ledger.root / "models" / model.weights.removeprefix("sha256:")
 
 
 def fetch_model(vault: Vault, experiment: Experiment, model: ModelPin) -> None:
     """Bring a model folder that another machine pushed. A missing one is `FileNotFoundError`."""
-    with scratch_folder(fetched_model_folder(vault, model)) as folder, fetching(model.source):
-        vault.get_files(keys.experiment_files(experiment), model.files, folder)
-        if fetched_model_folder(vault, model).is_symlink():
-            fetched_model_folder(vault, model).unlink()
-        place_folder(folder, fetched_model_folder(vault, model))
-    remember(fetched_model_folder(vault, model), model.files, vault.ledger.index)
+    with scratch_folder(folder := fetched_model_folder(vault, model)) as staging, fetching(model.source):
+        vault.get_files(keys.experiment_files(experiment), model.files, staging)
+        if folder.is_symlink():
+            folder.unlink()
+        place_folder(staging, folder)
+    remember(folder, model.files, vault.ledger.index)
