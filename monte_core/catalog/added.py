@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from monte_core import views
-from monte_core.api import GraderPin, Json, Task
+from monte_core.api import GraderPin, Task
 from monte_core.api._grading import accepted_answers
 from monte_core.catalog import sources
 from monte_core.catalog.fitting import what_it_compares
@@ -17,7 +17,7 @@ from monte_core.tables.layouts import INPUTS
 from monte_core.tables.options import LISTS
 from monte_core.tables.prompts import text_key, user_texts
 from monte_core.tables.reading import Reading
-from monte_core.tables.references import are_sets, calls_as_text
+from monte_core.tables.references import are_sets, said
 
 
 def announce_source(context: Context, manifest: Manifest, reading: Reading, *, sealed: bool = False) -> views.Source:
@@ -64,7 +64,7 @@ def _is_sealed(context: Context, task: Task) -> bool:
 
 def _first_row(task: Task) -> views.FirstRow:
     turns: list[views.Turn] = [
-        {"role": turn["role"], "text": _said(turn), "context_only": is_context(turn)} for turn in task.messages
+        {"role": turn["role"], "text": said(turn), "context_only": is_context(turn)} for turn in task.messages
     ]
     references = accepted_answers(task)
     if turns[-1]["role"] == "assistant":
@@ -77,7 +77,3 @@ def _first_row(task: Task) -> views.FirstRow:
     if not references and all(isinstance(task.fields.get(side), str) for side in ("chosen", "rejected")):
         first["chosen"], first["rejected"] = task.fields["chosen"], task.fields["rejected"]
     return first
-
-
-def _said(turn: Json) -> str:
-    return "\n".join(filter(None, [turn["content"], calls_as_text(turn.get("tool_calls", []))]))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from monte_core.api import Answer, Json, Task
 from monte_core.curation.replies import Reply
-from monte_core.tables.references import calls_as_text
+from monte_core.tables.references import answer_as_text
 
 _OLD_REPLIES = ("chosen", "rejected", "tool_calls")
 """What a row held of the replies that the teacher's replace."""
@@ -16,14 +16,14 @@ def rows_for(task: Task, replies: list[Reply], passes: Callable[[float], bool], 
         return "unfinished"
     graded = [(reply.reward, reply.answer) for reply in replies if reply.reward is not None]
     if not graded:
-        distinct = {_as_text(reply.answer): reply.answer for reply in replies}
+        distinct = {answer_as_text(reply.answer): reply.answer for reply in replies}
         return [_example(task, answer) for answer in distinct.values()]
     (top, best), (bottom, worst) = (pick(graded, key=lambda one: one[0]) for pick in (max, min))
     if not passes(top):
         return "none_right"
     if not pairs:
         return [_example(task, best)]
-    chosen, rejected = _as_text(best), _as_text(worst)
+    chosen, rejected = answer_as_text(best), answer_as_text(worst)
     if bottom == top or chosen == rejected:
         return "none_worse"
     return [_prompt(task) | {"chosen": chosen, "rejected": rejected}]
@@ -38,7 +38,3 @@ def _example(task: Task, answer: Answer) -> Json:
     return _prompt(task) | {
         "messages": [*task.messages, {"role": "assistant", "content": answer.text.strip(), **calls}]
     }
-
-
-def _as_text(answer: Answer) -> str:
-    return "\n".join(filter(None, [answer.text.strip(), calls_as_text(answer.tool_calls or [])]))

@@ -7,7 +7,7 @@ import attrs
 
 from monte_core.api import Answer, Json, split_thinking
 from monte_core.tables.prompts import normalise, text_key
-from monte_core.tables.references import calls_as_text
+from monte_core.tables.references import answer_as_text, said
 
 
 @attrs.frozen(kw_only=True)
@@ -42,12 +42,7 @@ class Example:
 
     @property
     def answer_text(self) -> str:
-        answer = self.answer
-        return said({"content": answer.text.strip(), "tool_calls": answer.tool_calls})
-
-
-def said(turn: Json) -> str:
-    return "\n".join(filter(None, [turn["content"], calls_as_text(turn.get("tool_calls") or [])]))
+        return answer_as_text(self.answer)
 
 
 def meaning(text: str) -> str:

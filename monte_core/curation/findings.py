@@ -25,9 +25,9 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from monte_core import views
 from monte_core.api import Task
 from monte_core.catalog.training_rows import are_labels
-from monte_core.curation.examples import Example, meaning, said
+from monte_core.curation.examples import Example, meaning
 from monte_core.curation.lengths import Ruler
-from monte_core.tables.references import labels_in
+from monte_core.tables.references import labels_in, said
 
 Labels = dict[int, list[str]]
 """Each row's, by its number."""

@@ -9,8 +9,9 @@ import attrs
 
 from monte_core.api import Json
 from monte_core.catalog.templates import Template, read_config, template_in
-from monte_core.curation.examples import Example, said
+from monte_core.curation.examples import Example
 from monte_core.evidence.chat_rules import join_system
+from monte_core.tables.references import said
 
 USUAL_LIMIT = 2048
 """The bundled trainers' default `max_length`."""

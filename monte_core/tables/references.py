@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from monte_core.api import Json, Task, split_thinking
+from monte_core.api import Answer, Json, Task, split_thinking
 from monte_core.api._grading import ACCEPTED_FIELD
 from monte_core.tables.cells import BadRow, as_text, is_blank
 from monte_core.tables.chats import arguments_of, is_context, without_weights
@@ -105,6 +105,15 @@ def calls_as_text(calls: list[Json]) -> str:
     """Write calls as most chat templates do, so that a reference is itself a right reply."""
     plain = ({"name": call["function"]["name"], "arguments": arguments_of(call)} for call in calls)
     return "\n".join(f"<tool_call>{json.dumps(call, ensure_ascii=False)}</tool_call>" for call in plain)
+
+
+def said(turn: Json) -> str:
+    """Write a turn as text, with any calls after it."""
+    return "\n".join(filter(None, [turn["content"], calls_as_text(turn.get("tool_calls") or [])]))
+
+
+def answer_as_text(answer: Answer) -> str:
+    return said({"content": answer.text.strip(), "tool_calls": answer.tool_calls})
 
 
 def labels_in(answer: str) -> list[str]:
