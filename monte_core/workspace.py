@@ -296,12 +296,10 @@ class Workspace:
 
     def init(self, request: api.InitRequest) -> views.NewExperiment:
         """Freeze a model, its exams and the sampling as a new experiment."""
-        from monte_core.catalog.unseen import about_earlier_rounds
         from monte_core.forgetting.exam import start_experiment
         from monte_core.results.summaries import announce_experiment
 
-        experiment = start_experiment(self._context, request)
-        return announce_experiment(self._context, experiment, *about_earlier_rounds(self._context, experiment))
+        return announce_experiment(self._context, *start_experiment(self._context, request))
 
     def list_experiments(self) -> list[views.Experiment]:
         """Describe every experiment on this data root."""

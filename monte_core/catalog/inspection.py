@@ -70,12 +70,9 @@ def inspect_model(
     return Inspected(template, found)
 
 
-def thinking_cautions(context: Context, experiment: Experiment) -> Iterator[str]:
+def thinking_cautions(context: Context, experiment: Experiment, template: Template | None) -> Iterator[str]:
     """Say where a new experiment's base model will think with little room, or in a way that cannot be split off."""
-    if not (rules := experiment.chat) or rules.unread:
-        return
-    stack = experiment.serving.name if experiment.serving else None
-    if not (template := inspect_model(context, experiment.model, stack, rules.template).template):
+    if not template:
         return
     unknown = template.marks_thinking_its_own_way
     exams = [
@@ -83,7 +80,7 @@ def thinking_cautions(context: Context, experiment: Experiment) -> Iterator[str]
         for exam in experiment.exams
         if (template.thinks or unknown) and not exam.general
         if template.will_think(
-            next(sources.exam_tasks(context, exam.name, "E_REFUSAL")), with_switch(rules, exam.sampling)
+            next(sources.exam_tasks(context, exam.name, "E_REFUSAL")), with_switch(experiment.chat, exam.sampling)
         )
     ]
     switch = ", or with --sampling enable_thinking=false" * template.has_a_switch

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import attrs
 
 from monte_core.api import Choice, GraderPin, InitRequest, Json, Measure, Refusal, nearest
 from monte_core.catalog import sources
+from monte_core.catalog.cautions import cautions
 from monte_core.catalog.columns import count_labels, no_such_column, slice_tasks
-from monte_core.catalog.inspection import inspect_model, with_rules
+from monte_core.catalog.inspection import inspect_model, thinking_cautions, with_rules
 from monte_core.catalog.models import pin_model
 from monte_core.catalog.overlap import clusters
 from monte_core.catalog.revisions import at_revision_of
@@ -18,7 +19,7 @@ from monte_core.catalog.rounds import seen_before
 from monte_core.catalog.sealed import still_sealed
 from monte_core.catalog.seen import PROMPTS, write_seen
 from monte_core.catalog.templates import read_template_file
-from monte_core.catalog.unseen import require_unseen
+from monte_core.catalog.unseen import about_earlier_rounds, require_unseen
 from monte_core.context import Context
 from monte_core.evidence import sampling
 from monte_core.evidence.label_metrics import METRICS, Metric
@@ -47,6 +48,12 @@ class GeneralExam:
     margin: float | None
 
 
+class Created(NamedTuple):
+    experiment: Experiment
+    warnings: list[str]
+    """What limits it, or what earlier rounds have seen of it."""
+
+
 def check_new_name(context: Context, name: str) -> None:
     # `monte eval run` would not know a subcommand from an experiment.
     if not EXPERIMENT_NAME.fullmatch(name) or name == "run":
@@ -57,7 +64,7 @@ def check_new_name(context: Context, name: str) -> None:
         raise experiments.already_exists(name)
 
 
-def create_experiment(context: Context, request: InitRequest, general: GeneralExam | None = None) -> Experiment:
+def create_experiment(context: Context, request: InitRequest, general: GeneralExam | None = None) -> Created:
     check_new_name(context, request.name)
     refuse_credentials(request)
     measure, asked = request.measure, sampling.asked(request.measure)
@@ -117,7 +124,9 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
         keep_earlier(context.vault, experiment, earlier)
     claims.write_usage(context.vault, usage)
     claims.exchange(context.vault)
-    return experiment.joined_by()
+    experiment = experiment.joined_by()
+    thinking = thinking_cautions(context, experiment, inspected.template)
+    return Created(experiment, [*cautions(experiment), *thinking, *about_earlier_rounds(context, experiment, seen)])
 
 
 def checked_repeats(measure: Measure) -> int:

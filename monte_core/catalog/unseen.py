@@ -21,7 +21,6 @@ from pathlib import Path
 from monte_core.api import Refusal, Task
 from monte_core.catalog import sources
 from monte_core.catalog.origin import EVIDENCE, carried_prompts, read_origin
-from monte_core.catalog.rounds import inherited
 from monte_core.catalog.seen import PROMPTS, Seen, Use
 from monte_core.context import Context
 from monte_core.evidence.records import Exam, Experiment
@@ -52,9 +51,9 @@ def require_unlearnt(context: Context, experiment: Experiment, folder: Path, nam
             raise Refusal("E_REFUSAL", cause, "use exams that it has not seen")
 
 
-def about_earlier_rounds(context: Context, experiment: Experiment) -> Iterator[str]:
+def about_earlier_rounds(context: Context, experiment: Experiment, seen: Seen) -> Iterator[str]:
     """Warn of the overlap that `require_unseen` lets pass, and of what it could not check."""
-    seen, files = inherited(context, experiment), experiment.model.files
+    files = experiment.model.files
     if seen.gaps:
         yield f"the sealed exam may hold prompts that an earlier round was trained on: {seen.unknown}"
     if EVIDENCE in files and PROMPTS not in files and (experiment.name, "older") not in seen.gaps:

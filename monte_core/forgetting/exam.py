@@ -11,9 +11,9 @@ from monte_core.api import Choice, Host, InitRequest, Refusal, Rows
 from monte_core.catalog import sources
 from monte_core.catalog.freezing import add_environment
 from monte_core.catalog.inventory import delete_versions
-from monte_core.catalog.measurement import GeneralExam, check_new_name, create_experiment
+from monte_core.catalog.measurement import Created, GeneralExam, check_new_name, create_experiment
 from monte_core.context import Context
-from monte_core.evidence.records import GENERAL, Experiment
+from monte_core.evidence.records import GENERAL
 from monte_core.hosting.host import temporary_host
 from monte_core.ledger.manifests import Ref, local_refs
 from monte_core.tables.rows import read_tasks
@@ -27,7 +27,7 @@ _SAMPLING = {"max_tokens": 12}
 _WHOLE, _SAMPLE = ("general-facts", None), ("general-sample", 64)
 
 
-def start_experiment(context: Context, request: InitRequest) -> Experiment:
+def start_experiment(context: Context, request: InitRequest) -> Created:
     """Create an experiment, with the bundled exam if the request asks for it, by its flag or as a guard."""
     guarding = GENERAL in request.guards and not any(ref.shelf == "environments" for ref in _versions(context, GENERAL))
     if not guarding and not request.general:

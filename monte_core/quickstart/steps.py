@@ -21,7 +21,6 @@ from monte_core.catalog.models import pin_model
 from monte_core.catalog.rounds import seen_before
 from monte_core.catalog.sealed import record_visible_use
 from monte_core.catalog.templates import read_template_file
-from monte_core.catalog.unseen import about_earlier_rounds
 from monte_core.context import Context
 from monte_core.envelopes.stored import refuse_deleting
 from monte_core.evidence import sampling
@@ -131,15 +130,13 @@ def quickstart(
             if part == "dev":
                 cautions += doubts(context, added.grader, added.kind, settled.survey.reading)
 
-        created = start_experiment(context, request)
-        cautions += about_earlier_rounds(context, created)
+        created, warnings = start_experiment(context, request)
         if grown:
             cautions += grown.warnings
             if grown.revealed:
                 record_visible_use(context, grown.revealed)
-        experiment = announce_experiment(
-            context, created, *cautions, *_imbalance(created, request, settled.survey.answers)
-        )
+        cautions += _imbalance(created, request, settled.survey.answers)
+        experiment = announce_experiment(context, created, warnings + cautions)
         note(experiment, "experiment", "init", name, **init_flags(request))
         undo.pop_all()
     for written in (parts["dev"], parts["test"], parts["train"]):

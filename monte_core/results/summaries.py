@@ -7,8 +7,7 @@ import attrs
 
 from monte_core import views
 from monte_core.api import Json
-from monte_core.catalog.cautions import cautions, reward_width
-from monte_core.catalog.inspection import thinking_cautions
+from monte_core.catalog.cautions import reward_width
 from monte_core.context import Context
 from monte_core.evidence.conclusions import Alternative, strongest, unanswered_by
 from monte_core.evidence.halving import Sweep, Trial, recorded_sweep, sweep_runs
@@ -163,9 +162,9 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
     return cast(views.Experiment, {**frozen, **model, **measure, **rivals})
 
 
-def announce_experiment(context: Context, experiment: Experiment, *more: str) -> views.NewExperiment:
+def announce_experiment(context: Context, experiment: Experiment, cautions: Iterable[str]) -> views.NewExperiment:
     """Warn of whatever limits a new experiment, and return its view."""
-    warnings = [*cautions(experiment), *thinking_cautions(context, experiment), *more]
+    warnings = list(cautions)
     reuse = context.ledger.sealed_reuse(experiment.id)
     if reuse.other_claims or reuse.visible_uses:
         counts = f"{reuse.other_claims} other claims and {reuse.visible_uses} visible uses"
