@@ -9,7 +9,7 @@ from monte_core.cli._figures import result_details
 from monte_core.cli._status_brief import headline, optimism
 from monte_core.cli._text import count, flips, interval, one_line, pairs, short, table
 from monte_core.cli._verdicts import verdict_of
-from monte_core.results.status import LISTED
+from monte_core.results.status import LISTED, unlisted
 
 if TYPE_CHECKING:
     from monte_core import views
@@ -32,7 +32,7 @@ def all_status_lines(status: "views.Status") -> Iterator[str]:
         differing = {key: other.get(key) for key in other | cohort if cohort.get(key) != other.get(key)}
         yield f"other cohort: {pairs(differing)}"
     cycles, selected = status["cycles"], status["selected"]
-    earlier = status.get("earlier", {"runs": 0, "cycles": 0, "checkpoints": 0})
+    earlier = unlisted(status)
     yield from _section("baseline", status["baseline"], lambda result: result_rows(result, "base model"))
     yield from _section("cycles", cycles, lambda cycle: _cycle_rows(cycle, selected), earlier["cycles"])
     yield from dev_curve(status, _CHARTED)

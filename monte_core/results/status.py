@@ -66,7 +66,7 @@ def _derive(context: Context, name: str, last: int | None, read: Callable[[], "O
         context.index.put(_key(context, name, last), known)
         if last is None and len(status["runs"]) <= LISTED:
             # A loop ends with the whole status, and a person then asks for the short one.
-            whole = {**status, "earlier": {"runs": 0, "cycles": 0, "checkpoints": 0}}
+            whole = {**status, "earlier": unlisted(status)}
             context.index.put(_key(context, name, LISTED), {**known, "status": whole})
     return status
 
@@ -107,10 +107,15 @@ def _state(root: Path, watched: list[str], locks: list[str]) -> str:
     return hashlib.sha256(marshal.dumps([CODE_STAMP, stamps, [is_held(root / lock) for lock in locks]], 2)).hexdigest()
 
 
+def unlisted(status: "views.Status") -> "views.Earlier":
+    """Count the runs, cycles and checkpoints that a status leaves out of its lists."""
+    return status.get("earlier", {"runs": 0, "cycles": 0, "checkpoints": 0})
+
+
 def status_summary(status: "views.Status") -> "views.StatusSummary":
     """Reduce a status to its line in the overview."""
     selected = (cycle["delta"] for cycle in status["cycles"] if cycle["checkpoint"] == status["selected"])
-    earlier = status.get("earlier", {"runs": 0, "cycles": 0})
+    earlier = unlisted(status)
     return {
         "experiment": status["experiment"],
         "model": status["model"],
