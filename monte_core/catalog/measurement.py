@@ -71,10 +71,11 @@ def create_experiment(context: Context, request: InitRequest, general: GeneralEx
     shared = sampling.merge(sampling.DEFAULTS, asked[None])
     exams = _with_metric(_exams(context, request, asked, general), request.metric)
     serving = check_serving(context, request.serving)
-    mock = context.registry.is_mock("serving", serving.name if serving else None)
+    stack = serving.name if serving else None
+    mock = context.registry.is_mock("serving", stack)
     repeats = checked_repeats(measure)
     template = read_template_file(request.chat_template) if request.chat_template else None
-    model, stack = pin_model(context, request.model, mock=mock), serving.name if serving else None
+    model = pin_model(context, request.model, mock=mock)
     inspected = inspect_model(context, model, stack, template)
     if general and inspected.thinks:
         # Its replies are far too short for thinking.

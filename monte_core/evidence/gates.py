@@ -127,18 +127,19 @@ def promotable(scoreboard: Scoreboard) -> Run:
     if delta.method == "unpaired":
         cause = "the claim is unpaired, because its per-task files are missing"
         raise Refusal("E_REFUSAL", cause, f"monte sync {name}")
+    final = f"that is the result; see it with monte status {name}"
     if delta.direction == "worse":
         cause = f"{name} is worse than the base model: the claim's interval lies below zero"
-        raise Refusal("E_REFUSAL", cause, f"that is the result; see it with monte status {name}")
+        raise Refusal("E_REFUSAL", cause, final)
     if not delta.improved:
         cause = f"{name} is an honest null: the claim's interval does not lie above zero"
-        raise Refusal("E_REFUSAL", cause, f"that is the result; see it with monte status {name}")
+        raise Refusal("E_REFUSAL", cause, final)
     if scoreboard.unbeaten:
         cause = f"the claim beats the base model but not the rival {', '.join(scoreboard.unbeaten)}"
         silent = unanswered_by(scoreboard.alternatives(history.claim, history.experiment.test.name))
         for rival, counts in silent.items():
             cause += f"; as for {rival}, {unanswered_in_words(counts)}" if rival in scoreboard.unbeaten else ""
-        raise Refusal("E_REFUSAL", cause, f"that is the result; see it with monte status {name}")
+        raise Refusal("E_REFUSAL", cause, final)
     return history.claim
 
 
