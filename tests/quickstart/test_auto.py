@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from monte_core import Workspace
 from support.lab import questions, write_rows
 from support.sheets import save
 
@@ -127,6 +128,14 @@ def test_a_terminal_is_asked_once(monte, reply):
     assert all(flag in shown for flag in ("--prompt-column words", "--answer-column team", "--grader label"))
     assert done.returncode == (0 if reply == "y" else 7)
     assert [one["exams"][0]["grader"] for one in monte.json("experiment", "list")] == ["label"] * (reply == "y")
+
+
+def test_a_rivals_options_from_python_need_not_be_text(monte):
+    rivals = {"live": {"url": "http://127.0.0.1:9/v1", "model": "m", "max_tokens": 99, "extra": {"a": 1, "b": True}}}
+    small = {"serving": "mock", "fair": False, "general": False}
+    started = Workspace(monte.root).quickstart(table(label), name="q", model="some/model", rivals=rivals, **small)
+    rival = 'live:url=http://127.0.0.1:9/v1,model=m,max_tokens=99,extra={"a": 1, "b": true}'
+    assert rival in shlex.split(started["steps"][-1]["command"])
 
 
 def test_rivals_and_guards_reach_the_experiment_and_its_printed_command(monte):
