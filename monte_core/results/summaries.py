@@ -162,7 +162,7 @@ def experiment_view(experiment: Experiment) -> views.Experiment:
     return cast(views.Experiment, {**frozen, **model, **measure, **rivals})
 
 
-def announce_experiment(context: Context, experiment: Experiment, cautions: Iterable[str]) -> views.NewExperiment:
+def announce_experiment(context: Context, experiment: Experiment, cautions: list[str]) -> views.NewExperiment:
     """Warn of whatever limits a new experiment, and return its view."""
     warnings = list(cautions)
     reuse = context.ledger.sealed_reuse(experiment.id)
