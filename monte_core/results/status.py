@@ -109,7 +109,7 @@ def _state(root: Path, watched: list[str], locks: list[str]) -> str:
 
 def unlisted(status: "views.Status") -> "views.Earlier":
     """Count the runs, cycles and checkpoints that a status leaves out of its lists."""
-    return status.get("earlier", {"runs": 0, "cycles": 0, "checkpoints": 0})
+    return status.get("earlier") or {"runs": 0, "cycles": 0, "checkpoints": 0}
 
 
 def status_summary(status: "views.Status") -> "views.StatusSummary":
