@@ -1,12 +1,12 @@
 """What may be done next. Each gate returns what it found, or refuses."""
 
-import json
 import shlex
 from collections.abc import Iterable, Sequence
 
 import attrs
 
 from monte_core.api import Json, Refusal
+from monte_core.api._options import as_flags
 from monte_core.evidence.conclusions import score_again, unanswered_by, unanswered_in_words
 from monte_core.evidence.history import Checkpoint, History, Run, cohort_differences
 from monte_core.evidence.records import PluginSpec, Usage
@@ -46,9 +46,7 @@ def require_comparable(history: History, cohort: Json, serving: PluginSpec | Non
 def _rebaseline_command(history: History, serving: PluginSpec | None) -> str:
     words = ["monte", "eval", history.experiment.name, "--rebaseline"]
     if serving and serving != history.default_serving:
-        words += ["--serving", serving.name]
-        for key, value in serving.options.items():
-            words += ["--serving-set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+        words += ["--serving", serving.name, *as_flags("--serving-set", serving.options)]
     return shlex.join(words)
 
 
@@ -129,18 +127,19 @@ def promotable(scoreboard: Scoreboard) -> Run:
     if delta.method == "unpaired":
         cause = "the claim is unpaired, because its per-task files are missing"
         raise Refusal("E_REFUSAL", cause, f"monte sync {name}")
+    final = f"that is the result; see it with monte status {name}"
     if delta.direction == "worse":
         cause = f"{name} is worse than the base model: the claim's interval lies below zero"
-        raise Refusal("E_REFUSAL", cause, f"that is the result; see it with monte status {name}")
+        raise Refusal("E_REFUSAL", cause, final)
     if not delta.improved:
         cause = f"{name} is an honest null: the claim's interval does not lie above zero"
-        raise Refusal("E_REFUSAL", cause, f"that is the result; see it with monte status {name}")
+        raise Refusal("E_REFUSAL", cause, final)
     if scoreboard.unbeaten:
         cause = f"the claim beats the base model but not the rival {', '.join(scoreboard.unbeaten)}"
         silent = unanswered_by(scoreboard.alternatives(history.claim, history.experiment.test.name))
         for rival, counts in silent.items():
             cause += f"; as for {rival}, {unanswered_in_words(counts)}" if rival in scoreboard.unbeaten else ""
-        raise Refusal("E_REFUSAL", cause, f"that is the result; see it with monte status {name}")
+        raise Refusal("E_REFUSAL", cause, final)
     return history.claim
 
 
