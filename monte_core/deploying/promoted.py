@@ -12,7 +12,7 @@ from monte_core.evidence.records import Experiment, File, Files, PluginSpec, has
 from monte_core.hosting.converted import Servable, servable
 from monte_core.hosting.host import RunHost
 from monte_core.ledger.encoding import from_json
-from monte_core.promotion.evidence_file import EVIDENCE, claimed_file, promoted_path, read_verified
+from monte_core.promotion.evidence_file import EVIDENCE, claim_plan, claimed_file, promoted_path, read_verified
 from monte_core.tables.prompts import SYSTEM_FILE
 
 
@@ -34,9 +34,7 @@ class Promoted:
 
     @property
     def claim(self) -> Json:
-        """The claim's plan."""
-        plan: Json = self.evidence["evals"][0]["plan"]
-        return plan
+        return claim_plan(self.evidence)
 
     @property
     def exam(self) -> str:

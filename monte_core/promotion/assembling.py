@@ -14,7 +14,15 @@ from monte_core.ledger.encoding import stored_form
 from monte_core.ledger.files import copy_files
 from monte_core.ledger.hashing import hash_file
 from monte_core.ledger.store import check_paths
-from monte_core.promotion.evidence_file import CARD, EVIDENCE, claim_made_on, promoted_path, verify, with_checksum
+from monte_core.promotion.evidence_file import (
+    CARD,
+    EVIDENCE,
+    claim_made_on,
+    claim_plan,
+    promoted_path,
+    verify,
+    with_checksum,
+)
 from monte_core.promotion.model_card import model_card
 from monte_core.tables.prompts import SYSTEM_FILE
 
@@ -37,7 +45,7 @@ class Assembly:
         asking = Asking(
             system=self._system,
             joins_system=bool((evidence["measurement"].get("chat") or {}).get("joins_system")),
-            sampling=evidence["evals"][0]["plan"]["exams"][0]["sampling"],
+            sampling=claim_plan(evidence)["exams"][0]["sampling"],
         )
         package = stack.package(ready.folder / name, asking, self._host)
         texts = self._written(package.files)

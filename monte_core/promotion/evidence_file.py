@@ -1,4 +1,4 @@
-"""`monte-evidence.json`: writing it, and checking a promoted folder against it with nothing else at hand.
+"""`monte-evidence.json`: its statistics, and checking a promoted folder against it with nothing else at hand.
 
 Its checksum shows damage and careless edits. It is not a signature.
 
@@ -21,19 +21,15 @@ from monte_core.api import Json, Refusal
 from monte_core.catalog.origin import EVIDENCE as EVIDENCE
 from monte_core.catalog.seen import PROMPTS
 from monte_core.evidence.conclusions import WORDING, Alternative, claim_sentence, proves_gain, unanswered_by
-from monte_core.evidence.history import Checkpoint, Run, RunResult
 from monte_core.evidence.label_metrics import METRICS, Labelled, Metric
 from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, File, Unanswered, hash_files, hash_json
 from monte_core.evidence.statistics import Delta, Range, Scores, TaskScore, paired, single
-from monte_core.ledger.encoding import FORMAT, as_json, stored_form
+from monte_core.ledger.encoding import FORMAT, stored_form
 from monte_core.ledger.hashing import Change, changes_between, hash_folder
-from monte_core.promotion.labelling import gather_provenance
-from monte_core.results.open_experiment import OpenExperiment
-from monte_core.results.summaries import delta_view, experiment_view, status_view, strongest_view
+from monte_core.results.summaries import delta_view, strongest_view
 from monte_core.tables.prompts import SYSTEM_FILE
 
 CARD = "README.md"
-_FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses", "general")
 _OF_TOOLS = (".git", ".gitattributes", ".cache/huggingface", ".huggingface")
 """What git and the Hugging Face hub add to a folder. No loader reads these."""
 _MOST_SHOWN = 10
@@ -51,8 +47,13 @@ def _extras(evidence: Json) -> dict[str, str]:
     return {path: file["hash"] for files in parts for path, file in files.items()}
 
 
+def claim_plan(evidence: Json) -> Json:
+    plan: Json = evidence["evals"][0]["plan"]
+    return plan
+
+
 def claimed_file(evidence: Json) -> Json:
-    attempt = evidence["evals"][0]["plan"]["claim"]["attempt"]
+    attempt = claim_plan(evidence)["claim"]["attempt"]
     return next((ticket.get("converted", {}) for ticket in evidence["tickets"] if ticket["attempt"] == attempt), {})
 
 
@@ -69,53 +70,9 @@ def with_checksum(evidence: Json) -> Json:
     return {**stored_form(evidence), "checksum": hash_json(evidence)}
 
 
-def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
-    history, status = opened.history, status_view(opened.context, opened.scoreboard, opened.details)
-    experiment, claim = history.experiment, history.claim
-    assert claim is not None
-    exams, runs = [], {claim.id: claim}
-    for result in claim.results:
-        if result.subject == TARGET:
-            others = (BASE, *experiment.rival_subjects)
-            sides = {TARGET: RunResult(claim, result)}
-            sides |= {name: side for name in others if (side := history.other_side(claim, result.exam, name))}
-            runs |= {side.run.id: side.run for side in sides.values()}
-            scores = {name: opened.reader.scores(side) for name, side in sides.items()}
-            frozen = experiment.exam(result.exam)
-            exam = exam_evidence(frozen.name, scores, frozen.grader.info.range, experiment.repeats, frozen.metric)
-            rivals = {name: side for name, side in sides.items() if name.startswith(RIVAL)}
-            exam["unanswered"] = {name: opened.reader.unanswered(side) for name, side in rivals.items()}
-            exam["sent"] = {name: side.result.sent for name, side in rivals.items() if side.result.sent}
-            exams.append({**exam, "failed": result.failed, "base_unfinished": sides[BASE].result.unfinished})
-    measurement = {**experiment_view(experiment), "serving": None}
-    if experiment.model.files:
-        measurement["model"] = experiment.model.label
-    evidence: Json = stored_form(
-        {
-            "format": FORMAT,
-            "experiment": experiment.name,
-            "checkpoint": checkpoint.name,
-            "verdict": "improved",
-            "files": checkpoint.servable,
-            "measurement": measurement,
-            "lineage": [_pinned(one.run) for one in reversed(list(history.lineage(checkpoint.name)))],
-            "evals": [_pinned(run) for run in runs.values()],
-            "tickets": history.tickets,
-            "exams": exams,
-            "restarted": len(history.tickets) > 1,
-            **gather_provenance(opened.context, history, checkpoint.name),
-            **{key: value for key, value in status.items() if key in _FROM_STATUS},
-        }
-    )
-    return concluded(evidence)
-
-
 def concluded(evidence: Json) -> Json:
     """Add to evidence, perhaps an older release's, what follows from it."""
-    exams = [
-        {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
-        for exam in evidence["exams"]
-    ]
+    exams = list(map(_with_whole_deltas, evidence["exams"]))
     derived = {"exams": exams, "wording": WORDING, "training_data": training_data(evidence)}
     return evidence | _conclusion(evidence) | derived
 
@@ -165,7 +122,7 @@ def metric_of(evidence: Json, exam: Json) -> Metric | None:
 def alternatives_of(evidence: Json, exam: Json) -> list[Alternative]:
     """List an exam's rivals, with their unanswered tasks if the claim was held to those."""
     deltas = _deltas(exam)
-    counts = exam["unanswered"] if evidence["evals"][0]["plan"]["claim"].get("needs_answers") else None
+    counts = exam["unanswered"] if claim_plan(evidence)["claim"].get("needs_answers") else None
     return [
         Alternative(
             rival["name"],
@@ -182,7 +139,7 @@ def alternatives_of(evidence: Json, exam: Json) -> list[Alternative]:
 
 def _conclusion(evidence: Json) -> Json:
     """Derive the strongest alternative and the claim's sentence from the deciding exam's statistics."""
-    exam, repeats = evidence["exams"][0], evidence["evals"][0]["plan"]["repeats"]
+    exam, repeats = evidence["exams"][0], claim_plan(evidence)["repeats"]
     deltas, alternatives = _deltas(exam), alternatives_of(evidence, exam)
     unfinished = max(exam.get("base_unfinished", 0), sum(BASE in task["truncated"] for task in exam["tasks"]))
     answers, metric = len(exam["tasks"]) * repeats, metric_of(evidence, exam)
@@ -195,8 +152,8 @@ def _deltas(exam: Json) -> dict[str, Delta]:
     return {side: Delta(**delta) for side, delta in exam["deltas"].items()}
 
 
-def _pinned(run: Run) -> Json:
-    return {"run": run.id, "config_hash": run.started.config_hash, "plan": as_json(run.plan)}
+def _with_whole_deltas(exam: Json) -> Json:
+    return {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
 
 
 def _statistics(exam: Json, repeats: int, metric: Metric | None) -> Json:
@@ -322,7 +279,7 @@ def _contents(folder: Path, below: Path, expected: Collection[str]) -> Iterator[
 
 def _evidence_problems(evidence: Json) -> list[str]:
     body = {key: value for key, value in evidence.items() if key != "checksum"}
-    measurement, claim = evidence["measurement"], evidence["evals"][0]["plan"]
+    measurement, claim = evidence["measurement"], claim_plan(evidence)
     needed = [BASE, *(RIVAL + name for name in measurement["must_beat"] if name not in claim.get("left_out", ()))]
     plans = [run["plan"] for run in evidence["evals"]]
     base_weights = [measurement["weights"], *(plan["weights"] for plan in plans if plan["checkpoint"] is None)]
@@ -354,7 +311,7 @@ def _evidence_problems(evidence: Json) -> list[str]:
         checks["the converted file is not the one that the claim scored"] = shipped == claimed_file(evidence)
     for exam in (*evidence["exams"], *filter(None, [comparison])):
         recomputed = _statistics(exam, claim["repeats"], metric_of(evidence, exam))
-        stated = {**exam, "deltas": {side: attrs.asdict(delta) for side, delta in _deltas(exam).items()}}
+        stated = _with_whole_deltas(exam)
         checks[f"the statistics of {exam['exam']} do not follow from its rewards"] = _agree(recomputed, stated)
     if "wording" in evidence:
         derived = _conclusion(evidence)

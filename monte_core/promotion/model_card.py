@@ -8,9 +8,9 @@ from monte_core.api._hosted_fields import sent_in_words
 from monte_core.catalog.seen import PROMPTS
 from monte_core.evidence.conclusions import unanswered_by, unanswered_in_words
 from monte_core.evidence.label_metrics import TITLES
+from monte_core.evidence.provenance import PROVENANCE, provenance_in_words
 from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, Unanswered, bare_name
-from monte_core.promotion.evidence_file import alternatives_of, metric_of, training_data
-from monte_core.promotion.labelling import labelling
+from monte_core.promotion.evidence_file import alternatives_of, claim_plan, metric_of, training_data
 from monte_core.promotion.markdown import change, listed, table, text
 from monte_core.promotion.usage import usage
 
@@ -30,7 +30,7 @@ def model_card(evidence: Json) -> str:
         *usage(evidence),
         "## Training",
         table(("Steps", "Method", "Trainer", "Data", "Rows", "Data fingerprint", "Settings"), _stages(evidence)),
-        *labelling(evidence),
+        *_labelling(evidence),
         "## Evaluation",
         table(("Sealed exam", "Against", "Its score", "This model", "Delta", "Verdict"), _comparisons(evidence)),
         "\n".join(f"- {text(line)}" for line in _conditions(evidence)),
@@ -121,6 +121,17 @@ def _rows(source: Json, epoch: int) -> str:
     return f"{source['rows']:,}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
+def _labelling(evidence: Json) -> Iterator[str]:
+    """Write a paragraph of the card for each dataset that a model labelled, or of which that is not known."""
+    for name, made in evidence.get(PROVENANCE, {}).items():
+        if made is None:
+            yield f"{text(name)} could no longer be read at promotion, so whether a model labelled it is not known."
+            continue
+        (_, labelled), *rest = provenance_in_words(made).items()
+        details = " ".join(f"{title.capitalize()}: {text(words)}." for title, words in rest)
+        yield f"**The rows of {text(name)} are {text(labelled)}.** {details}"
+
+
 def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
     measurement = evidence["measurement"]
     titles = {BASE: "the base model"}
@@ -148,7 +159,7 @@ def _comparisons(evidence: Json) -> Iterator[Sequence[str]]:
 
 
 def _conditions(evidence: Json) -> Iterator[str]:
-    claim = evidence["evals"][0]["plan"]
+    claim = claim_plan(evidence)
     for exam in claim["exams"]:
         yield f"Sampling on {exam['name']}: {listed({**exam['sampling'], 'repeats': claim['repeats']})}"
     yield f"Served by: {claim['serving']['name']}"

@@ -19,7 +19,8 @@ from monte_core.hosting.host import temporary_host
 from monte_core.ledger.encoding import new_id, now, write_record
 from monte_core.ledger.files import files_under, place_folder, require_free, scratch_folder
 from monte_core.promotion.assembling import Assembly
-from monte_core.promotion.evidence_file import EVIDENCE, gather_evidence
+from monte_core.promotion.evidence_file import EVIDENCE
+from monte_core.promotion.gathering import gather_evidence
 from monte_core.registry.settings import refuse_credentials
 from monte_core.results.open_experiment import OpenExperiment, require_here, try_sync
 from monte_core.tables.prompts import shared_system

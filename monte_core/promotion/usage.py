@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from monte_core.api import Json
 from monte_core.evidence.chat_rules import ChatRules, template_arguments, with_switch
+from monte_core.promotion.evidence_file import claim_plan
 from monte_core.promotion.markdown import text
 from monte_core.tables.prompts import SYSTEM_FILE
 
@@ -51,7 +52,7 @@ def usage(evidence: Json) -> Iterator[str]:
     if loads and converted:
         yield "With transformers, on the unquantised weights:"
     if loads:
-        sampling = evidence["evals"][0]["plan"]["exams"][0]["sampling"]
+        sampling = claim_plan(evidence)["exams"][0]["sampling"]
         template = template_arguments(with_switch(ChatRules(switched=chat.get("switched", False)), sampling))
         yield _SNIPPET.format(
             system=f'{{"role": "system", "content": {_SYSTEM}}}, ' if has_system and not joins else "",
