@@ -1,15 +1,19 @@
 """Gathering a claimed checkpoint's evidence from its experiment's records."""
 
-from monte_core.api import Json
+from collections.abc import Iterator
+
+from monte_core.api import Json, Refusal
+from monte_core.catalog import sources
 from monte_core.catalog.inventory import find_manifest
 from monte_core.context import Context
 from monte_core.evidence.history import Checkpoint, History, Run, RunResult
 from monte_core.evidence.provenance import PROVENANCE
-from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN
+from monte_core.evidence.records import BASE, RIVAL, TARGET, UNKNOWN, EvalPlan
 from monte_core.ledger.encoding import FORMAT, as_json, stored_form
 from monte_core.promotion.evidence_file import concluded, exam_evidence
 from monte_core.results.open_experiment import OpenExperiment
 from monte_core.results.summaries import experiment_view, status_view
+from monte_core.training.overlap import contained_warnings, rows_to_drop, source_overlap
 
 _FROM_STATUS = ("cycles", "candidates", "other_claims", "visible_uses", "general")
 _LEARNS_ANSWERS = ("sft", "dpo", UNKNOWN)
@@ -18,7 +22,7 @@ _LEARNS_ANSWERS = ("sft", "dpo", UNKNOWN)
 def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
     history, status = opened.history, status_view(opened.context, opened.scoreboard, opened.details)
     experiment, claim = history.experiment, history.claim
-    assert claim is not None
+    assert claim is not None and isinstance(claim.plan, EvalPlan)
     exams, runs = [], {claim.id: claim}
     for result in claim.results:
         if result.subject == TARGET:
@@ -53,7 +57,28 @@ def gather_evidence(opened: OpenExperiment, checkpoint: Checkpoint) -> Json:
             **{key: value for key, value in status.items() if key in _FROM_STATUS},
         }
     )
+    if warnings := [*opened.scoreboard.drift(claim.plan.cohort), *_contained_prompts(opened, checkpoint)]:
+        evidence["warnings"] = warnings
     return concluded(evidence)
+
+
+def _contained_prompts(opened: OpenExperiment, checkpoint: Checkpoint) -> Iterator[str]:
+    """Repeat what the lineage's plans warned of: rows that were trained on, and hold an exam's prompt."""
+    used = [source for one in opened.history.lineage(checkpoint.name) for source in one.plan.sources]
+    # Of the stages that share a source, the one that dropped the fewest rows saw the most.
+    for source in {one.name: one for one in sorted(used, key=lambda one: -one.dropped_rows)}.values():
+        if source.name == UNKNOWN:
+            continue
+        try:
+            manifest = sources.intact(opened.context, sources.resolve(opened.context, source.name), "E_PREFLIGHT")
+        except Refusal:
+            manifest = None
+        if not manifest or manifest.fingerprint != source.fingerprint:
+            yield f"{source.name} could no longer be read, so it may hold exam prompts inside other text"
+            continue
+        overlap = source_overlap(opened, manifest)
+        dropped = rows_to_drop(overlap, manifest, source, asked=False)
+        yield from (f"{source.name}: {warning}" for warning in contained_warnings(overlap, dropped))
 
 
 def _pinned(run: Run) -> Json:

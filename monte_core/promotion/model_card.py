@@ -181,6 +181,7 @@ def _conditions(evidence: Json) -> Iterator[str]:
 def _limits(evidence: Json) -> Iterator[str]:
     yield "The claim covers tasks like the exam's, under its grader and sampling, and nothing else."
     yield f"This checkpoint was the best of {evidence['candidates']} on the visible exam, and the only one tested."
+    yield from (f"**Warning:** {text(warning)}." for warning in evidence.get("warnings", ()))
     if training_data(evidence) == UNKNOWN:
         yield (
             "**The training data is unknown.** The model was imported, and nothing was checked for overlap with the "

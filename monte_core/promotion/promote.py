@@ -79,7 +79,7 @@ def promote(context: Context, name: str, confirm: str, dest: str, *, adapter: bo
     _warn_of_alternatives(context, opened.scoreboard.alternatives(claim, history.experiment.test.name))
     if (general := opened.scoreboard.selected_general) and general.warning:
         context.console.warn(general.warning)
-    for warning in opened.scoreboard.drift(claim.plan.cohort):
+    for warning in evidence.get("warnings", ()):
         context.console.warn(warning)
     return {**report, "path": dest}
 

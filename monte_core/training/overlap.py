@@ -52,17 +52,20 @@ def describe_overlap(rows_by_exam: dict[str, list[int]]) -> str:
     )
 
 
+def contained_warnings(overlap: Overlap, dropped: set[int]) -> list[str]:
+    # One for each exam, since an agent is not shown a warning that names a sealed one.
+    return [
+        f"rows hold whole exam prompts inside other text: {describe_overlap({exam: rows})}; a gain on it may be memory"
+        for exam, rows in sorted(overlap.contained.items())
+        if not dropped.issuperset(rows)
+    ]
+
+
 def overlap_warnings(
     overlap: Overlap, dropped: set[int], experiment: Experiment, *, can_drop: bool = True
 ) -> list[str]:
     remedy = " (--drop-overlap leaves them out)" if can_drop else ""
-    # One for each exam, since an agent is not shown a warning that names a sealed one.
-    warnings = [
-        f"rows hold whole exam prompts inside other text: {describe_overlap({exam: rows})}; a gain on it may be "
-        f"memory{remedy}"
-        for exam, rows in sorted(overlap.contained.items())
-        if not dropped.issuperset(rows)
-    ]
+    warnings = [warning + remedy for warning in contained_warnings(overlap, dropped)]
     if overlap.near:
         warnings.append(f"near duplicates of exam prompts: {describe_overlap(overlap.near)}")
     if overlap.other_system:
