@@ -71,7 +71,7 @@ class Replies:
         """Get each reply that the journal lacks, or refuse."""
         if self._waiting:
             with contextlib.closing(Journal(self._path)) as journal, self._saying_tokens():
-                failures = run_async(self._ask(concurrency or self._teacher.side.info.concurrency, journal))
+                failures = run_async(self._ask(self._teacher.side.concurrency(concurrency), journal))
             self._require_none(failures, self._waiting, "the teacher gave no reply")
 
     def graded(self, marker: Marker | None) -> dict[str, list[Reply]]:

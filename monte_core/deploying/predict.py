@@ -45,7 +45,7 @@ def predict(
         try:
             with contextlib.closing(Journal(partial)) as journal:
                 asking = _Asking(promoted, journal, answers, host)
-                failures = run_async(asking.ask(side, waiting, len(tasks), concurrency or side.info.concurrency))
+                failures = run_async(asking.ask(side, waiting, len(tasks), side.concurrency(concurrency)))
         finally:
             if not answers:
                 partial.unlink()

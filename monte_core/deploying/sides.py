@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 import attrs
 
-from monte_core.api import CanConvert, Chat, HostedModel, Json, ServingStack, StackInfo
+from monte_core.api import CanConvert, Chat, HostedModel, Json, Refusal, ServingStack, StackInfo
 from monte_core.evaluation.policy import FrozenPolicy, as_its_template_needs, checked_chat
 from monte_core.evaluation.rivals import hosted_model
 from monte_core.evidence.chat_rules import ChatRules
@@ -77,6 +77,11 @@ class Side:
     @property
     def sent(self) -> Json | None:
         return self.hosted.sent if self.hosted else None
+
+    def concurrency(self, asked: int | None) -> int:
+        if asked is not None and asked < 1:
+            raise Refusal("E_REFUSAL", "--concurrency must be at least 1", "give a larger number")
+        return asked or self.info.concurrency
 
     def deadline(self, host: RunHost) -> float:
         return host.context.settings.request_timeout or self.info.deadline

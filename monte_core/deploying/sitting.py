@@ -62,7 +62,7 @@ def _said(line: Json) -> object:
 
 def sit(side: Side, paper: Paper, host: RunHost, concurrency: int | None = None) -> Answers:
     context, folder = host.context, RunFolder(host.scratch())
-    info = describe(context, paper.env, host)
+    info, at_once = describe(context, paper.env, host), side.concurrency(concurrency)
     if info.needs_tools and not side.info.tools:
         raise Refusal(
             "E_REFUSAL", f"{paper.env.name} uses tools, and the stack as set up has none", "see monte plugins"
@@ -74,9 +74,7 @@ def sit(side: Side, paper: Paper, host: RunHost, concurrency: int | None = None)
             open_environment(context, paper.env, host, policy) as environment,
         ):
             stall = StallTimeout.for_rollouts(info.turns, side.deadline(host), environment.deadline)
-            limits = Limits(
-                concurrency=concurrency or side.info.concurrency, stall=stall, seed=paper.seed, gives_up=True
-            )
+            limits = Limits(concurrency=at_once, stall=stall, seed=paper.seed, gives_up=True)
             with context.console.progress(side.name, rollouts.total, "tasks") as advance:
                 await rollouts.collect(environment, policy, limits, lambda: advance(rollouts.done))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from monte_core import Workspace
-from monte_core.api import Choice, GateNotMet
+from monte_core.api import Choice, GateNotMet, Refusal
 from monte_core.testing import Monte
 from support.lab import write_rows
 
@@ -61,6 +61,8 @@ def test_python_gets_the_comparison_with_the_refusal(tabled, monte):
     with pytest.raises(GateNotMet) as raised:
         Workspace(monte.root).compare(a, b, exam="checks.csv", require="better", serving=Choice(name="table"), yes=True)
     assert raised.value.comparison["delta"]["direction"] == "worse"
+    with pytest.raises(Refusal, match="concurrency must be at least 1"):
+        Workspace(monte.root).compare(a, b, exam="checks.csv", concurrency=-1, serving="table", yes=True)
 
 
 def test_an_endpoint_is_a_side_and_the_plan_says_so(tabled, monte, serve, refuses):
