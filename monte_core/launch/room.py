@@ -10,7 +10,6 @@ may not fit. The GPUs of a Ray or Slurm job cannot be seen from here, so their m
 """
 
 import contextlib
-import json
 import math
 import os
 import shutil
@@ -22,6 +21,7 @@ import attrs
 from monte_core import views
 from monte_core.api import CanEstimate, Json, Needs, Recipe, Refusal, visible_gpus
 from monte_core.context import Context
+from monte_core.tables.cells import as_text
 from monte_core.training.interrupted import finished_checkpoint
 from monte_core.training.plan import PreparedChunk
 
@@ -86,7 +86,7 @@ def _with(chunk: PreparedChunk, changes: Json, gpus: int | None = None) -> Needs
 
 
 def _flags(chunk: PreparedChunk, changes: Json, gpus: int | None, tried: Collection[str]) -> str:
-    flags = [f"--set {key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]
+    flags = [f"--set {key}={as_text(value)}" for key, value in changes.items()]
     flags += [f"--launcher-set gpus_per_node={gpus}"] if gpus else []
     if changes and chunk.plan.resume:
         return f"start a new stage with --weights-from {chunk.plan.parent} {' '.join(flags)}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from monte_core.api import Json
 from monte_core.evidence.records import UNKNOWN, InLoop, TrainPlan
+from monte_core.tables.cells import as_text
 
 
 def chunk_command(plan: TrainPlan, place: InLoop | None) -> str:
@@ -38,10 +39,6 @@ def _flags(**values: object) -> list[str]:
     return [word for name, value in values.items() if value is not None for word in (f"--{name}", str(value))]
 
 
-def _as_typed(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def _training(plan: TrainPlan, settings: Json) -> Iterator[str]:
     yield from ("--recipe", plan.algorithm)
     for source in plan.sources:
@@ -51,9 +48,9 @@ def _training(plan: TrainPlan, settings: Json) -> Iterator[str]:
     else:
         yield from (*(["--weights-from", plan.parent] if plan.parent else ["--from-base"]), "--trainer", plan.trainer)
         for key, value in settings.items():
-            yield from ("--set", f"{key}={_as_typed(value)}")
+            yield from ("--set", f"{key}={as_text(value)}")
     yield from ("--launcher", plan.launcher.name)
     for key, value in plan.launcher.options.items():
-        yield from ("--launcher-set", f"{key}={value}")
+        yield from ("--launcher-set", f"{key}={as_text(value)}")
     yield from ["--drop-overlap"] if plan.dropped_rows else []
     yield from ["--label", plan.label] if plan.label else []
