@@ -27,11 +27,11 @@ def config(context: Context) -> views.Config:
     return cast(views.Config, {"root": str(context.root), **values, "vault": vault, "origins": origins})
 
 
-def set_config(context: Context, key: str, value: str) -> None:
+def set_config(context: Context, key: str, given: object) -> views.Config:
     import tomli_w
 
     stored = stored_settings(context.root)
-    if value:
+    if value := ",".join(given) if isinstance(given, list | tuple) else "" if given is None else str(given):
         if key == "vault" and "://" not in value:
             value = str(user_path(value).absolute())
         stored[key] = stored_form(check_settings({key: value}))[key]
@@ -39,6 +39,7 @@ def set_config(context: Context, key: str, value: str) -> None:
         raise Refusal("E_REFUSAL", f"there is no setting {key!r}", nearest(key, attrs.fields_dict(Settings)))
     with staged_file(context.root / "config.toml") as file:
         file.write_text(tomli_w.dumps(stored), encoding="utf-8")
+    return config(context)
 
 
 def doctor(context: Context) -> views.Doctor:

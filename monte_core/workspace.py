@@ -450,9 +450,9 @@ class Workspace:
 
     def list_recipes(self) -> list[views.RecipeSummary]:
         """List the training algorithms, each with the kind of source that it takes."""
-        from monte_core.training.recipes import ALGORITHMS
+        from monte_core.training.recipes import list_recipes
 
-        return [{"name": name, "source": source, "summary": does} for name, (_, source, does) in ALGORITHMS.items()]
+        return list_recipes()
 
     def show_recipe(self, name: _Path, *, trainer: str | None = None) -> views.Recipe:
         """Resolve an algorithm or a recipe file into every setting, with its default."""
@@ -470,7 +470,7 @@ class Workspace:
         from monte_core.results.status import experiment_status
 
         has_boxes = self._fetch_results(experiment)
-        status = experiment_status(self._context, experiment, last and max(last, 1))
+        status = experiment_status(self._context, experiment, last)
         if has_boxes:
             from monte_core.boxes.records import warn_of_lost_runs
 
@@ -493,13 +493,9 @@ class Workspace:
 
     def show(self, run: str) -> views.Run:
         """Describe one run, with its plan and scores, and of a chunk that was rewarded a sample of its rollouts."""
-        from monte_core.results.training_rollouts import training_rollouts
+        from monte_core.results.training_rollouts import with_rollouts
 
-        opened, found = self._open_run(run)
-        view = opened.view(found)
-        if rollouts := training_rollouts(opened, found):
-            view["rollouts"] = rollouts
-        return view
+        return with_rollouts(*self._open_run(run))
 
     def logs(self, run: str, *, follow: bool = False) -> Iterator[str]:
         """Yield a run's log in pieces; with `follow`, until the run ends. `EXP/latest` goes on through a loop."""
@@ -572,8 +568,8 @@ class Workspace:
         from monte_core.deploying.promoted import Promoted
 
         with self._serving_host() as host:
-            promoted, options = Promoted.open(api.user_path(folder)), {**(options or {}), "quant": quant}
-            return convert(promoted, dict(options), os.fspath(dest), _choice(serving), host)
+            promoted = Promoted.open(api.user_path(folder))
+            return convert(promoted, {**(options or {}), "quant": quant}, os.fspath(dest), _choice(serving), host)
 
     def ask(
         self, name: _Path, text: str, *, checkpoint: str | None = None, serving: api.Choice | str | None = None
@@ -847,9 +843,7 @@ class Workspace:
         """Store a setting. An empty value restores the default."""
         from monte_core.machine import set_config
 
-        text = ",".join(value) if isinstance(value, list | tuple) else "" if value is None else str(value)
-        set_config(self._context, key, text)
-        return self.config()
+        return set_config(self._context, key, value)
 
     def plugins(self) -> list[views.PluginRow]:
         """List every installed plugin, with the reason when it is not ready."""

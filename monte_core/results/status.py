@@ -26,6 +26,7 @@ _WATCHED = 100
 
 
 def experiment_status(context: Context, name: str, last: int | None = None) -> "views.Status":
+    last = last and max(last, 1)
     cached = context.index.get(_key(context, name, last))
     if cached and cached["state"] == _state(context.root, cached["watched"], cached["locks"]):
         return cast("views.Status", cached["status"])

@@ -143,10 +143,9 @@ def choose_rows(
 
 
 def _check_source(experiment: Experiment, algorithm: Algorithm, manifest: Manifest) -> None:
-    kind, wanted, _ = ALGORITHMS[algorithm]
-    if manifest.kind != kind:
-        fitting = [name for name, (takes, _, _) in ALGORITHMS.items() if takes == manifest.kind]
-        cause = f"{algorithm} takes {wanted}, and {manifest.ref} is of kind {manifest.kind}"
+    if manifest.kind != (wanted := ALGORITHMS[algorithm]).kind:
+        fitting = [name for name, takes in ALGORITHMS.items() if takes.kind == manifest.kind]
+        cause = f"{algorithm} takes {wanted.source}, and {manifest.ref} is of kind {manifest.kind}"
         raise Refusal("E_REFUSAL", cause, f"use --recipe {fitting[0]}" if fitting else "name another --source")
     same_grader = grader_identity(manifest.grader) == grader_identity(experiment.dev.grader)
     if manifest.grader and not same_grader and not experiment.allow_other_grader:

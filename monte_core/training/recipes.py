@@ -2,21 +2,29 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 from attrs.validators import ge, gt
 
+from monte_core import views
 from monte_core.api import Algorithm, Json, Refusal, nearest, structure_options, user_path
 
-ALGORITHMS: dict[Algorithm, tuple[str, str, str]] = {
-    "sft": ("sft", "a dataset of prompts with answers", "Imitate the assistant turns"),
-    "dpo": ("preference", "a dataset of chosen and rejected answers", "Prefer one answer to another"),
-    "grpo": ("training", "a training environment", "Raise the grader's reward"),
-    "distill": ("prompts", "a dataset of prompts", "Imitate a teacher model on the student's own answers"),
-}
-"""For each: the kind of source it takes, that in words, and what it does."""
 
+class Takes(NamedTuple):
+    """An algorithm's kind of source, that kind in words, and what it does with it."""
+
+    kind: str
+    source: str
+    summary: str
+
+
+ALGORITHMS: dict[Algorithm, Takes] = {
+    "sft": Takes("sft", "a dataset of prompts with answers", "Imitate the assistant turns"),
+    "dpo": Takes("preference", "a dataset of chosen and rejected answers", "Prefer one answer to another"),
+    "grpo": Takes("training", "a training environment", "Raise the grader's reward"),
+    "distill": Takes("prompts", "a dataset of prompts", "Imitate a teacher model on the student's own answers"),
+}
 _LARGEST_FILE = 2**20
 _MOST_VALUES = 10_000
 
@@ -38,6 +46,10 @@ class _Portable:
     kl: float = attrs.field(default=0, validator=ge(0))
     seed: int = attrs.field(default=0, validator=ge(0))
     teacher: str = ""
+
+
+def list_recipes() -> list[views.RecipeSummary]:
+    return [{"name": name, "source": one.source, "summary": one.summary} for name, one in ALGORITHMS.items()]
 
 
 def load_recipe(name: str) -> RecipeFile:
