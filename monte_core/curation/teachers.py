@@ -8,9 +8,9 @@ import attrs
 
 from monte_core.api import Choice, Json, Refusal, Task, is_closed_model, user_path
 from monte_core.deploying.ask import find_panel
-from monte_core.deploying.named import chosen_stack, named_side, pin_named, title_of
+from monte_core.deploying.named import named_side, pin_named, title_of
 from monte_core.deploying.promoted import Promoted, is_promoted
-from monte_core.deploying.sides import Side, Stack
+from monte_core.deploying.sides import Side, Stack, chosen_stack
 from monte_core.evidence import naming, sampling
 from monte_core.evidence.records import BASE
 from monte_core.hosting.host import RunHost

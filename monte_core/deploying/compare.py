@@ -15,8 +15,8 @@ from monte_core.catalog.models import small_files
 from monte_core.catalog.rivals import read_system
 from monte_core.catalog.sealed import record_visible_use, still_sealed
 from monte_core.deploying.comment import comment
-from monte_core.deploying.named import chosen_stack, named_side, pin_named, title_of
-from monte_core.deploying.sides import Side, Stack
+from monte_core.deploying.named import named_side, pin_named, title_of
+from monte_core.deploying.sides import Side, Stack, chosen_stack
 from monte_core.deploying.sitting import Answers, Paper, sit
 from monte_core.evidence import sampling
 from monte_core.evidence.conclusions import is_often_unfinished, unanswered_in_words

@@ -11,7 +11,7 @@ from monte_core.catalog.models import named_folder, small_files
 from monte_core.catalog.rivals import own_rival
 from monte_core.deploying.promoted import Promoted, is_promoted
 from monte_core.deploying.sides import Side, Stack
-from monte_core.evidence.records import PluginSpec, Rival
+from monte_core.evidence.records import Rival
 from monte_core.evidence.sampling import unsent
 from monte_core.hosting.converted import Servable, servable
 from monte_core.hosting.host import RunHost
@@ -31,11 +31,6 @@ def pin_named(name: str, given: str, serving: Choice, host: RunHost) -> Rival:
         raise Refusal("E_REFUSAL", f"{name} names no model", fix)
     mock = context.registry.is_mock("serving", serving.name or context.settings.serving)
     return own_rival(context, name, options, mock=mock)
-
-
-def chosen_stack(serving: Choice, host: RunHost) -> Stack:
-    name = serving.name or host.context.settings.serving or host.context.registry.default("serving")
-    return Stack.of(PluginSpec(name=name, options=dict(serving.options)), host)
 
 
 def title_of(model: Rival) -> str:

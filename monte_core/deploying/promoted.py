@@ -6,7 +6,7 @@ import attrs
 
 from monte_core.api import Choice, Json, NotInstalled, Refusal
 from monte_core.context import Context
-from monte_core.deploying.sides import Side, Stack
+from monte_core.deploying.sides import Side, Stack, chosen_stack
 from monte_core.evidence.chat_rules import ChatRules
 from monte_core.evidence.records import Experiment, File, Files, PluginSpec, hash_files
 from monte_core.hosting.converted import Servable, servable
@@ -74,9 +74,8 @@ class Promoted:
                 # Other stacks serve the same weights, but none would serve this file.
                 if quantises or choice.name:
                     raise
-        name = choice.name or context.settings.serving or context.registry.default("serving")
-        stack = Stack.of(PluginSpec(name=name, options=dict(choice.options)), host)
-        if not choice.name and name != usual.name:
+        stack = chosen_stack(choice, host)
+        if not choice.name and (name := stack.spec.name) != usual.name:
             host.warn(f"{self.folder.name} was scored on the serving stack {usual.name}, and is served by {name} here")
         return stack
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 import attrs
 
-from monte_core.api import CanConvert, Chat, HostedModel, Json, Refusal, ServingStack, StackInfo
+from monte_core.api import CanConvert, Chat, Choice, HostedModel, Json, Refusal, ServingStack, StackInfo
 from monte_core.evaluation.policy import FrozenPolicy, as_its_template_needs, checked_chat
 from monte_core.evaluation.rivals import hosted_model
 from monte_core.evidence.chat_rules import ChatRules
@@ -41,6 +41,11 @@ class Stack:
     def cohort(self) -> Json:
         cohort: Json = stored_form({**self.info.cohort, "serving": self.spec.name})
         return cohort
+
+
+def chosen_stack(serving: Choice, host: RunHost) -> Stack:
+    name = serving.name or host.context.settings.serving or host.context.registry.default("serving")
+    return Stack.of(PluginSpec(name=name, options=dict(serving.options)), host)
 
 
 @attrs.frozen(kw_only=True)

@@ -1,6 +1,5 @@
 """What a person does with envelopes: creating one, with every recipe and source pinned; showing it; closing it."""
 
-import math
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, cast
@@ -150,7 +149,7 @@ def _recipe_in_words(recipe: ApprovedRecipe) -> str:
 def _check(asked: Asked) -> None:
     for name, most in _MOST.items():
         value = getattr(asked, name)
-        if value is not None and not (0 < value <= most and math.isfinite(value)):
+        if value is not None and not 0 < value <= most:
             raise Refusal("E_REFUSAL", f"--{name} cannot be {value}", f"give a number above 0, up to {most}")
     for key in asked.allow_set:
         if not key or "=" in key:

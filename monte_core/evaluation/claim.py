@@ -1,12 +1,15 @@
 """The claim: an experiment's one eval of a checkpoint on its sealed exams, and the ticket that pays for it."""
 
+from collections.abc import Iterator
+
 import attrs
 
-from monte_core.api import EvalRequest, Host, LaunchRequest, Refusal
+from monte_core.api import EvalRequest, Host, Json, LaunchRequest, Refusal
 from monte_core.evaluation.collector import Collector
 from monte_core.evaluation.rivals import Lineup
 from monte_core.evaluation.setup import EvalSetup
 from monte_core.evidence import gates, naming
+from monte_core.evidence.conclusions import MERGED_FOR_THE_CLAIM, score_again
 from monte_core.evidence.history import Checkpoint, History
 from monte_core.evidence.records import BASE, RIVAL, TARGET, EvalPlan, PlannedClaim, PlannedExam, Ticket
 from monte_core.hosting.converted import push_converted
@@ -63,6 +66,20 @@ def plan_claim(
             raise Refusal("E_NO_BASELINE", cause, f"monte eval {name}")
     reuse = attrs.asdict(ledger.sealed_reuse(experiment.id))
     return selected, planned, PlannedClaim(attempt=attempt, needs_answers=bool(rivals), **reuse)
+
+
+def claim_warnings(opened: OpenExperiment, cohort: Json, checkpoint: str) -> Iterator[str]:
+    """Say what to weigh before the claim is spent."""
+    scoreboard, history = opened.scoreboard, opened.history
+    if (general := scoreboard.general(cohort, checkpoint)) and general.warning:
+        yield general.warning
+    if history.was_scored_unmerged(cohort, checkpoint):
+        yield MERGED_FOR_THE_CLAIM
+    yield from scoreboard.drift(cohort)
+    if again := scoreboard.to_score_again(cohort):
+        yield score_again(again)
+    if not history.tickets:
+        yield from scoreboard.unanswered_on_dev(cohort)
 
 
 def _has_ticket(opened: OpenExperiment) -> bool:

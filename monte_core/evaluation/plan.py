@@ -5,12 +5,11 @@ import attrs
 from monte_core.api import EvalRequest, Host, Refusal, user_path
 from monte_core.catalog.models import pin_model, relink
 from monte_core.context import Context
-from monte_core.evaluation.claim import is_claim, plan_claim
+from monte_core.evaluation.claim import claim_warnings, is_claim, plan_claim
 from monte_core.evaluation.rivals import Lineup, RivalRequest, answering_rivals, line_up, require_new
 from monte_core.evaluation.setup import EvalSetup, observe
 from monte_core.evaluation.warm import WarmServer
 from monte_core.evidence import gates, naming, sampling
-from monte_core.evidence.conclusions import MERGED_FOR_THE_CLAIM, score_again
 from monte_core.evidence.history import Checkpoint, History
 from monte_core.evidence.records import BASE, TARGET, EvalPlan, Exam, Experiment, ModelPin, PlannedExam
 from monte_core.results.open_experiment import OpenExperiment
@@ -113,14 +112,8 @@ def plan_eval(opened: OpenExperiment, request: EvalRequest, host: Host, warm: Wa
     retried = [name for name in own if history.first(plan.cohort, plan.checkpoint, name)]
     retry = f"this is a retry on {', '.join(retried)}: it will be kept, but only the first eval counts"
     warnings = [retry] if retried else []
-    if claim and checkpoint and (general := opened.scoreboard.general(plan.cohort, checkpoint.name)):
-        warnings += filter(None, [general.warning])
-    if claim and checkpoint and history.was_scored_unmerged(plan.cohort, checkpoint.name):
-        warnings.append(MERGED_FOR_THE_CLAIM)
-    if claim:
-        again = opened.scoreboard.to_score_again(plan.cohort)
-        warnings += opened.scoreboard.drift(plan.cohort) + ([score_again(again)] if again else [])
-        warnings += [] if history.tickets else opened.scoreboard.unanswered_on_dev(plan.cohort)
+    if claim and checkpoint:
+        warnings += claim_warnings(opened, plan.cohort, checkpoint.name)
     return PreparedEval(plan=plan, request=request, opened=opened, setup=setup, warnings=tuple(warnings), warm=warm)
 
 

@@ -62,8 +62,6 @@ class WarmServer:
             assert isinstance(setup.stack, CanKeepWarm), "a stack that declares `adapters` must have `keep_warm`"
             own = self._exits.enter_context(serving_host(host.context))
             base = model_for_run(own, experiment, experiment.model, mock=setup.info.mock)
-            self._started, self.gpus = (
-                (own, self._exits.enter_context(setup.stack.keep_warm(base, own))),
-                setup.info.gpus,
-            )
+            self._started = own, self._exits.enter_context(setup.stack.keep_warm(base, own))
+            self.gpus = setup.info.gpus
         return self._started

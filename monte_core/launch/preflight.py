@@ -16,8 +16,7 @@ from monte_core.hosting.graders import pinned_grader
 from monte_core.hosting.grading import describe
 from monte_core.launch import room
 from monte_core.results.open_experiment import OpenExperiment
-from monte_core.results.regrade import regrade_lines
-from monte_core.results.result_files import read_lines
+from monte_core.results.regrade import graded_lines, regrade_lines
 from monte_core.training.import_plan import PreparedImport
 from monte_core.training.plan import PreparedChunk
 from monte_core.vault.rivals import ensure_fitted
@@ -45,9 +44,8 @@ def preflight(prepared: Prepared, host: Host, *, dry: bool, own_gpus: int = 0) -
     for model in () if prepared.plan.mock else prepared.models:
         if not is_within_reach(context, experiment, model):
             raise gone(experiment, model)
-    for rival in (
-        answering_rivals(prepared.experiment, prepared.plan.exams) if isinstance(prepared, PreparedEval) else ()
-    ):
+    rivals = answering_rivals(prepared.experiment, prepared.plan.exams) if isinstance(prepared, PreparedEval) else []
+    for rival in rivals:
         if rival.fit:
             context.registry.load("rival", rival.fit.plugin)
             ensure_fitted(context.vault, experiment, rival)
@@ -97,7 +95,7 @@ def _stored_sample(opened: OpenExperiment, exam: Exam) -> list[dict[str, object]
     for one in scored[:1] + scored[1:][-1:]:
         if path := opened.reader.find(one):
             stride = max(1, one.result.tasks * opened.experiment.repeats // _DRIFT_SAMPLE)
-            sample += [line for line in read_lines(path, stride) if "failed" not in line]
+            sample += graded_lines(path, stride)
     return sample
 
 

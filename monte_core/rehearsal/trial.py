@@ -25,7 +25,6 @@ from monte_core.promotion.promote import promote
 from monte_core.rehearsal.model import WORD, write_model
 from monte_core.rehearsal.parts import Kind
 from monte_core.sharing.pruning import prune
-from monte_core.tables.reading import Reading
 from monte_core.training.plan import show_recipe
 
 ORDER, PROGRESS = "order.json", "progress.json"
@@ -106,10 +105,9 @@ class Trial:
             rows = ({"prompt": f"Is {number} a number?", "answer": WORD} for number in range(first, first + count))
             (file := self._folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
             if name == "train":
-                freezing.import_dataset(self._context, name, str(file), api.Rows(), Reading(), hub=False)
+                freezing.import_dataset(self._context, name, str(file), api.Rows())
             else:
-                how: Json = {"kind": "eval", "grader": Choice(), "rows": api.Rows(), "format_name": None}
-                freezing.add_environment(self._context, name, str(file), reading=Reading(), **how)
+                freezing.add_environment(self._context, name, str(file), kind="eval", grader=Choice(), rows=api.Rows())
         request = api.InitRequest(
             name=_NAME,
             model=str(self._folder / "base"),

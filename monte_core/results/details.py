@@ -93,16 +93,8 @@ class Details:
                     old, new = ({task: scores[task] for task in ids} for scores in map(reader.scores, (before, after)))
                     scores = {"score": single(new, **rules).value, "baseline_score": single(old, **rules).value}
                     delta = attrs.asdict(paired(old, new, **rules))
-                    rows.append(
-                        {
-                            "column": column,
-                            "value": value,
-                            "tasks": len(ids),
-                            **scores,
-                            "delta": delta,
-                            "exploratory": True,
-                        }
-                    )
+                    group = {"column": column, "value": value, "tasks": len(ids)}
+                    rows.append({**group, **scores, "delta": delta, "exploratory": True})
             return rows
 
         key = f"slices:{before.result.file.hash}:{after.result.file.hash}:{exam.fingerprint}:{rules}:{list(columns)!r}"

@@ -10,15 +10,12 @@ from monte_core.evidence.records import Breakdown, LabelCount, Rival
 
 def figures_view(own: Breakdown, other: Breakdown, repeats: int, rival: Rival | None = None) -> views.Figures:
     """`other` is the base model's breakdown, or that of `rival`."""
-    unlabelled: views.Unlabelled = {"no_label": own.no_label, "several_labels": own.several_labels}
     return {
         "metrics": _metrics(own.labels),
         "baseline_metrics": _metrics(other.labels),
         "labels": [_label_row(name, own.labels[name], other.labels.get(name), repeats) for name in sorted(own.labels)],
-        "unlabelled": unlabelled if own.labels else None,
-        "baseline_unlabelled": {"no_label": other.no_label, "several_labels": other.several_labels}
-        if other.labels
-        else None,
+        "unlabelled": _unlabelled(own),
+        "baseline_unlabelled": _unlabelled(other),
         "parts": {name: own.parts[name].mean for name in sorted(own.parts)},
         "baseline_parts": {name: other.parts[name].mean for name in sorted(other.parts)},
         "part_answers": {name: own.parts[name].answers for name in sorted(own.parts)},
@@ -27,6 +24,10 @@ def figures_view(own: Breakdown, other: Breakdown, repeats: int, rival: Rival | 
         "usage": usage_view(own),
         "baseline_usage": usage_view(other, rival),
     }
+
+
+def _unlabelled(breakdown: Breakdown) -> views.Unlabelled | None:
+    return {"no_label": breakdown.no_label, "several_labels": breakdown.several_labels} if breakdown.labels else None
 
 
 def _rates(count: LabelCount) -> tuple[float, float, float]:

@@ -32,9 +32,9 @@ def regrade_lines(context: Context, manifest: Manifest, lines: list[Json], host:
     return disagreements_in(str(manifest.ref), lines, rewards)
 
 
-def graded_lines(path: Path) -> list[Json]:
+def graded_lines(path: Path, stride: int = 1) -> list[Json]:
     """Read a result's answers, without the failures that were counted as wrong."""
-    return [line for line in read_lines(path) if "failed" not in line]
+    return [line for line in read_lines(path, stride) if "failed" not in line]
 
 
 def disagreements_in(exam: str, lines: list[Json], rewards: list[float | Exception]) -> list[views.Disagreement]:

@@ -44,10 +44,8 @@ def run_view(scoreboard: Scoreboard, details: Details, run: Run) -> views.Run:
         view["conclusion"] = scoreboard.conclusion
     scored_rivals = run.admissible and any(result.subject != TARGET for result in run.results)
     if scored_rivals and isinstance(plan, EvalPlan) and not plan.checkpoint:
-        view["baseline"], view["advice"] = (
-            _baseline_views(scoreboard, details, plan.cohort),
-            scoreboard.advice(plan.cohort),
-        )
+        view["baseline"] = _baseline_views(scoreboard, details, plan.cohort)
+        view["advice"] = scoreboard.advice(plan.cohort)
     return view
 
 

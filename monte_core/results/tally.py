@@ -15,6 +15,7 @@
 import math
 from array import array
 from collections import Counter, defaultdict
+from statistics import median
 
 from monte_core.api import Json
 from monte_core.evidence.records import Breakdown, LabelCount, Part, Spent
@@ -79,7 +80,7 @@ class Tally:
             answers=self._answered,
             prompt_tokens=self._prompt_tokens if counted else None,
             completion_tokens=self._completion_tokens if counted else None,
-            latency_median=(seconds[(len(seconds) - 1) // 2] + seconds[len(seconds) // 2]) / 2,
+            latency_median=median(seconds),
             latency_p95=seconds[math.ceil(0.95 * len(seconds)) - 1],
             concurrency=next(iter(self._concurrencies)) if len(self._concurrencies) == 1 else None,
         )

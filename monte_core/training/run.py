@@ -27,7 +27,7 @@ from monte_core.training.interrupted import adopt_checkpoint, adopt_save, make_w
 from monte_core.training.plan import PreparedChunk
 from monte_core.training.progress import OnMetrics, following_metrics
 from monte_core.training.rewards import Ties, reward_endpoint
-from monte_core.training.sampler import sampling
+from monte_core.training.sampler import keeping_sample
 from monte_core.vault.weights import ensure_checkpoint
 
 
@@ -77,7 +77,7 @@ class Training:
                 rows = Path(shutil.move(rows, self._host.scratch()))
             url, ties = None, Ties()
             if chunk.source.environment and chunk.source.one_turn:
-                keeping = sampling(self._prepared.opened, manifests, self._folder, resumed_at or plan.start_step)
+                keeping = keeping_sample(self._prepared.opened, manifests, self._folder, resumed_at or plan.start_step)
                 keep = exits.enter_context(keeping).add
                 url = exits.enter_context(
                     reward_endpoint(manifests, experiment, chunk.launcher.grader_host, self._host, keep, ties.add)
@@ -121,11 +121,11 @@ class Training:
 
     def _verified(self) -> Files:
         fix = f"monte logs {self._plan.experiment}/{self._folder.id}"
-        metrics = self._folder.metrics.read_bytes() if self._folder.metrics.exists() else b""
-        losses = [values["loss"] for _, values in parse_metrics(metrics) if "loss" in values]
+        reports = list(parse_metrics(self._folder.metrics.read_bytes())) if self._folder.metrics.exists() else []
+        losses = [values["loss"] for _, values in reports if "loss" in values]
         if losses and not math.isfinite(losses[-1]):
             raise Refusal("E_VERIFICATION", f"the chunk ended on a loss of {losses[-1]}", f"lower lr; {fix}")
-        if reached := _stopped_at([step for step, _ in parse_metrics(metrics)], self._plan.start_step, self._plan.step):
+        if reached := _stopped_at([step for step, _ in reports], self._plan.start_step, self._plan.step):
             raise Refusal("E_VERIFICATION", f"the trainer stopped at step {reached}, short of {self._plan.step}", fix)
         servable = [path for path in files_under(self._output) if not path.startswith(STATE)]
         if not any((self._output / path).stat().st_size for path in servable):

@@ -25,12 +25,8 @@ _CHARACTERS = 2000
 
 class Sampler:
     def __init__(self, folder: RunFolder, step: int, withheld: set[str]) -> None:
-        self._path, self._metrics, self._step, self._withheld = (
-            folder.rollouts,
-            Follower(folder.metrics),
-            step,
-            withheld,
-        )
+        self._path, self._metrics = folder.rollouts, Follower(folder.metrics)
+        self._step, self._withheld = step, withheld
         self._first: list[views.TrainingRollout] = []
         self._last: deque[views.TrainingRollout] = deque(maxlen=_CHOSEN_FROM)
         self._count, self._secrets = 0, secret_values()
@@ -66,7 +62,9 @@ class Sampler:
 
 
 @contextlib.contextmanager
-def sampling(opened: OpenExperiment, sources: Sequence[Manifest], folder: RunFolder, step: int) -> Iterator[Sampler]:
+def keeping_sample(
+    opened: OpenExperiment, sources: Sequence[Manifest], folder: RunFolder, step: int
+) -> Iterator[Sampler]:
     """Yield a sampler for a chunk that starts after `step`. Its file is written as steps end, and however it ends."""
     sampler = Sampler(folder, step, {key for source in sources for key in _like_sealed(opened, source)})
     try:
