@@ -1,5 +1,6 @@
 """A serving stack's own file, from the cache through the claim to a promoted folder, and `convert`."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -70,7 +71,9 @@ def test_an_interrupt_ends_a_conversion_at_once_with_one_line(on_packed, monte, 
         process.terminate()
         errors = process.communicate(timeout=120)[1]
     assert errors.splitlines()[-2:] == ["making model-q2.pack", "aborted: interrupted (run it again to go on)"]
-    assert not converter.is_running()
+    # One that is ended as it starts is left for init to reap.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert converter.status() == psutil.STATUS_ZOMBIE
     assert not list(monte.root.rglob("*.pack"))
 
 
