@@ -84,7 +84,7 @@ class Side:
         return self.hosted.sent if self.hosted else None
 
     def concurrency(self, asked: int | None) -> int:
-        if asked is not None and asked < 1:
+        if asked and asked < 0:
             raise Refusal("E_REFUSAL", "--concurrency must be at least 1", "give a larger number")
         return asked or self.info.concurrency
 
