@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 import attrs
 
-from monte_core.api import CanConvert, Chat, HostedModel, Json, ServingStack, StackInfo
+from monte_core.api import CanConvert, Chat, Choice, HostedModel, Json, Refusal, ServingStack, StackInfo
 from monte_core.evaluation.policy import FrozenPolicy, as_its_template_needs, checked_chat
 from monte_core.evaluation.rivals import hosted_model
 from monte_core.evidence.chat_rules import ChatRules
@@ -43,6 +43,11 @@ class Stack:
         return cohort
 
 
+def chosen_stack(serving: Choice, host: RunHost) -> Stack:
+    name = serving.name or host.context.settings.serving or host.context.registry.default("serving")
+    return Stack.of(PluginSpec(name=name, options=dict(serving.options)), host)
+
+
 @attrs.frozen(kw_only=True)
 class Side:
     name: str
@@ -77,6 +82,11 @@ class Side:
     @property
     def sent(self) -> Json | None:
         return self.hosted.sent if self.hosted else None
+
+    def concurrency(self, asked: int | None) -> int:
+        if asked and asked < 0:
+            raise Refusal("E_REFUSAL", "--concurrency must be at least 1", "give a larger number")
+        return asked or self.info.concurrency
 
     def deadline(self, host: RunHost) -> float:
         return host.context.settings.request_timeout or self.info.deadline
