@@ -72,7 +72,7 @@ def _plugins() -> list[Distribution]:
 def _closure(extras: Iterable[str]) -> tuple[list[Distribution], list[str]]:
     """Return the distributions to copy, which are the plugins and what came from no index, and the other needs."""
     plugins = {canonicalize_name(plugin.name): plugin for plugin in _plugins()}
-    waiting = [(plugin, extra) for plugin in plugins.values() for extra in ("", *extras)]
+    waiting = [(plugin, extra) for extra in ("", *extras) for plugin in plugins.values()]
     seen: dict[tuple[str, str], Distribution] = {}
     required = set()
     while waiting:

@@ -1,5 +1,6 @@
 """Plugins are installed in a real virtual environment in each way, then packed there and installed as on a box."""
 
+import importlib.metadata
 import json
 import os
 import site
@@ -86,6 +87,12 @@ print(*(module.__file__ for module in [acme_library, monte_core, *(point.load() 
     assert {f"acme_{name}" for name in ("git", "wheel", "editable")} <= {path.split("/")[-2] for path in loaded}
 
 
+def test_monte_gets_its_extras_when_another_plugin_is_listed_first(monkeypatch):
+    plugins = [importlib.metadata.distribution(name) for name in ("attrs", "monte")]
+    monkeypatch.setattr("monte_core.remote.release._plugins", lambda: plugins)
+    assert "torch" in " ".join(current_release(name for name in ["local"]).required)
+
+
 @pytest.mark.slow
 def test_an_editable_monte_ships_every_file_of_its_wheel(tmp_path):
     python(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=CHECKOUT)
@@ -94,5 +101,4 @@ def test_an_editable_monte_ships_every_file_of_its_wheel(tmp_path):
     release = current_release()
     assert built - set(release.files) == set()
     assert "torch" not in " ".join(release.required)
-    assert "torch" in " ".join(current_release(["local"]).required)
     assert all("==" in pin and "+" not in pin for pin in release.pinned)
