@@ -244,6 +244,7 @@ def use_the_rest(monte):
     monte.show_recipe("sft", trainer="mock")
     monte.set_config("track", "wandb")
     monte.config()
+    monte.set_config("track", None)  # Or later runs would start W&B's process, which outlives the test.
     monte.plugins()
     monte.doctor()
     monte.install_stack("kit")
