@@ -56,7 +56,8 @@ def test_a_loss_is_called_one_and_stages_and_cohorts_stay_apart(lab, monte, tmp_
         r"Post-training made the model worse: on the sealed test, its score fell from 0\.\d+ to 0\.000\.", page
     )
     assert re.search("Steps 0 to 10 sft .* gain 0.05 .* Steps 10 to 20 sft .* gain -1", page)
-    assert "from the base model" in page.lower() and "base not scored" in page and "Other cohorts" in page
+    assert re.search(r"From the base model to the selected checkpoint, \w{8}/20 ", page)
+    assert "base not scored" in page and "Other cohorts" in page
 
 
 def test_without_per_task_files_there_is_no_gain_to_report(story, tmp_path):
