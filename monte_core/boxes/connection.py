@@ -111,7 +111,7 @@ class Connection(contextlib.ExitStack):
         try:
             yield
         except (ConnectionError, TimeoutError, EOFError, paramiko.SSHException) as error:
-            cause = f"lost the connection to box {self.name}: {error or 'it went silent'}"
+            cause = f"lost the connection to box {self.name}: {str(error) or 'it went silent'}"
             raise Unreachable(self.code, cause, "monte box status") from None
 
     def start(self, argv: Sequence[str]) -> "Pipe":
@@ -222,7 +222,7 @@ def _quoted(path: Path | str) -> str:
 
 
 @contextlib.contextmanager
-def _agent_socket(path: str | None) -> Iterator[None]:
+def _agent_socket(path: str) -> Iterator[None]:
     """Name the SSH agent in the environment, which is the only place where paramiko looks."""
     before = os.environ.get("SSH_AUTH_SOCK", "")
     if not path or path == before:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from monte_core.api import Refusal
 from monte_core.boxes import watchdog
+from monte_core.boxes.connection import Connection
 from monte_core.remote import installer, wire
 from monte_core.remote.carrying import check_output, in_order
 from monte_plugin_lambda import client
@@ -57,3 +58,9 @@ def test_what_runs_before_monte_is_installed_needs_only_an_old_python(module):
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names
+
+
+def test_a_connection_that_is_lost_without_words_still_gets_a_reason():
+    connection = SimpleNamespace(name="gpu", code="E_BOX")
+    with pytest.raises(Refusal, match="box gpu: it went silent"), Connection.network(connection):
+        raise TimeoutError
