@@ -84,7 +84,7 @@ def state_of(tag: str) -> dict[str, Any] | None:
 
 
 def _processes() -> Iterator[Path]:
-    return (path for path in Path("/proc").glob("[0-9]*"))
+    return Path("/proc").glob("[0-9]*")
 
 
 def _terminator(home: Path, *arguments: str) -> str | None:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from monte_core import dispatch, views
-from monte_core.api import Choice, Json, NotInstalled, Refusal, TrainRequest, visible_gpus
+from monte_core.api import Choice, Command, Json, NotInstalled, Refusal, TrainRequest, visible_gpus
 from monte_core.api._errors import with_class
 from monte_core.boxes import watchdog
 from monte_core.evidence.naming import find_run
@@ -27,7 +27,6 @@ from monte_core.launch import recovery
 from monte_core.ledger.files import names_in, place_folder, scratch_folder
 from monte_core.remote import job, protocol, wire
 from monte_core.remote.box_context import BoxContext, set_environment
-from monte_core.remote.containers import require_engine
 from monte_core.results.open_experiment import try_sync
 from monte_core.vault import keys
 from monte_core.vault.sync import weight_keys
@@ -68,8 +67,13 @@ class Agent(protocol.Requests):
             raise Refusal("E_BOX", cause, f"monte box ssh {self._box.name} -- monte doctor --run")
 
     def _require_engine(self, launcher: Choice) -> None:
+        """Have a launcher of images prepare a job, which it refuses without a working engine. Nothing is started."""
+        registry, nothing = self._box.registry, Command(argv=("true",), image="none")
+        if launcher.name not in registry.with_purpose("launcher", "images"):
+            return
         try:
-            require_engine(self._box, launcher)
+            with temporary_host(self._box) as host:
+                registry.launcher(launcher.name, launcher.options).prepare(nothing, host.scratch())
         except Refusal as refusal:
             cause = f"box {self._box.name} cannot use the launcher {launcher.name}: {refusal.cause}"
             raise Refusal("E_REMOTE", cause, f"on the box: {refusal.fix}") from refusal
