@@ -3,10 +3,10 @@
 import contextlib
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from monte_core.api import Refusal
+from monte_core.api import Host, Refusal
 
 
 @contextlib.contextmanager
@@ -19,6 +19,11 @@ def building(folder: Path) -> Iterator[None]:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+def succeeds(argv: Sequence[object], host: Host, env: Mapping[str, str], folder: Path) -> bool:
+    with host.spawn([str(word) for word in argv], env=env, cwd=folder) as process:
+        return process.wait() == 0
 
 
 def venv_commands(venv: Path, python: str) -> list[list[object]]:

@@ -6,14 +6,14 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 import attrs
 
 from monte_core.api import Host, Json, NotInstalled, Refusal
-from monte_plugin_gym.installing import building, find_python, pip_install, venv_commands
+from monte_plugin_gym.installing import building, find_python, pip_install, succeeds, venv_commands
 
 # The scripts use Gym's internal launch mechanism, so they hold for this version only.
 GYM_VERSION = "0.7.0"
@@ -102,21 +102,20 @@ def install(python: str | None, host: Host) -> None:
 
 
 def _install(runtime: Runtime, python: str | None, host: Host) -> None:
-    def succeeds(argv: Sequence[object]) -> bool:
+    def all_succeed(commands: list[list[object]]) -> bool:
         env = {**_SWITCHES, "UV_PYTHON_INSTALL_DIR": str(runtime.folder / "python")}
-        with host.spawn([str(word) for word in argv], env=env, cwd=runtime.folder) as process:
-            return process.wait() == 0
+        return all(succeeds(argv, host, env, runtime.folder) for argv in commands)
 
     recipes = list(_venv_recipes(runtime.folder, python))
     if not recipes:
         raise Refusal("E_REFUSAL", "none of uv, micromamba and conda is on PATH to fetch a Python", _GIVE_PYTHON)
     host.say("creating Gym's interpreter")
-    if not any(all(map(succeeds, recipe)) for recipe in recipes):
+    if not any(map(all_succeed, recipes)):
         raise Refusal("E_REFUSAL", f"no interpreter could be made for Gym: {host.tail()}", _GIVE_PYTHON)
     host.say(f"installing nemo-gym {GYM_VERSION} (about 1.2 GB)")
     pip = pip_install(runtime.python)
     imports = "import nemo_gym.cli.eval, nemo_gym.train_data_utils, responses_api_models.vllm_model.app"
-    if not (succeeds([*pip, f"nemo-gym=={GYM_VERSION}", "pip"]) and succeeds([runtime.python, "-c", imports])):
+    if not all_succeed([[*pip, f"nemo-gym=={GYM_VERSION}", "pip"], [runtime.python, "-c", imports]]):
         raise Refusal("E_REFUSAL", f"installing Gym failed: {host.tail()}", "monte stack install gym")
     runtime.marker.touch()
 

@@ -1,13 +1,11 @@
 """`monte stack install vllm`: vLLM pins its own torch and transformers, so it gets an environment of its own."""
 
 import sys
-from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from monte_core.api import Host, Refusal
 from monte_plugin_gym import machine
-from monte_plugin_gym.installing import building, find_python, pip_install, venv_commands
+from monte_plugin_gym.installing import building, find_python, pip_install, succeeds, venv_commands
 
 
 class Build(NamedTuple):
@@ -37,16 +35,12 @@ def install(python: str | None, host: Host) -> None:
     if not _OLDEST_PYTHON <= version[:2] <= build.newest_python:
         raise Refusal("E_REFUSAL", f"vLLM {build.vllm} cannot run on Python {version[0]}.{version[1]}", give_python)
 
-    def succeeds(argv: Sequence[object]) -> bool:
-        with host.spawn([str(word) for word in argv], env=_CLEAN, cwd=folder) as process:
-            return process.wait() == 0
-
     with building(folder):
-        if not any(map(succeeds, venv_commands(folder / "venv", python))):
+        if not any(succeeds(argv, host, _CLEAN, folder) for argv in venv_commands(folder / "venv", python)):
             raise Refusal("E_REFUSAL", f"no environment could be made for vLLM: {host.tail()}", give_python)
         host.say(f"installing vLLM {build.vllm} for CUDA {build.cuda} (about 10 GB)")
-        own: Path = folder / "venv/bin/python"
-        if not succeeds([*pip_install(own), f"vllm=={build.vllm}", f"transformers=={build.transformers}"]):
+        pins = f"vllm=={build.vllm}", f"transformers=={build.transformers}"
+        if not succeeds([*pip_install(folder / "venv/bin/python"), *pins], host, _CLEAN, folder):
             raise Refusal("E_REFUSAL", f"installing vLLM failed: {host.tail()}", machine.INSTALL_VLLM)
         marker.write_text(build.vllm)
 
