@@ -16,8 +16,12 @@ _PROBLEMS = {
 }
 
 
+def is_emulated() -> bool:
+    return os.environ.get("STORAGE_EMULATOR_HOST", "") not in ("", "default")
+
+
 def find_login() -> Login:
-    if os.environ.get("STORAGE_EMULATOR_HOST", "") not in ("", "default"):
+    if is_emulated():
         return Login()
     gcloud = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
     file = Path(os.environ.get(_VARIABLE) or gcloud / "application_default_credentials.json")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monte_core.api import FsspecStorage, NoCredentials, Transfer, tls_context
+from monte_plugin_gcs.login import is_emulated
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -26,8 +27,7 @@ class Gcs(FsspecStorage):
 
         # gcsfs logs a traceback for each error that it also raises.
         logging.getLogger("gcsfs").addHandler(logging.NullHandler())
-        emulated = os.environ.get("STORAGE_EMULATOR_HOST", "") not in ("", "default")
-        tls = tls_context()
+        emulated, tls = is_emulated(), tls_context()
         return GCSFileSystem(
             token="anon" if emulated else _credentials(),
             use_listings_cache=False,
