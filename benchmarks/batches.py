@@ -31,7 +31,11 @@ def pair(folder, conversations, temperature):
     model, (plain, tokenizer) = load_weights(folder, "float32"), load(folder)
     chat = load_format(folder, model)
     replies = [
-        Reply(chat.prompt_ids(Prompt(one, None, {})), Sampling(max_tokens=TOKENS, temperature=temperature, seed=seed))
+        Reply(
+            chat.prompt_ids(Prompt(one, None, {})),
+            Sampling(max_tokens=TOKENS, temperature=temperature, seed=seed),
+            quick_draws=True,
+        )
         for seed, one in enumerate(conversations)
     ]
     inputs = tokenizer.apply_chat_template(conversations, add_generation_prompt=True, padding=True, return_tensors="pt")

@@ -50,7 +50,10 @@ def infer_columns(path: Path, rows: Rows, *, needs_answer: bool) -> Rows:
 
 
 def _counts_rows(column: list[str]) -> bool:
-    return len(column) > 2 and any(column == [str(first + at) for at in range(len(column))] for first in (0, 1))
+    """Say whether a column goes up by one in each row, as a ticket's number does."""
+    if len(column) <= 2 or not re.fullmatch(r"[0-9]{1,18}", column[0]):
+        return False
+    return all(cell.lstrip("0") == str(number or "") for number, cell in enumerate(column, int(column[0])))
 
 
 def _is_plainly_an_answer(column: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """The ordinary steps that `quickstart` takes, each noted as the command that would take it."""
 
 import contextlib
+import shlex
 import shutil
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -139,9 +140,10 @@ def quickstart(
         experiment = announce_experiment(context, created, warnings + cautions)
         note(experiment, "experiment", "init", name, **init_flags(request))
         undo.pop_all()
-    for written in (parts["dev"], parts["test"], parts["train"]):
-        if pack(Path(written["path"])):
+    for written, adding in zip((parts["dev"], parts["test"], parts["train"]), steps[1:4], strict=True):
+        if pack(Path(plain := written["path"])):
             written["path"] += SUFFIX
+            adding["command"] = adding["command"].replace(shlex.quote(plain), shlex.quote(written["path"]))
 
     following = first_loop(context.ledger, created)
     return {**experiment, "experiment": name, "choices": settled.choices, "steps": steps, "next": following}

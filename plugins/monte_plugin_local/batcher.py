@@ -6,6 +6,7 @@ import functools
 import gc
 import json
 import threading
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -55,8 +56,10 @@ class Batcher:
             work.cancel()
             thread.shutdown()
             # Training may come next in this process, and needs the memory.
+            model = weakref.ref(self._model)
             del self._model
-            gc.collect()
+            if model():
+                gc.collect()
             torch.cuda.empty_cache()
 
     async def chat(self, request: Json) -> Json:

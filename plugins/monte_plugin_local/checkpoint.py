@@ -128,7 +128,7 @@ class Output:
         if isinstance(model, peft.PeftModel):
             safetensors.torch.save_file(_trained(model), state / ADAPTER)
             model = model.merge_and_unload()
-        if not all(weight.isfinite().all() for weight in model.parameters()):
+        if not all(end.isfinite() for weight in model.parameters() for end in weight.detach().aminmax()):
             raise Refusal("E_VERIFICATION", "training left weights that are not finite", "lower --set lr=RATE")
 
         model.config = self._config

@@ -42,7 +42,7 @@ def share_prefixes(model: Any) -> None:
 
     def forward(*args: Any, **inputs: Any) -> Any:
         # Rollouts lay out their own batches.
-        if args or inputs.get("use_cache") or "attend" in inputs:
+        if args or inputs.get("use_cache") or inputs.get("attention_mask") is None:
             return padded_forward(*args, **inputs)
         tokens, real = inputs["input_ids"], inputs["attention_mask"].bool()
         tree = pack([row[keep].tolist() for row, keep in zip(tokens, real, strict=True)], model)

@@ -125,7 +125,7 @@ class Method:
         for prompt, seed in zip(prompts, torch.randint(2**62, [len(prompts)]).tolist(), strict=True):
             limit = min(settings.reply_tokens(self.job.sampling), self.encoder.max_length - len(prompt))
             sampling = Sampling(max_tokens=limit, temperature=settings.temperature, stop=exam.stop, seed=seed)
-            replies.append(Reply(prompt, sampling))
+            replies.append(Reply(prompt, sampling, quick_draws=True))
         model.eval()
         size = ROLLOUTS_PER_SEQUENCE * settings.micro_batch_size
         for start in range(0, len(replies), size):

@@ -9,6 +9,8 @@ from transformers import LogitsProcessor, MinPLogitsWarper, TopKLogitsWarper, To
 
 from monte_core.api import Json
 
+_BLOCK = 256
+
 
 @attrs.frozen(kw_only=True)
 class Sampling:
@@ -38,6 +40,10 @@ class Reply:
     sampling: Sampling
     choices: dict[str, list[int]] = attrs.field(factory=dict, kw_only=True)
     """The texts that it is held to, if any, with their ids."""
+    quick_draws: bool = attrs.field(default=False, kw_only=True)
+    """Draw a block of tokens and then one in it: the same odds from far fewer random numbers. An exam's replies do not,
+    so that a seed gives the answer that it gave in a stored run.
+    """
     ids: list[int] = attrs.field(factory=list)
     text: str = ""
     """Ends before any stop string."""
@@ -80,12 +86,23 @@ def _draw(logits: torch.Tensor, rule: Sampling, replies: list[Reply]) -> torch.T
     scores = (logits - logits.amax(-1, keepdim=True)) / rule.temperature
     for keep_likely in _filters(rule):
         scores = keep_likely(None, scores)
-    # This is how `torch.multinomial` draws, but that takes one generator for all rows.
-    noise = torch.empty_like(scores)
+    if not all(reply.quick_draws for reply in replies):
+        return _race(scores.softmax(-1), replies)
+    blocks = torch.nn.functional.pad(scores.softmax(-1), (0, -scores.shape[1] % _BLOCK)).unflatten(1, (-1, _BLOCK))
+    block = _race(blocks.sum(-1), replies)
+    return block * _BLOCK + _race(blocks[torch.arange(len(block), device=block.device), block], replies)
+
+
+def _race(weights: torch.Tensor, replies: list[Reply]) -> torch.Tensor:
+    """Draw a column of each row as `torch.multinomial` does, but with a generator for each row.
+
+    Unlike a search of cumulative sums, rounding changes it only at a near tie.
+    """
+    noise = torch.empty_like(weights)
     for own, reply in zip(noise, replies, strict=True):
-        reply.random = reply.random or torch.Generator(logits.device).manual_seed(reply.sampling.seed % 2**63)
+        reply.random = reply.random or torch.Generator(weights.device).manual_seed(reply.sampling.seed % 2**63)
         own.exponential_(generator=reply.random)
-    return (scores.softmax(-1) / noise.clamp(min=torch.finfo(noise.dtype).tiny)).argmax(-1)
+    return (weights / noise.clamp(min=torch.finfo(noise.dtype).tiny)).argmax(-1)
 
 
 def _filters(rule: Sampling) -> Iterator[LogitsProcessor]:

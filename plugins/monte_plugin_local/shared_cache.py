@@ -51,6 +51,7 @@ class SharedCache:
         """For each layer: key or value, row, head, position after the prefix, width."""
         self._lengths: list[int] = []
 
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
     def advance(self, tokens: list[int], prompts: list[list[int]]) -> torch.Tensor:
         """Add a token to each row, and a row for each prompt. Return every row's next logits."""
         start, running = len(self.prefix), len(tokens)
@@ -80,6 +81,7 @@ class SharedCache:
         last = [*range(running), *(running + path[-1] for path in tree.places)]
         return self._run([*tokens, *tree.tokens], positions, attend, last)
 
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
     def keep(self, rows: list[int]) -> None:
         """Keep these rows, in this order. Only those that change their place are copied."""
         if moved := [(to, row) for to, row in enumerate(rows) if to != row]:
@@ -93,8 +95,7 @@ class SharedCache:
         inputs = {"input_ids": tensor([tokens]), "position_ids": tensor([positions]), "logits_to_keep": tensor(kept)}
         usual, config._attn_implementation = config._attn_implementation, _ATTENTION
         try:
-            with torch.no_grad():
-                return self._model(**inputs, use_cache=False, attend=attend).logits[0]
+            return self._model(**inputs, use_cache=False, attend=attend).logits[0]
         finally:
             config._attn_implementation = usual
 

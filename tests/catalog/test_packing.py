@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import shlex
 from pathlib import Path
 
 import attrs
@@ -36,6 +37,15 @@ def test_the_fingerprint_is_that_of_the_plain_rows(monte, monkeypatch, words):
 
     assert size(packed["path"]) < 20_000 < 10**6 < size(plain["path"])
     assert len({(one["fingerprint"], one["rows_hash"]) for one in (packed, again, plain)}) == 1
+
+
+def test_the_commands_that_quickstart_prints_name_the_packed_parts(monte):
+    Path("system.txt").write_text(LABELS)
+    rows = write_rows(Path("all.jsonl"), questions("all", 80))
+    flags = ["--model", "m/m", "--serving", "mock", "--system-file", "system.txt", "--no-fair", "--no-general"]
+    adding = monte.json("quickstart", rows, "--name", "q", *flags)["steps"][3]["command"]
+    part = shlex.split(adding)[4]
+    assert part.endswith("train.jsonl.xz") and Path(part).is_file()
 
 
 @pytest.mark.heavy

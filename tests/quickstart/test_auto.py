@@ -58,7 +58,12 @@ def test_the_answers_settle_the_grader_and_the_limit(monte, answer, grader, toke
 @pytest.mark.parametrize("answer_first", [False, True])
 def test_two_columns_of_any_name(monte, answer, answer_first):
     rows = [
-        {"Nr": n + 1, "Kunden Text": f"please see to case {n}", "Team": answer(n), "ticket_id": f"t{n}"}
+        {
+            "Nr": n + (1000 if answer_first else 1),
+            "Kunden Text": f"please see to case {n}",
+            "Team": answer(n),
+            "ticket_id": f"t{n}",
+        }
         for n in range(60)
     ]
     file = save(Path("all.csv"), [dict(reversed(row.items())) if answer_first else row for row in rows])

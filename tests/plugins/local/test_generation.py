@@ -217,3 +217,20 @@ def test_a_mixed_batch_draws_what_torch_draws_for_each_request_alone():
         return ids
 
     assert replies(model, samplings) == [alone(prompt, **one) for prompt, one in zip(PROMPTS, samplings, strict=True)]
+
+
+def test_quick_draws_have_the_models_odds_and_depend_on_no_other_reply():
+    import torch
+
+    from monte_plugin_local.sampling import Reply, Sampling, next_tokens
+
+    odds = {0: 0.1, 255: 0.2, 256: 0.3, 400: 0.15, 599: 0.25}
+    logits = torch.full([600], -torch.inf).index_put([torch.tensor(list(odds))], torch.tensor([*odds.values()]).log())
+
+    def draw(seeds):
+        asked = [Reply([0], Sampling(max_tokens=1, temperature=1, seed=seed), quick_draws=True) for seed in seeds]
+        return next_tokens(logits.expand(len(asked), -1), asked)
+
+    drawn = draw(range(4000))
+    assert {token: drawn.count(token) / 4000 for token in set(drawn)} == pytest.approx(odds, abs=0.025)
+    assert draw(range(50, 70)) == drawn[50:70]
