@@ -11,6 +11,10 @@ class StallTimeout:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._last_success = 0.0
+        self._waits: dict[asyncio.Timeout, float] = {}
+        """When each began, oldest first."""
+        self._timer: asyncio.TimerHandle | None = None
+        """One for all, since a timer for each wait adds to every task's cost."""
 
     @classmethod
     def for_rollouts(cls, turns: int, request: float, grade: float) -> "StallTimeout":
@@ -20,19 +24,25 @@ class StallTimeout:
     @contextlib.asynccontextmanager
     async def waiting(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
         async with asyncio.timeout(None) as timeout:
-
-            def check() -> None:
-                nonlocal timer
-                if (due := self._last_success + self._seconds) > loop.time():
-                    timer = loop.call_at(due, check)
-                else:
-                    timeout.reschedule(loop.time())
-
-            timer = loop.call_later(self._seconds, check)
+            self._waits[timeout] = loop.time()
+            if not self._timer:
+                self._expire(loop)
             try:
                 yield
             finally:
-                timer.cancel()
+                self._waits.pop(timeout, None)
+                if self._timer and not self._waits:
+                    self._timer.cancel()
+                    self._timer = None
         self._last_success = loop.time()
+
+    def _expire(self, loop: asyncio.AbstractEventLoop) -> None:
+        """End the waits that are overdue, and set the timer for the next."""
+        self._timer = None
+        for timeout, began in list(self._waits.items()):
+            if (due := max(began, self._last_success) + self._seconds) > loop.time():
+                self._timer = loop.call_at(due, self._expire, loop)
+                return
+            del self._waits[timeout]
+            timeout.reschedule(loop.time())
