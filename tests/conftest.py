@@ -1,3 +1,4 @@
+import gc
 import ipaddress
 import os
 import shutil
@@ -46,6 +47,9 @@ for secret in (
     "LAMBDA_WATCHDOG_KEY",
 ):
     os.environ.pop(secret, None)
+
+# As in monte's own process. With torch loaded, the default spends a sixth of a worker's time collecting.
+gc.set_threshold(100_000)
 
 # Every folder may use the fixtures of these modules.
 pytest_plugins = [

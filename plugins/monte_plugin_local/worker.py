@@ -3,6 +3,7 @@
 With more than one process in all, it hands over to accelerate, which starts this module again for each.
 """
 
+import gc
 import json
 import os
 import sys
@@ -51,6 +52,8 @@ def _become_accelerate(folder: Path, nodes: int, processes: int) -> None:
 
 
 if __name__ == "__main__":
+    # Importing torch makes many objects and frees none.
+    gc.set_threshold(100_000)
     code = main(Path(sys.argv[1]), *sys.argv[2:])
     sys.stdout.flush()
     # Every file is closed by now. Tearing down the process group could only hang a job whose work is done.

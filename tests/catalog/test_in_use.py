@@ -49,7 +49,7 @@ def test_a_loop_holds_its_source_between_two_runs(lab, monte):
 def test_a_lineage_continues_on_the_same_rows_under_a_new_number(lab, monte):
     lab.init().eval()
     tip = lab.train()
-    assert f"{tip} of x was trained on train@1" in monte.ok(*DELETE_ROWS).stderr
+    assert f"warning: {tip[18:]} of x was trained on train@1" in monte.ok(*DELETE_ROWS).stderr
     assert monte.json("dataset", "add", "--from-file", lab.folder / "train.jsonl", "--as", "train")["version"] == 2
     assert monte.json("show", f"x/{lab.train('--parent', tip)[:26]}")["plan"]["resume"]
 

@@ -53,8 +53,12 @@ def paste(monte, command, flag):
 
 def try_suggestions(monte, result, slips):
     """Run what a result and each slip suggest. A launch is only planned, which is where it would be refused."""
-    slipped = ((monte(*slip.split()), slip) for slip in slips)
-    results = [result, *(one for one, slip in slipped if one.exit or "--dry-run" not in slip)]
+    results = [result]
+    for slip in slips:
+        if (slipped := monte(*slip.split())).exit or "--dry-run" not in slip:
+            results.append(slipped)
+        else:
+            assert suggestion(slipped) == slip.removesuffix(" --dry-run")
     commands = dict.fromkeys(filter(None, map(suggestion, results)))
     for command in commands:
         paste(monte, command, "--dry-run")

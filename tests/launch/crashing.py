@@ -5,6 +5,7 @@ It is a program of its own because it forks, and because an audit hook cannot be
 
 import errno
 import functools
+import gc
 import json
 import os
 import re
@@ -242,10 +243,13 @@ def main():
     # Thousands of commands follow, and finding plugins and building parsers would take half their time.
     Context.registry = Registry()
     typer.main.get_command = functools.cache(typer.main.get_command)
+    gc.set_threshold(100_000)
     sys.addaudithook(audit)
     LIVE.mkdir()
     restore(LIVE, SAVED)
     expected, shapes, breaks = finish(set()), set(), 0
+    # A child that collected would copy every page that it shares with this process.
+    gc.freeze()
     for number, step in enumerate(STEPS):
         # A loop's writes are those of a chunk and a cycle, so it is enough to break it in each part of each run.
         for writes in range(0, 10**6 if step in BROKEN else 0, STRIDES.get(step, 1)):

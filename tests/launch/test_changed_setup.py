@@ -84,7 +84,7 @@ def test_after_an_upgrade_the_checkpoints_to_score_again_are_named(own, monte, r
         status = own.status()
         assert (status["unscored"], status["next"]) == (left, f"monte eval x --checkpoint {left[0]}")
         own.eval("--checkpoint", left[0])
-        assert (first in monte.ok("eval", "x", "--claim", "--dry-run").stderr) == (len(left) == 2)
+        assert (first[18:] in monte.ok("eval", "x", "--claim", "--dry-run").stderr) == (len(left) == 2)
     assert own.status()["next"] == "monte eval x --claim"
 
 

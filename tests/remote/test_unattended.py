@@ -163,7 +163,7 @@ def test_a_run_that_was_lost_with_its_box_is_called_lost(rented, remote, own, mo
     monte.ok("box", "down", "--force")
     assert not rented.billing
     [run] = [f"x/{one['id']}" for one in monte.json("status", "x")["runs"] if one["id"].endswith(shown)]
-    assert f"{run} will never finish" in monte.ok("status", "x").stderr
+    assert f"x/{run[-8:]} will never finish" in monte.ok("status", "x").stderr
     assert monte.refusal("stop", run)["exit"] == 10
 
 

@@ -46,7 +46,7 @@ def test_push_restores_whatever_was_deleted_from_the_vault(team):
     team.lab.init()
     checkpoint = team.lab.loop(1, "--push")["selected"]
     team.storage.delete(team.key_of(team.weights(checkpoint) / "mock.json"))
-    assert checkpoint in team.bob.ok("pull", "x").stderr
+    assert checkpoint[18:] in team.bob.ok("pull", "x").stderr
     assert team.bob.refusal("pull", "x", "--checkpoint", checkpoint)["exit"] == 9
 
     def everything():

@@ -31,7 +31,7 @@ def test_an_eval_that_reaches_the_vault_later_never_displaces_the_first(own_team
     with clock_behind(behind):
         late = Monte(bob.root, {"MONTE_VAULT": "/no/such/vault"}).json("eval", "x", "--yes")["id"]
     assert (late < first) == bool(behind)
-    assert f"x/{late} is a retry" in bob.ok("sync").stderr
+    assert f"x/{late[18:]} is a retry" in bob.ok("sync").stderr
     for machine in (own_team.ann, bob, own_team.ci):
         machine.ok("sync")
         assert counted(machine) == [(first, 0)]

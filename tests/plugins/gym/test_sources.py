@@ -23,6 +23,7 @@ def test_create_prints_the_layout_and_never_overwrites(monte):
         "  configs/support_escalation.yaml",
         "  data/",
         "Write the verify method in app.py, then add it with monte env add.",
+        "next: monte env add --help",
     ]
     grader = write(Path("monte-gym/resources_servers/support_escalation/app.py"), "mine")
     assert monte.refusal("env", "create", "support_escalation")["code"] == "E_REFUSAL"
