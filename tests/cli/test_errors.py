@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from monte_core.cli._text import with_short_ids
+
 
 @pytest.mark.parametrize(
     "args",
@@ -53,3 +55,18 @@ def test_no_traceback_without_debug(lab, monte, monkeypatch):
 )
 def test_a_tilde_that_is_no_home_is_an_ordinary_path(lab, monte, command):
     assert "~" in monte.refusal(*command.split())["cause"]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("monte stop x/{0}", "monte stop x/3456789A"),
+        ("{0}/20, {0}/10.", "3456789A/20, 3456789A/10."),
+        ("see /root/runs/{0}", None),
+        ("see runs/{0}/log.txt", None),
+        ("see {0}.json", None),
+    ],
+)
+def test_an_id_is_shortened_but_never_in_a_path(text, shown):
+    whole = text.format("01ABCDEFGHJKMNPQRS3456789A")
+    assert with_short_ids(whole) == (shown or whole)
