@@ -21,7 +21,7 @@ from monte_core.cli._flags import (
     ServingFlags,
     Yes,
 )
-from monte_core.cli._text import METRICS, count, next_line, pairs, table
+from monte_core.cli._text import METRICS, count, next_line, pairs, suggested, table
 from monte_core.workspace import Workspace
 
 app = group("Freeze a measurement, or list, show and delete experiments.", "monte experiment list")
@@ -74,7 +74,7 @@ def init_lines(experiment: views.NewExperiment) -> list[str]:
         *table(PURPOSES.items(), "  "),
         "",
         *frozen_lines(experiment),
-        f"next: {experiment['next']}",
+        suggested(experiment["next"]),
     ]
 
 

@@ -18,7 +18,7 @@ from monte_core.cli._flags import (
     RowFlags,
     ServingFlags,
 )
-from monte_core.cli._text import count, table
+from monte_core.cli._text import count, suggested, table
 from monte_core.cli.experiment import PURPOSES, frozen_lines
 from monte_core.cli.sources import reading_lines
 from monte_core.workspace import Workspace
@@ -39,7 +39,7 @@ def _lines(started: views.Quickstart) -> Iterator[str]:
         yield from (f"  {line}".rstrip() for line in reading_lines(cast(views.Source, source)))
     yield "\nthe commands that this stands for:"
     yield from (one["command"] if one["command"].startswith("#") else f"$ {one['command']}" for one in started["steps"])
-    yield from ("\nwhat is frozen:", *frozen_lines(started), f"\nnext: {started['next']}")
+    yield from ("\nwhat is frozen:", *frozen_lines(started), "", suggested(started["next"]))
 
 
 @command(

@@ -10,7 +10,7 @@ from monte_core.api import Measure, Refusal
 from monte_core.cli._command import Rendered, argument, command, group, option
 from monte_core.cli._findings import check_lines
 from monte_core.cli._flags import Concurrency, Force, GraderFlags, RowFlags, ServingFlags, Yes, assignments
-from monte_core.cli._text import count, next_line, one_line, pairs, table
+from monte_core.cli._text import count, next_line, one_line, pairs, suggested, table
 from monte_core.evidence.provenance import left_out_in_words, provenance_in_words
 from monte_core.ledger.manifests import Shelf
 from monte_core.workspace import Workspace
@@ -165,7 +165,7 @@ def _installed_lines(installed: list[views.Source]) -> Iterator[str]:
 
 def _created_lines(created: views.NewEnvironment) -> list[str]:
     step = created["next"]
-    following = [f"next: {step}"] if step.startswith("monte ") else [step, next_line("env", "add", "--help")]
+    following = [suggested(step)] if step.startswith("monte ") else [step, next_line("env", "add", "--help")]
     return [f"Created {created['path'].rstrip('/')}/", *(f"  {file}" for file in created["files"]), *following]
 
 
@@ -231,7 +231,7 @@ def _check_lines(report: views.EnvironmentCheck) -> Iterator[str]:
         effect = effect if newer["answers"] else "has no stored answer to be tried on, blind ones apart"
         yield f"it pins {newer['pinned']}; the newer revision {newer['newest']} {effect}"
         yield "to move to it, add the tasks again, and init a new experiment with that version as its dev exam"
-    yield f"next: {newer['command']}" if newer else next_line("experiment", "init", "--help")
+    yield suggested(newer["command"]) if newer else next_line("experiment", "init", "--help")
 
 
 @command(environments, "check", render=_check_lines, example="monte env check tickets-dev")
